@@ -1,0 +1,41 @@
+# make install [PG_CONFIG=path] [DESTDIR=dir]   release build, into that server
+# make demo [PG=18]                             the stall and the cure, on two throwaway clusters
+# make test [PG=15] [ARGS='filter']             unit tests, then cluster tests on 15 and 18
+# make test-all                                 the same on 15, 16, 17 and 18
+# make bench [PG=18] [ONLY=name]                benchmarks, on a release build
+# make check [PG=18]                            a quick `cargo check` of the extension
+# make lint [PG=15]                             rustfmt, clippy and shellcheck
+#
+# Only `install` touches an installed server. The rest work on private copies under
+# PARTREP_WORK_DIR (default /var/tmp/pg_partrep).
+
+PG_CONFIG ?= pg_config
+MAJORS = $(or $(PG),15 18)
+MAJOR = $(firstword $(MAJORS))
+
+.PHONY: build install demo test test-all bench check lint
+.NOTPARALLEL:
+
+build:
+	@scripts/install.sh --build-only '$(PG_CONFIG)' release
+
+install:
+	@DESTDIR='$(DESTDIR)' scripts/install.sh '$(PG_CONFIG)' release
+
+demo:
+	@scripts/demo.sh $(MAJOR)
+
+test:
+	@scripts/test.sh '$(MAJORS)' $(ARGS)
+
+test-all:
+	@scripts/test.sh '15 16 17 18' $(ARGS)
+
+bench:
+	@scripts/bench.sh $(MAJOR) $(ONLY)
+
+check:
+	@scripts/check.sh $(MAJOR)
+
+lint:
+	@scripts/lint.sh $(MAJORS)

@@ -1,0 +1,105 @@
+//! How a cluster is configured before its first start.
+
+use std::collections::BTreeMap;
+
+use crate::cluster::Cluster;
+use crate::server::{Server, major_under_test};
+use crate::session::quote_literal;
+
+/// What logical replication needs. Everything else is PostgreSQL's default.
+const REQUIRED_SETTINGS: &[(&str, &str)] = &[
+    ("listen_addresses", "127.0.0.1"),
+    ("unix_socket_directories", ""),
+    ("wal_level", "logical"),
+    ("max_replication_slots", "20"),
+    ("max_wal_senders", "20"),
+    ("max_logical_replication_workers", "12"),
+    ("max_worker_processes", "24"),
+    ("log_line_prefix", "%m [%p] %b: "),
+];
+
+/// Small, quick to react, and safe only against crashes of the server, not of the machine.
+const TEST_SETTINGS: &[(&str, &str)] = &[
+    ("fsync", "off"),
+    ("shared_buffers", "16MB"),
+    ("max_connections", "40"),
+    ("jit", "off"),
+    ("wal_writer_delay", "10ms"),
+    ("wal_retrieve_retry_interval", "50ms"),
+    ("partrep.poll_interval", "50"),
+];
+
+#[derive(Clone)]
+pub struct ClusterBuilder {
+    name: String,
+    major: u32,
+    encoding: String,
+    preload: bool,
+    settings: BTreeMap<String, String>,
+}
+
+impl ClusterBuilder {
+    /// A cluster tuned for tests. The name labels its errors and its log.
+    pub fn new(name: &str) -> Self {
+        Self::untuned(name).set_all(TEST_SETTINGS)
+    }
+
+    /// A cluster with PostgreSQL's and the extension's own defaults, for benchmarks.
+    pub fn untuned(name: &str) -> Self {
+        Self {
+            name: name.into(),
+            major: major_under_test(),
+            encoding: "UTF8".into(),
+            preload: false,
+            settings: BTreeMap::new(),
+        }
+        .set_all(REQUIRED_SETTINGS)
+    }
+
+    /// Another version than the one under test. 13 and 14 cannot have the extension.
+    pub fn major(mut self, major: u32) -> Self {
+        self.major = major;
+        self
+    }
+
+    pub fn encoding(mut self, encoding: &str) -> Self {
+        self.encoding = encoding.into();
+        self
+    }
+
+    /// Puts pg_partrep in `shared_preload_libraries`.
+    pub fn preload(mut self) -> Self {
+        self.preload = true;
+        self.set("shared_preload_libraries", "pg_partrep")
+    }
+
+    pub fn set(mut self, name: &str, value: &str) -> Self {
+        self.settings.insert(name.to_lowercase(), value.into());
+        self
+    }
+
+    pub fn set_all(self, settings: &[(&str, &str)]) -> Self {
+        settings
+            .iter()
+            .fold(self, |builder, (name, value)| builder.set(name, value))
+    }
+
+    pub fn start(mut self) -> Cluster {
+        let server = Server::get(self.major);
+        if self.preload {
+            server.install_extension();
+        }
+        if server.restricts_output_plugins {
+            self.settings
+                .entry("output_plugin_libraries".into())
+                .or_insert_with(|| "pgoutput, test_decoding, wal2json, pg_partrep".into());
+        }
+        let configuration: String = self
+            .settings
+            .iter()
+            .map(|(name, value)| format!("{name} = {}\n", quote_literal(value)))
+            .collect();
+        let template = server.template(&self.encoding);
+        Cluster::from_template(&self.name, server, &template, &configuration)
+    }
+}

@@ -1,0 +1,85 @@
+//! Compares two servers by asking PostgreSQL itself, never the extension.
+
+use crate::cluster::Cluster;
+use crate::session::{Session, quote_literal};
+
+/// With these, equal values print alike on both servers.
+const PINNED_SETTINGS: &str = "
+    SET TimeZone = 'UTC'; SET DateStyle = 'ISO, YMD'; SET IntervalStyle = 'postgres';
+    SET extra_float_digits = 3; SET bytea_output = 'hex'; SET lc_monetary = 'C';
+    SET standard_conforming_strings = on; SET search_path = public";
+
+/// Each comparison gives the first few differences as its `Err`.
+pub struct Oracle {
+    publisher: Session,
+    subscriber: Session,
+}
+
+impl Oracle {
+    pub fn new(publisher: &Cluster, subscriber: &Cluster) -> Self {
+        let [publisher, subscriber] = [publisher, subscriber].map(|cluster| {
+            let session = cluster.new_session();
+            session.run(PINNED_SETTINGS);
+            session
+        });
+        Self {
+            publisher,
+            subscriber,
+        }
+    }
+
+    /// The same rows, each as often, whatever the layout and the order of columns.
+    pub fn same_rows(&self, table: &str) -> Result<(), String> {
+        self.same_result(&format!(
+            "SELECT to_jsonb(whole_row.*) FROM {table} whole_row"
+        ))
+    }
+
+    /// The same rows, and each in a leaf of the same name.
+    pub fn same_placement(&self, table: &str) -> Result<(), String> {
+        self.same_result(&format!(
+            "SELECT tableoid::regclass, to_jsonb(whole_row.*) FROM {table} whole_row"
+        ))
+    }
+
+    /// The same names, parents, keys, bounds and replica identities.
+    pub fn same_tree(&self, root: &str) -> Result<(), String> {
+        self.same_result(&format!(
+            "SELECT relid, parentrelid, relkind, pg_get_partkeydef(relid),
+                    pg_get_expr(relpartbound, relid), relreplident
+             FROM pg_partition_tree({}) JOIN pg_class ON oid = relid",
+            quote_literal(root)
+        ))
+    }
+
+    /// The same result from any query, in any order.
+    pub fn same_result(&self, sql: &str) -> Result<(), String> {
+        let sorted_rows = |session: &Session, side: &str| {
+            let mut rows = session
+                .try_query(sql)
+                .map_err(|error| format!("{side}: {}", error.message))?;
+            rows.sort();
+            Ok::<_, String>(rows)
+        };
+        let published = sorted_rows(&self.publisher, "publisher")?;
+        let subscribed = sorted_rows(&self.subscriber, "subscriber")?;
+        if published == subscribed {
+            return Ok(());
+        }
+        Err(format!(
+            "{} rows on the publisher and {} on the subscriber from {sql}\n\
+             only on the publisher: {:?}\nonly on the subscriber: {:?}",
+            published.len(),
+            subscribed.len(),
+            first_missing(&published, &subscribed),
+            first_missing(&subscribed, &published),
+        ))
+    }
+}
+
+fn first_missing<'a, T: Ord>(rows: &'a [T], sorted_others: &[T]) -> Vec<&'a T> {
+    rows.iter()
+        .filter(|row| sorted_others.binary_search(row).is_err())
+        .take(5)
+        .collect()
+}

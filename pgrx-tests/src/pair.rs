@@ -1,0 +1,263 @@
+//! A publisher and a subscriber, joined by the publication `pub` and the subscription `sub`.
+
+use std::thread;
+
+use crate::builder::ClusterBuilder;
+use crate::cluster::Cluster;
+use crate::oracle::Oracle;
+use crate::session::quote_literal;
+use crate::status::{Status, Step};
+use crate::variant::{Mode, Source, Variant};
+use crate::wait::wait_for;
+
+pub struct Pair {
+    // First, so that it is dropped first and its log does not end in lost connections.
+    pub subscriber: Cluster,
+    pub publisher: Cluster,
+    pub variant: Variant,
+}
+
+impl Pair {
+    /// Two empty clusters.
+    pub fn new(variant: Variant) -> Self {
+        Self::configured(variant, |publisher| publisher, |subscriber| subscriber)
+    }
+
+    /// Two empty clusters, with changes to their default test settings.
+    pub fn configured(
+        variant: Variant,
+        publisher: impl FnOnce(ClusterBuilder) -> ClusterBuilder,
+        subscriber: impl FnOnce(ClusterBuilder) -> ClusterBuilder,
+    ) -> Self {
+        Self {
+            publisher: publisher(ClusterBuilder::new("publisher")).start(),
+            subscriber: subscriber(ClusterBuilder::new("subscriber")).start(),
+            variant,
+        }
+    }
+
+    /// Stock replication: `schema` on both sides, and a publication `FOR <target>`.
+    #[track_caller]
+    pub fn subscribed(variant: Variant, schema: &str, target: &str) -> Self {
+        let pair = Self::new(variant);
+        pair.on_both(schema);
+        pair.subscribe(target);
+        pair
+    }
+
+    /// [`subscribed`](Self::subscribed), then [`follow`](Self::follow).
+    #[track_caller]
+    pub fn following(variant: Variant, schema: &str, target: &str) -> Self {
+        let pair = Self::subscribed(variant, schema, target);
+        pair.follow();
+        pair
+    }
+
+    #[track_caller]
+    pub fn on_both(&self, sql: &str) {
+        self.publisher.run(sql);
+        self.subscriber.run(sql);
+    }
+
+    /// Publishes `target`, such as `TABLE t` or `ALL TABLES`, subscribes, and waits for the copy.
+    #[track_caller]
+    pub fn subscribe(&self, target: &str) {
+        self.subscribe_with(target, "copy_data = true");
+    }
+
+    #[track_caller]
+    pub fn subscribe_with(&self, target: &str, subscription_options: &str) {
+        let via_root = self.variant.mode == Mode::Root;
+        self.publisher.run(&format!(
+            "CREATE PUBLICATION pub FOR {target} WITH (publish_via_partition_root = {via_root})"
+        ));
+        self.subscriber.run(&format!(
+            "CREATE SUBSCRIPTION sub CONNECTION {} PUBLICATION pub WITH ({subscription_options})",
+            quote_literal(&self.publisher.conninfo())
+        ));
+        self.wait_caught_up();
+    }
+
+    /// Creates the extension where the variant needs it, and calls `publish()` for the stream.
+    #[track_caller]
+    pub fn install(&self) {
+        self.subscriber.create_extension();
+        if self.variant.source == Source::Stream {
+            self.publisher.create_extension();
+            self.publisher.run(
+                "SELECT partrep.publish(all_tables => EXISTS (SELECT FROM pg_publication WHERE puballtables))",
+            );
+        }
+    }
+
+    /// Installs, follows, and waits for the variant's source. Returns the first steps.
+    #[track_caller]
+    pub fn follow(&self) -> Vec<Step> {
+        self.install();
+        let steps = self.steps("partrep.follow('sub')");
+        self.wait_for_source(self.variant.source);
+        steps
+    }
+
+    #[track_caller]
+    pub fn steps(&self, call: &str) -> Vec<Step> {
+        Step::from_call(&self.subscriber, call)
+    }
+
+    #[track_caller]
+    pub fn status(&self) -> Status {
+        Status::read(&self.subscriber, "sub").expect("a status row")
+    }
+
+    #[track_caller]
+    pub fn wait_for_status(&self, what: &str, accept: impl Fn(&Status) -> bool) -> Status {
+        wait_for(&format!("a status with {what}"), || {
+            let status = Status::read(&self.subscriber, "sub")?;
+            if accept(&status) {
+                Ok(status)
+            } else {
+                Err(format!("{status:?}"))
+            }
+        })
+    }
+
+    #[track_caller]
+    pub fn wait_for_state(&self, state: &str) -> Status {
+        self.wait_for_status(&format!("state {state}"), |status| status.state == state)
+    }
+
+    #[track_caller]
+    pub fn wait_for_source(&self, source: Source) {
+        self.wait_for_status(&format!("source {}", source.name()), |status| {
+            status.source == source.name()
+        });
+    }
+
+    /// Waits until every table is ready and all that the publisher has committed is applied.
+    #[track_caller]
+    pub fn wait_caught_up(&self) {
+        self.subscriber
+            .wait_until("NOT EXISTS (SELECT FROM pg_subscription_rel WHERE srsubstate <> 'r')");
+        let lsn = self.publisher.value("SELECT pg_current_wal_flush_lsn()");
+        self.publisher.wait_until(&format!(
+            "bool_or(replay_lsn >= '{lsn}') FROM pg_stat_replication WHERE application_name = 'sub'"
+        ));
+    }
+
+    /// Disables the subscription, and waits until its worker and its sender have gone.
+    #[track_caller]
+    pub fn disable(&self) {
+        self.subscriber.run("ALTER SUBSCRIPTION sub DISABLE");
+        self.subscriber
+            .wait_until("count(pid) = 0 FROM pg_stat_subscription WHERE subname = 'sub'");
+        self.publisher
+            .wait_until("NOT active FROM pg_replication_slots WHERE slot_name = 'sub'");
+    }
+
+    #[track_caller]
+    pub fn enable(&self) {
+        self.subscriber.run("ALTER SUBSCRIPTION sub ENABLE");
+    }
+
+    #[track_caller]
+    pub fn apply_errors(&self) -> i64 {
+        self.subscriber.number(
+            "SELECT apply_error_count FROM pg_stat_subscription_stats WHERE subname = 'sub'",
+        )
+    }
+
+    /// Waits until apply has failed twice more, which shows that retrying does not help.
+    #[track_caller]
+    pub fn wait_for_stall(&self) {
+        let target = self.apply_errors() + 2;
+        self.subscriber.wait_until(&format!(
+            "apply_error_count >= {target} FROM pg_stat_subscription_stats WHERE subname = 'sub'"
+        ));
+    }
+
+    /// The pid of the extension's only worker, once it runs.
+    #[track_caller]
+    pub fn worker_pid(&self) -> i64 {
+        wait_for("one pg_partrep worker", || {
+            let sql = "SELECT pid FROM pg_stat_activity WHERE backend_type = 'pg_partrep worker'";
+            match self.subscriber.rows(sql).as_slice() {
+                [pid] => Ok(pid.parse().expect("a pid is a number")),
+                pids => Err(format!("{pids:?}")),
+            }
+        })
+    }
+
+    /// Waits until the worker has made a whole check that began after this call.
+    #[track_caller]
+    pub fn wait_for_next_check(&self) {
+        for _ in 0..2 {
+            let now = self.subscriber.value("SELECT clock_timestamp()");
+            self.subscriber.wait_until(&format!(
+                "last_checked > '{now}' FROM partrep.status WHERE subscription = 'sub'"
+            ));
+        }
+    }
+
+    pub fn oracle(&self) -> Oracle {
+        Oracle::new(&self.publisher, &self.subscriber)
+    }
+
+    /// Waits until `table` holds the same rows on both sides, in whatever layout.
+    #[track_caller]
+    pub fn assert_rows_equal(&self, table: &str) {
+        self.wait_caught_up();
+        let oracle = self.oracle();
+        wait_for(&format!("equal rows in {table}"), || {
+            oracle.same_rows(table)
+        });
+    }
+
+    /// Waits until the tree under `root` is the same on both sides, with each row in the same leaf.
+    #[track_caller]
+    pub fn assert_trees_equal(&self, root: &str) {
+        self.wait_caught_up();
+        let oracle = self.oracle();
+        wait_for(&format!("equal trees under {root}"), || {
+            oracle
+                .same_tree(root)
+                .and_then(|()| oracle.same_placement(root))
+        });
+    }
+
+    /// Equal trees and rows, and a healthy status. Apply may have failed on the way there.
+    #[track_caller]
+    pub fn assert_recovered(&self, root: &str) {
+        self.assert_trees_equal(root);
+        self.assert_healthy();
+    }
+
+    /// How most scenarios end: [`assert_recovered`](Self::assert_recovered), and on the stream
+    /// apply never failed.
+    #[track_caller]
+    pub fn assert_in_step(&self, root: &str) {
+        self.assert_recovered(root);
+        if self.variant.source == Source::Stream {
+            assert_eq!(
+                self.apply_errors(),
+                0,
+                "apply failed while following the stream"
+            );
+        }
+    }
+
+    #[track_caller]
+    pub fn assert_healthy(&self) {
+        let status = self.wait_for_state("ok");
+        assert!(status.healthy, "{status:?}");
+    }
+}
+
+impl Drop for Pair {
+    fn drop(&mut self) {
+        if thread::panicking()
+            && let Ok(status) = Status::read(&self.subscriber.new_session(), "sub")
+        {
+            eprintln!("---- {status:?}");
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! Black-box tests on real clusters. They share one binary to keep the link time low.
+
+mod fixtures;
+mod harness;
+mod stock;

@@ -1,0 +1,77 @@
+# shellcheck shell=bash
+# Sourced by every script here.
+
+set -euo pipefail
+shopt -s inherit_errexit
+# The postgres user must be able to read what root stages.
+umask 022
+
+repo=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
+work_dir=${PARTREP_WORK_DIR:-/var/tmp/pg_partrep}
+PATH=$PATH:${CARGO_HOME:-${HOME:-}/.cargo}/bin
+cd "$repo"
+
+say() { printf '%s\n' "$*" >&2; }
+
+die() {
+    say "error: $*"
+    exit 1
+}
+
+have() { command -v "$1" >/dev/null; }
+
+as_root() {
+    if ((EUID == 0)); then
+        "$@"
+    elif have sudo; then
+        sudo "$@"
+    else
+        die "this needs root or sudo: $*"
+    fi
+}
+
+require_cargo() {
+    have cargo || die "cargo was not found. Install Rust 1.95 or later, for example with rustup."
+}
+
+# with_lock NAME COMMAND...: one holder at a time on this machine, across checkouts.
+with_lock() {
+    local lock_file=$work_dir/$1.lock
+    shift
+    [[ -d $work_dir ]] || install -d -m 1777 "$work_dir"
+    [[ -e $lock_file ]] || : >>"$lock_file"
+    (
+        if ! flock --nonblock 9; then
+            say "waiting for $lock_file"
+            flock 9
+        fi
+        "$@" 9<&-
+    ) 9<"$lock_file"
+}
+
+# Prints the pg_config of a major version: Debian's, or else conda-forge's. Fails if neither is there.
+find_pg_config() {
+    local prefix
+    for prefix in "/usr/lib/postgresql/$1" "$work_dir/conda-$1"; do
+        if [[ -x $prefix/bin/postgres && -x $prefix/bin/pg_config ]]; then
+            echo "$prefix/bin/pg_config"
+            return
+        fi
+    done
+    return 1
+}
+
+major_of() {
+    "$1" --version | sed -E 's/^PostgreSQL ([0-9]+).*/\1/'
+}
+
+# cargo_for_server PG_CONFIG SUBCOMMAND [ARGUMENT...]: cargo on the extension, for that server.
+cargo_for_server() {
+    local pg_config=$1 subcommand=$2 major
+    shift 2
+    major=$(major_of "$pg_config")
+    [[ $major =~ ^1[5-8]$ ]] ||
+        die "pg_partrep needs PostgreSQL 15 to 18, but $pg_config is for $("$pg_config" --version)"
+    PGRX_PG_CONFIG_PATH=$pg_config CPATH=$repo/scripts/include \
+        cargo "$subcommand" --locked -p pg_partrep --no-default-features --features "pg$major" "$@"
+}

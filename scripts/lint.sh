@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# Usage: lint.sh MAJOR...
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+scripts/setup.sh "$@"
+cargo fmt --all --check
+shellcheck --external-sources scripts/*.sh .ci/run
+with_lock build cargo clippy --locked --workspace --exclude pg_partrep --all-targets -- -D warnings
+for major in "$@"; do
+    pg_config=$(find_pg_config "$major")
+    with_lock build cargo_for_server "$pg_config" clippy --all-targets -- -D warnings
+done
