@@ -1,6 +1,7 @@
 //! How a cluster is configured before its first start.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use crate::cluster::Cluster;
 use crate::server::{Server, major_under_test};
@@ -35,6 +36,7 @@ pub struct ClusterBuilder {
     major: u32,
     encoding: String,
     preload: bool,
+    original: Option<PathBuf>,
     settings: BTreeMap<String, String>,
 }
 
@@ -51,6 +53,7 @@ impl ClusterBuilder {
             major: major_under_test(),
             encoding: "UTF8".into(),
             preload: false,
+            original: None,
             settings: BTreeMap::new(),
         }
         .set_all(REQUIRED_SETTINGS)
@@ -67,6 +70,13 @@ impl ClusterBuilder {
         self
     }
 
+    /// Starts from the data of `original`, which is stopped for the purpose and stays so.
+    pub fn copy_of(mut self, original: &Cluster) -> Self {
+        original.stop();
+        self.original = Some(original.data_dir());
+        self.major(original.major())
+    }
+
     /// Puts pg_partrep in `shared_preload_libraries`.
     pub fn preload(mut self) -> Self {
         self.preload = true;
@@ -79,9 +89,7 @@ impl ClusterBuilder {
     }
 
     pub fn set_all(self, settings: &[(&str, &str)]) -> Self {
-        settings
-            .iter()
-            .fold(self, |builder, (name, value)| builder.set(name, value))
+        settings.iter().fold(self, |builder, (name, value)| builder.set(name, value))
     }
 
     pub fn start(mut self) -> Cluster {
@@ -94,12 +102,9 @@ impl ClusterBuilder {
                 .entry("output_plugin_libraries".into())
                 .or_insert_with(|| "pgoutput, test_decoding, wal2json, pg_partrep".into());
         }
-        let configuration: String = self
-            .settings
-            .iter()
-            .map(|(name, value)| format!("{name} = {}\n", quote_literal(value)))
-            .collect();
-        let template = server.template(&self.encoding);
+        let configuration: String =
+            self.settings.iter().map(|(name, value)| format!("{name} = {}\n", quote_literal(value))).collect();
+        let template = self.original.unwrap_or_else(|| server.template(&self.encoding));
         Cluster::from_template(&self.name, server, &template, &configuration)
     }
 }

@@ -33,12 +33,7 @@ impl Cluster {
         ClusterBuilder::new(name).start()
     }
 
-    pub(crate) fn from_template(
-        name: &str,
-        server: Arc<Server>,
-        template: &Path,
-        configuration: &str,
-    ) -> Self {
+    pub(crate) fn from_template(name: &str, server: Arc<Server>, template: &Path, configuration: &str) -> Self {
         let port = Port::claim();
         let cluster = Self {
             name: name.into(),
@@ -48,13 +43,9 @@ impl Cluster {
             port,
             server,
         };
-        run(server_user_command("cp")
-            .arg("-a")
-            .arg(template)
-            .arg(cluster.data_dir()));
+        run(server_user_command("cp").arg("-a").arg(template).arg(cluster.data_dir()));
         let mut file = open_for_append(&cluster.data_dir().join("postgresql.conf"));
-        writeln!(file, "{configuration}port = {}", cluster.port())
-            .expect("a writable data directory");
+        writeln!(file, "{configuration}port = {}", cluster.port()).expect("a writable data directory");
         cluster.start();
         cluster
     }
@@ -68,10 +59,7 @@ impl Cluster {
     }
 
     pub fn conninfo(&self) -> String {
-        format!(
-            "host=127.0.0.1 port={} user=postgres dbname=postgres",
-            self.port()
-        )
+        format!("host=127.0.0.1 port={} user=postgres dbname=postgres", self.port())
     }
 
     pub fn bin_dir(&self) -> &Path {
@@ -126,10 +114,7 @@ impl Cluster {
     #[track_caller]
     pub fn wait_for_log(&self, text: &str) {
         wait_for(&format!("the {} to log {text:?}", self.name), || {
-            self.log()
-                .contains(text)
-                .then_some(())
-                .ok_or_else(|| "no such line".into())
+            self.log().contains(text).then_some(()).ok_or_else(|| "no such line".into())
         });
     }
 
@@ -139,10 +124,7 @@ impl Cluster {
         assert!(postmaster.is_none(), "the {} is already running", self.name);
         let mut command = self.server.command("postgres");
         command.arg("-D").arg(self.data_dir());
-        command
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .stderr(open_for_append(&self.log_path()));
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(open_for_append(&self.log_path()));
         let child = postmaster.insert(command.spawn().expect("postgres can be run"));
         wait_for(&format!("the {} to start", self.name), || {
             if let Ok(Some(status)) = child.try_wait() {
@@ -183,9 +165,7 @@ impl Cluster {
     }
 
     fn postmaster(&self) -> MutexGuard<'_, Option<Child>> {
-        self.postmaster
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
+        self.postmaster.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn log_path(&self) -> PathBuf {
@@ -193,18 +173,11 @@ impl Cluster {
     }
 
     fn print_log_tail(&self) {
-        let count = env::var("PARTREP_LOG_LINES")
-            .ok()
-            .and_then(|n| n.parse().ok())
-            .unwrap_or(40);
+        let count = env::var("PARTREP_LOG_LINES").ok().and_then(|n| n.parse().ok()).unwrap_or(40);
         let log = self.log();
         let lines: Vec<&str> = log.lines().collect();
         let tail = lines[lines.len().saturating_sub(count)..].join("\n");
-        eprintln!(
-            "---- log of the {} (PostgreSQL {})\n{tail}",
-            self.name,
-            self.major()
-        );
+        eprintln!("---- log of the {} (PostgreSQL {})\n{tail}", self.name, self.major());
     }
 }
 
@@ -220,10 +193,9 @@ impl Drop for Cluster {
     fn drop(&mut self) {
         // A server recovers from a crashed backend so quickly that a test could still pass.
         let log = self.log();
-        let fault = ["signal 11", "signal 6"].iter().find_map(|signal| {
-            log.lines()
-                .find(|line| line.contains(&format!("terminated by {signal}")))
-        });
+        let fault = ["signal 11", "signal 6"]
+            .iter()
+            .find_map(|signal| log.lines().find(|line| line.contains(&format!("terminated by {signal}"))));
         if thread::panicking() || fault.is_some() {
             self.print_log_tail();
         }

@@ -22,24 +22,17 @@ impl Oracle {
             session.run(PINNED_SETTINGS);
             session
         });
-        Self {
-            publisher,
-            subscriber,
-        }
+        Self { publisher, subscriber }
     }
 
     /// The same rows, each as often, whatever the layout and the order of columns.
     pub fn same_rows(&self, table: &str) -> Result<(), String> {
-        self.same_result(&format!(
-            "SELECT to_jsonb(whole_row.*) FROM {table} whole_row"
-        ))
+        self.same_result(&format!("SELECT to_jsonb(whole_row.*) FROM {table} whole_row"))
     }
 
     /// The same rows, and each in a leaf of the same name.
     pub fn same_placement(&self, table: &str) -> Result<(), String> {
-        self.same_result(&format!(
-            "SELECT tableoid::regclass, to_jsonb(whole_row.*) FROM {table} whole_row"
-        ))
+        self.same_result(&format!("SELECT tableoid::regclass, to_jsonb(whole_row.*) FROM {table} whole_row"))
     }
 
     /// The same names, parents, keys, bounds and replica identities.
@@ -55,9 +48,7 @@ impl Oracle {
     /// The same result from any query, in any order.
     pub fn same_result(&self, sql: &str) -> Result<(), String> {
         let sorted_rows = |session: &Session, side: &str| {
-            let mut rows = session
-                .try_query(sql)
-                .map_err(|error| format!("{side}: {}", error.message))?;
+            let mut rows = session.try_query(sql).map_err(|error| format!("{side}: {}", error.message))?;
             rows.sort();
             Ok::<_, String>(rows)
         };
@@ -78,8 +69,5 @@ impl Oracle {
 }
 
 fn first_missing<'a, T: Ord>(rows: &'a [T], sorted_others: &[T]) -> Vec<&'a T> {
-    rows.iter()
-        .filter(|row| sorted_others.binary_search(row).is_err())
-        .take(5)
-        .collect()
+    rows.iter().filter(|row| sorted_others.binary_search(row).is_err()).take(5).collect()
 }

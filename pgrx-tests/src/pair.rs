@@ -68,9 +68,8 @@ impl Pair {
     #[track_caller]
     pub fn subscribe_with(&self, target: &str, subscription_options: &str) {
         let via_root = self.variant.mode == Mode::Root;
-        self.publisher.run(&format!(
-            "CREATE PUBLICATION pub FOR {target} WITH (publish_via_partition_root = {via_root})"
-        ));
+        self.publisher
+            .run(&format!("CREATE PUBLICATION pub FOR {target} WITH (publish_via_partition_root = {via_root})"));
         self.subscriber.run(&format!(
             "CREATE SUBSCRIPTION sub CONNECTION {} PUBLICATION pub WITH ({subscription_options})",
             quote_literal(&self.publisher.conninfo())
@@ -84,9 +83,8 @@ impl Pair {
         self.subscriber.create_extension();
         if self.variant.source == Source::Stream {
             self.publisher.create_extension();
-            self.publisher.run(
-                "SELECT partrep.publish(all_tables => EXISTS (SELECT FROM pg_publication WHERE puballtables))",
-            );
+            self.publisher
+                .run("SELECT partrep.publish(all_tables => EXISTS (SELECT FROM pg_publication WHERE puballtables))");
         }
     }
 
@@ -113,11 +111,7 @@ impl Pair {
     pub fn wait_for_status(&self, what: &str, accept: impl Fn(&Status) -> bool) -> Status {
         wait_for(&format!("a status with {what}"), || {
             let status = Status::read(&self.subscriber, "sub")?;
-            if accept(&status) {
-                Ok(status)
-            } else {
-                Err(format!("{status:?}"))
-            }
+            if accept(&status) { Ok(status) } else { Err(format!("{status:?}")) }
         })
     }
 
@@ -128,16 +122,13 @@ impl Pair {
 
     #[track_caller]
     pub fn wait_for_source(&self, source: Source) {
-        self.wait_for_status(&format!("source {}", source.name()), |status| {
-            status.source == source.name()
-        });
+        self.wait_for_status(&format!("source {}", source.name()), |status| status.source == source.name());
     }
 
     /// Waits until every table is ready and all that the publisher has committed is applied.
     #[track_caller]
     pub fn wait_caught_up(&self) {
-        self.subscriber
-            .wait_until("NOT EXISTS (SELECT FROM pg_subscription_rel WHERE srsubstate <> 'r')");
+        self.subscriber.wait_until("NOT EXISTS (SELECT FROM pg_subscription_rel WHERE srsubstate <> 'r')");
         let lsn = self.publisher.value("SELECT pg_current_wal_flush_lsn()");
         self.publisher.wait_until(&format!(
             "bool_or(replay_lsn >= '{lsn}') FROM pg_stat_replication WHERE application_name = 'sub'"
@@ -148,10 +139,8 @@ impl Pair {
     #[track_caller]
     pub fn disable(&self) {
         self.subscriber.run("ALTER SUBSCRIPTION sub DISABLE");
-        self.subscriber
-            .wait_until("count(pid) = 0 FROM pg_stat_subscription WHERE subname = 'sub'");
-        self.publisher
-            .wait_until("NOT active FROM pg_replication_slots WHERE slot_name = 'sub'");
+        self.subscriber.wait_until("count(pid) = 0 FROM pg_stat_subscription WHERE subname = 'sub'");
+        self.publisher.wait_until("NOT active FROM pg_replication_slots WHERE slot_name = 'sub'");
     }
 
     #[track_caller]
@@ -161,9 +150,7 @@ impl Pair {
 
     #[track_caller]
     pub fn apply_errors(&self) -> i64 {
-        self.subscriber.number(
-            "SELECT apply_error_count FROM pg_stat_subscription_stats WHERE subname = 'sub'",
-        )
+        self.subscriber.number("SELECT apply_error_count FROM pg_stat_subscription_stats WHERE subname = 'sub'")
     }
 
     /// Waits until apply has failed twice more, which shows that retrying does not help.
@@ -192,9 +179,8 @@ impl Pair {
     pub fn wait_for_next_check(&self) {
         for _ in 0..2 {
             let now = self.subscriber.value("SELECT clock_timestamp()");
-            self.subscriber.wait_until(&format!(
-                "last_checked > '{now}' FROM partrep.status WHERE subscription = 'sub'"
-            ));
+            self.subscriber
+                .wait_until(&format!("last_checked > '{now}' FROM partrep.status WHERE subscription = 'sub'"));
         }
     }
 
@@ -207,9 +193,7 @@ impl Pair {
     pub fn assert_rows_equal(&self, table: &str) {
         self.wait_caught_up();
         let oracle = self.oracle();
-        wait_for(&format!("equal rows in {table}"), || {
-            oracle.same_rows(table)
-        });
+        wait_for(&format!("equal rows in {table}"), || oracle.same_rows(table));
     }
 
     /// Waits until the tree under `root` is the same on both sides, with each row in the same leaf.
@@ -218,9 +202,7 @@ impl Pair {
         self.wait_caught_up();
         let oracle = self.oracle();
         wait_for(&format!("equal trees under {root}"), || {
-            oracle
-                .same_tree(root)
-                .and_then(|()| oracle.same_placement(root))
+            oracle.same_tree(root).and_then(|()| oracle.same_placement(root))
         });
     }
 
@@ -237,11 +219,7 @@ impl Pair {
     pub fn assert_in_step(&self, root: &str) {
         self.assert_recovered(root);
         if self.variant.source == Source::Stream {
-            assert_eq!(
-                self.apply_errors(),
-                0,
-                "apply failed while following the stream"
-            );
+            assert_eq!(self.apply_errors(), 0, "apply failed while following the stream");
         }
     }
 

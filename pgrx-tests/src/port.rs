@@ -14,18 +14,13 @@ pub struct Port {
 
 impl Port {
     pub fn claim() -> Self {
-        (0..1000)
-            .find_map(|_| Self::try_claim(fastrand::u16(CANDIDATES)))
-            .expect("no free loopback port")
+        (0..1000).find_map(|_| Self::try_claim(fastrand::u16(CANDIDATES))).expect("no free loopback port")
     }
 
     fn try_claim(number: u16) -> Option<Self> {
         let address = (Ipv4Addr::LOCALHOST, number);
         let claim = UdpSocket::bind(address).ok()?;
         TcpListener::bind(address).ok()?;
-        Some(Self {
-            number,
-            _claim: claim,
-        })
+        Some(Self { number, _claim: claim })
     }
 }

@@ -11,9 +11,8 @@ use std::sync::LazyLock;
 use tempfile::TempDir;
 
 /// The uid and gid of `postgres` when we are root, which the server refuses to run as.
-static SERVER_USER: LazyLock<Option<(u32, u32)>> = LazyLock::new(|| {
-    (id(&["-u"]) == 0).then(|| (id(&["-u", "postgres"]), id(&["-g", "postgres"])))
-});
+static SERVER_USER: LazyLock<Option<(u32, u32)>> =
+    LazyLock::new(|| (id(&["-u"]) == 0).then(|| (id(&["-u", "postgres"]), id(&["-g", "postgres"]))));
 
 fn id(arguments: &[&str]) -> u32 {
     let output = run(Command::new("id").args(arguments));
@@ -23,9 +22,7 @@ fn id(arguments: &[&str]) -> u32 {
 /// A command that the caller's `PG*` variables and locale cannot influence.
 pub fn server_user_command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
-    command
-        .env_clear()
-        .envs(env::var_os("PATH").map(|path| ("PATH", path)));
+    command.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path)));
     // The checkout may be unreadable for that user.
     command.current_dir("/");
     if let Some((uid, gid)) = *SERVER_USER {
@@ -44,9 +41,7 @@ pub fn server_user_temp_dir(parent: &Path) -> TempDir {
 
 /// Returns the standard output, or everything the command said if it failed.
 pub fn try_run(command: &mut Command) -> Result<String, String> {
-    let output = command
-        .output()
-        .map_err(|error| format!("could not run {command:?}: {error}"))?;
+    let output = command.output().map_err(|error| format!("could not run {command:?}: {error}"))?;
     let stdout = String::from_utf8_lossy(&output.stdout).into_owned();
     if output.status.success() {
         return Ok(stdout);

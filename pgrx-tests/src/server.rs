@@ -25,12 +25,7 @@ impl Server {
         type Slot = Arc<OnceLock<Arc<Server>>>;
         static SLOTS: Mutex<BTreeMap<u32, Slot>> = Mutex::new(BTreeMap::new());
         // A slot each, so that downloading one version does not hold up tests of another.
-        let slot = SLOTS
-            .lock()
-            .expect("never poisoned")
-            .entry(major)
-            .or_default()
-            .clone();
+        let slot = SLOTS.lock().expect("never poisoned").entry(major).or_default().clone();
         slot.get_or_init(|| Arc::new(Self::stage(major))).clone()
     }
 
@@ -48,10 +43,7 @@ impl Server {
 
     pub fn install_extension(&self) {
         let installed = env::var("PARTREP_INSTALLED").unwrap_or_default();
-        if installed
-            .split_whitespace()
-            .any(|major| major.parse() == Ok(self.major))
-        {
+        if installed.split_whitespace().any(|major| major.parse() == Ok(self.major)) {
             return;
         }
         let build = || try_run(stage_script(self.major).arg("--with-extension"));
@@ -71,22 +63,14 @@ impl Server {
 
     /// A data directory to copy, which is much faster than running initdb for each cluster.
     pub fn template(&self, encoding: &str) -> PathBuf {
-        let _one_at_a_time = self
-            .making_template
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let _one_at_a_time = self.making_template.lock().unwrap_or_else(PoisonError::into_inner);
         let template = self.scratch_dir().join("templates").join(encoding);
         if !template.exists() {
             let draft = server_user_temp_dir(self.scratch_dir());
             let data_dir = draft.path().join("data");
             run(self
                 .command("initdb")
-                .args([
-                    "--username=postgres",
-                    "--auth=trust",
-                    "--no-locale",
-                    "--no-sync",
-                ])
+                .args(["--username=postgres", "--auth=trust", "--no-locale", "--no-sync"])
                 .args(["--encoding", encoding])
                 .arg(&data_dir));
             // Another process may have got there first, with an equal result.

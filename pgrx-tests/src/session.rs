@@ -21,9 +21,7 @@ pub struct SqlError {
 
 impl SqlError {
     pub fn mentions(&self, text: &str) -> bool {
-        [&self.message, &self.detail, &self.hint, &self.context]
-            .iter()
-            .any(|part| part.contains(text))
+        [&self.message, &self.detail, &self.hint, &self.context].iter().any(|part| part.contains(text))
     }
 }
 
@@ -40,15 +38,12 @@ impl From<&DbError> for SqlError {
     }
 }
 
-impl From<postgres::Error> for SqlError {
+impl From<postgres::Error> for Box<SqlError> {
     fn from(error: postgres::Error) -> Self {
-        match error.as_db_error() {
+        Box::new(match error.as_db_error() {
             Some(from_server) => from_server.into(),
-            None => Self {
-                message: format!("{error:?}"),
-                ..Self::default()
-            },
-        }
+            None => SqlError { message: format!("{error:?}"), ..SqlError::default() },
+        })
     }
 }
 
@@ -67,20 +62,11 @@ impl Session {
         let notices = Arc::new(Mutex::new(Vec::new()));
         let received = Arc::clone(&notices);
         let mut config = Config::new();
-        config
-            .host("127.0.0.1")
-            .port(port)
-            .user(user)
-            .dbname(database);
+        config.host("127.0.0.1").port(port).user(user).dbname(database);
         // A statement that hangs must fail its test, not hold up the suite.
         config.options("-c statement_timeout=120s");
         config.notice_callback(move |notice| lock(&received).push(SqlError::from(&notice)));
-        Self {
-            server_name: server_name.into(),
-            config,
-            client: Mutex::new(None),
-            notices,
-        }
+        Self { server_name: server_name.into(), config, client: Mutex::new(None), notices }
     }
 
     pub(crate) fn connect(&self) -> Result<(), String> {
@@ -95,7 +81,7 @@ impl Session {
     pub fn with_client<T>(
         &self,
         action: impl FnOnce(&mut Client) -> Result<T, postgres::Error>,
-    ) -> Result<T, SqlError> {
+    ) -> Result<T, Box<SqlError>> {
         let mut slot = lock(&self.client);
         let client = match slot.take() {
             Some(client) if !client.is_closed() => client,
@@ -105,14 +91,12 @@ impl Session {
     }
 
     /// The rows of every statement in `sql`, with `None` for NULL.
-    pub fn try_query(&self, sql: &str) -> Result<Vec<Vec<Option<String>>>, SqlError> {
+    pub fn try_query(&self, sql: &str) -> Result<Vec<Vec<Option<String>>>, Box<SqlError>> {
         let messages = self.with_client(|client| client.simple_query(sql))?;
         let rows = messages.iter().filter_map(|message| match message {
-            SimpleQueryMessage::Row(row) => Some(
-                (0..row.len())
-                    .map(|column| row.get(column).map(String::from))
-                    .collect(),
-            ),
+            SimpleQueryMessage::Row(row) => {
+                Some((0..row.len()).map(|column| row.get(column).map(String::from)).collect())
+            }
             _ => None,
         });
         Ok(rows.collect())
@@ -161,10 +145,7 @@ impl Session {
 
     #[track_caller]
     pub fn has_table(&self, name: &str) -> bool {
-        self.value(&format!(
-            "SELECT to_regclass({}) IS NOT NULL",
-            quote_literal(name)
-        )) == "t"
+        self.value(&format!("SELECT to_regclass({}) IS NOT NULL", quote_literal(name))) == "t"
     }
 
     /// The error that `sql` must raise.
@@ -173,11 +154,8 @@ impl Session {
         match self.try_query(sql) {
             Ok(rows) => panic!("expected an error from {sql}, got {rows:?}"),
             Err(error) => {
-                assert!(
-                    !error.sqlstate.is_empty(),
-                    "{sql} lost the connection: {error:#?}"
-                );
-                error
+                assert!(!error.sqlstate.is_empty(), "{sql} lost the connection: {error:#?}");
+                *error
             }
         }
     }
@@ -203,18 +181,11 @@ impl Session {
     /// Waits for exactly these rows. An error counts as "not yet": the table may be on its way.
     #[track_caller]
     pub fn wait_for_rows(&self, sql: &str, expected: &[&str]) {
-        wait_for(
-            &format!("{expected:?} from the {}: {sql}", self.server_name),
-            || {
-                let rows = self.try_query(sql).map_err(|error| error.message)?;
-                let rows: Vec<String> = rows.into_iter().map(join_columns).collect();
-                if rows == expected {
-                    Ok(())
-                } else {
-                    Err(format!("{rows:?}"))
-                }
-            },
-        );
+        wait_for(&format!("{expected:?} from the {}: {sql}", self.server_name), || {
+            let rows = self.try_query(sql).map_err(|error| error.message)?;
+            let rows: Vec<String> = rows.into_iter().map(join_columns).collect();
+            if rows == expected { Ok(()) } else { Err(format!("{rows:?}")) }
+        });
     }
 }
 
@@ -227,10 +198,7 @@ pub fn quote_literal(text: &str) -> String {
 }
 
 fn join_columns(row: Vec<Option<String>>) -> String {
-    row.into_iter()
-        .map(Option::unwrap_or_default)
-        .collect::<Vec<_>>()
-        .join("|")
+    row.into_iter().map(Option::unwrap_or_default).collect::<Vec<_>>().join("|")
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

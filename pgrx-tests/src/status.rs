@@ -18,19 +18,10 @@ impl Status {
             "SELECT source, state, healthy, last_error, fix FROM partrep.status WHERE subscription = {}",
             quote_literal(subscription)
         );
-        let row = subscriber
-            .try_query(&sql)
-            .map_err(|error| error.message)?
-            .pop();
+        let row = subscriber.try_query(&sql).map_err(|error| error.message)?.pop();
         let row = row.ok_or_else(|| format!("partrep.status has no row for {subscription}"))?;
         let [source, state, healthy, last_error, fix] = columns(row);
-        Ok(Self {
-            source,
-            state,
-            healthy: healthy == "t",
-            last_error,
-            fix,
-        })
+        Ok(Self { source, state, healthy: healthy == "t", last_error, fix })
     }
 }
 
@@ -50,14 +41,8 @@ impl Step {
     pub fn from_call(subscriber: &Session, call: &str) -> Vec<Self> {
         let sql = format!("SELECT action, relation, statement, state, detail FROM {call}");
         let rows = subscriber.query(&sql).into_iter().map(columns);
-        rows.map(|[action, relation, statement, state, detail]| Self {
-            action,
-            relation,
-            statement,
-            state,
-            detail,
-        })
-        .collect()
+        rows.map(|[action, relation, statement, state, detail]| Self { action, relation, statement, state, detail })
+            .collect()
     }
 }
 

@@ -42,17 +42,11 @@ pub struct Variant {
 
 impl Variant {
     pub fn stream(mode: Mode) -> Self {
-        Self {
-            mode,
-            source: Source::Stream,
-        }
+        Self { mode, source: Source::Stream }
     }
 
     pub fn catalog(mode: Mode) -> Self {
-        Self {
-            mode,
-            source: Source::Catalog,
-        }
+        Self { mode, source: Source::Catalog }
     }
 }
 

@@ -14,11 +14,7 @@ pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Result<T, String>) -> T {
 }
 
 #[track_caller]
-pub fn wait_within<T>(
-    deadline: Duration,
-    what: &str,
-    mut probe: impl FnMut() -> Result<T, String>,
-) -> T {
+pub fn wait_within<T>(deadline: Duration, what: &str, mut probe: impl FnMut() -> Result<T, String>) -> T {
     let start = Instant::now();
     loop {
         match probe() {

@@ -1,5 +1,7 @@
 //! The tree that most scenarios use: `meter`, where leaf `meter_N` holds ids `N * 100` and up.
 
+use partrep_tests::{Pair, Status, Variant};
+
 pub const METER: &str = "
     CREATE TABLE meter (id int PRIMARY KEY, reading text) PARTITION BY RANGE (id);
     CREATE TABLE meter_0 PARTITION OF meter FOR VALUES FROM (0) TO (100);";
@@ -9,19 +11,39 @@ pub fn bound(leaf: u32) -> String {
 }
 
 pub fn create_leaf(leaf: u32) -> String {
-    format!(
-        "CREATE TABLE meter_{leaf} PARTITION OF meter {};",
-        bound(leaf)
-    )
+    format!("CREATE TABLE meter_{leaf} PARTITION OF meter {};", bound(leaf))
 }
 
 /// Ten rows that belong in that leaf.
 pub fn insert_rows(leaf: u32) -> String {
-    format!(
-        "INSERT INTO meter SELECT {leaf} * 100 + n, 'reading ' || n FROM generate_series(0, 9) n;"
-    )
+    format!("INSERT INTO meter SELECT {leaf} * 100 + n, 'reading ' || n FROM generate_series(0, 9) n;")
 }
 
 pub fn create_leaf_with_rows(leaf: u32) -> String {
     create_leaf(leaf) + &insert_rows(leaf)
+}
+
+pub fn subscribed_to_meter(variant: Variant) -> Pair {
+    Pair::subscribed(variant, METER, "TABLE meter")
+}
+
+pub fn following_meter(variant: Variant) -> Pair {
+    Pair::following(variant, METER, "TABLE meter")
+}
+
+/// The names in `pg_subscription_rel`, in order.
+pub fn registered_tables(pair: &Pair) -> Vec<String> {
+    pair.subscriber.rows("SELECT srrelid::regclass::text FROM pg_subscription_rel ORDER BY 1")
+}
+
+/// Waits for a status that asks for help, names `culprit`, and says what to do.
+#[track_caller]
+pub fn wait_for_complaint(pair: &Pair, culprit: &str) -> Status {
+    let status = pair.wait_for_status(&format!("a complaint about {culprit}, and a fix"), |status| {
+        matches!(status.state.as_str(), "needs attention" | "stalled")
+            && status.last_error.contains(culprit)
+            && !status.fix.is_empty()
+    });
+    assert!(!status.healthy, "{status:?}");
+    status
 }

@@ -21,13 +21,11 @@ fn the_oracle_sees_each_kind_of_difference() {
     assert_eq!(oracle.same_rows("meter"), Ok(()));
     pair.subscriber.run("ALTER TABLE other RENAME TO meter_0");
 
-    pair.subscriber
-        .run("UPDATE meter SET reading = NULL WHERE id = 3");
+    pair.subscriber.run("UPDATE meter SET reading = NULL WHERE id = 3");
     assert!(oracle.same_rows("meter").is_err());
 
     pair.publisher.run(&create_leaf(1));
-    pair.subscriber
-        .run("CREATE TABLE meter_1 PARTITION OF meter FOR VALUES FROM (100) TO (199)");
+    pair.subscriber.run("CREATE TABLE meter_1 PARTITION OF meter FOR VALUES FROM (100) TO (199)");
     assert!(oracle.same_tree("meter").is_err());
 }
 
@@ -35,11 +33,7 @@ fn the_oracle_sees_each_kind_of_difference() {
 fn the_oracle_ignores_how_each_server_prints_values() {
     let pair = Pair::configured(
         Variant::catalog(Mode::Root),
-        |publisher| {
-            publisher
-                .set("TimeZone", "Asia/Tokyo")
-                .set("DateStyle", "German")
-        },
+        |publisher| publisher.set("TimeZone", "Asia/Tokyo").set("DateStyle", "German"),
         |subscriber| subscriber.encoding("LATIN1"),
     );
     pair.on_both(
@@ -47,10 +41,7 @@ fn the_oracle_ignores_how_each_server_prints_values() {
          CREATE TABLE log_1 PARTITION OF log FOR VALUES FROM ('2030-01-02 00:00Z') TO (MAXVALUE);
          INSERT INTO log VALUES ('2030-03-04 05:06Z', 'é')",
     );
-    assert_ne!(
-        pair.publisher.value("TABLE log"),
-        pair.subscriber.value("TABLE log")
-    );
+    assert_ne!(pair.publisher.value("TABLE log"), pair.subscriber.value("TABLE log"));
     assert_eq!(pair.subscriber.value("SHOW server_encoding"), "LATIN1");
     assert_eq!(pair.oracle().same_tree("log"), Ok(()));
     assert_eq!(pair.oracle().same_placement("log"), Ok(()));
@@ -59,9 +50,7 @@ fn the_oracle_ignores_how_each_server_prints_values() {
 #[test]
 #[should_panic(expected = "last seen: still nothing")]
 fn a_wait_fails_at_its_deadline() {
-    wait_within(Duration::from_millis(30), "something", || {
-        Err::<(), _>("still nothing".into())
-    });
+    wait_within(Duration::from_millis(30), "something", || Err::<(), _>("still nothing".into()));
 }
 
 #[test]
@@ -80,13 +69,8 @@ fn a_crash_is_recovered_from_and_a_restart_is_clean() {
 fn a_cluster_runs_from_the_private_copy_and_leaves_nothing() {
     let cluster = ClusterBuilder::new("server").start();
     let stage = cluster.bin_dir().parent().unwrap().canonicalize().unwrap();
-    for directory in
-        cluster.rows("SELECT setting FROM pg_config WHERE name IN ('PKGLIBDIR', 'SHAREDIR')")
-    {
-        assert!(
-            directory.starts_with(stage.to_str().unwrap()),
-            "{directory}"
-        );
+    for directory in cluster.rows("SELECT setting FROM pg_config WHERE name IN ('PKGLIBDIR', 'SHAREDIR')") {
+        assert!(directory.starts_with(stage.to_str().unwrap()), "{directory}");
     }
     let data_dir = cluster.data_dir();
     let session = cluster.new_session();

@@ -1,5 +1,21 @@
 //! Black-box tests on real clusters. They share one binary to keep the link time low.
 
+mod adoption;
+mod bad_input;
+mod bounds;
+mod catalog_source;
+mod default_leaf;
+mod field_cases;
 mod fixtures;
+mod following;
 mod harness;
+mod layouts;
+mod making_leaves;
+mod names;
+mod publications;
+mod publishing;
+mod shapes;
 mod stock;
+mod stream_source;
+mod sync;
+mod worker;

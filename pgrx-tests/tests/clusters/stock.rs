@@ -1,12 +1,12 @@
 //! What PostgreSQL does without the extension: the faults that every other test shows cured.
 
-use partrep_tests::{Mode, Pair, Variant, each_mode};
+use partrep_tests::{Mode, Variant, each_mode};
 
-use crate::fixtures::{METER, create_leaf, create_leaf_with_rows, insert_rows};
+use crate::fixtures::{create_leaf, create_leaf_with_rows, insert_rows, subscribed_to_meter};
 
 each_mode!(existing_leaves_replicate);
 fn existing_leaves_replicate(mode: Mode) {
-    let pair = Pair::subscribed(Variant::catalog(mode), METER, "TABLE meter");
+    let pair = subscribed_to_meter(Variant::catalog(mode));
     pair.publisher.run(&insert_rows(0));
     pair.wait_caught_up();
     assert_eq!(pair.subscriber.count("meter"), 10);
@@ -16,7 +16,7 @@ fn existing_leaves_replicate(mode: Mode) {
 
 each_mode!(a_new_leaf_holds_up_every_later_row);
 fn a_new_leaf_holds_up_every_later_row(mode: Mode) {
-    let pair = Pair::subscribed(Variant::catalog(mode), METER, "TABLE meter");
+    let pair = subscribed_to_meter(Variant::catalog(mode));
     pair.publisher.run(&create_leaf_with_rows(1));
     pair.publisher.run(&insert_rows(0));
     pair.wait_for_stall();
@@ -29,7 +29,7 @@ fn a_new_leaf_holds_up_every_later_row(mode: Mode) {
 
 #[test]
 fn a_leaf_made_on_both_sides_is_skipped_silently() {
-    let pair = Pair::subscribed(Variant::catalog(Mode::Leaf), METER, "TABLE meter");
+    let pair = subscribed_to_meter(Variant::catalog(Mode::Leaf));
     pair.on_both(&create_leaf(1));
     pair.publisher.run(&(insert_rows(0) + &insert_rows(1)));
     pair.wait_caught_up();

@@ -1,0 +1,64 @@
+//! Following a publisher that has nothing installed.
+
+use partrep_tests::{Mode, Pair, Variant, each_mode, each_variant};
+
+use crate::fixtures::{METER, create_leaf, create_leaf_with_rows, insert_rows, subscribed_to_meter};
+
+each_variant!(frees_a_stuck_subscription_without_a_restart);
+fn frees_a_stuck_subscription_without_a_restart(variant: Variant) {
+    let pair = subscribed_to_meter(variant);
+    let start_times =
+        || [&pair.publisher, &pair.subscriber].map(|server| server.value("SELECT pg_postmaster_start_time()"));
+    let started = start_times();
+    for leaf in 1..=5 {
+        pair.publisher.run(&create_leaf_with_rows(leaf));
+        pair.publisher.run(&format!("UPDATE meter SET reading = 'pass {leaf}'"));
+    }
+    pair.publisher.run(&insert_rows(0));
+    pair.wait_for_stall();
+
+    pair.follow();
+    pair.assert_recovered("meter");
+    assert_eq!(pair.subscriber.count("meter"), 60);
+    assert_eq!(start_times(), started);
+}
+
+each_mode!(needs_only_replication_and_select_and_changes_nothing);
+fn needs_only_replication_and_select_and_changes_nothing(mode: Mode) {
+    let pair = subscribed_to_meter(Variant::catalog(mode));
+    pair.publisher.run(
+        "CREATE ROLE reader LOGIN REPLICATION IN ROLE pg_read_all_data;
+         ALTER ROLE reader SET default_transaction_read_only = on",
+    );
+    pair.disable();
+    pair.subscriber.run(&format!("ALTER SUBSCRIPTION sub CONNECTION '{} user=reader'", pair.publisher.conninfo()));
+    pair.enable();
+    pair.follow();
+
+    pair.publisher.run(&create_leaf_with_rows(1));
+    pair.assert_in_step("meter");
+    assert_eq!(pair.publisher.rows("SELECT pubname FROM pg_publication"), ["pub"]);
+    pair.publisher.wait_for_rows("SELECT slot_name FROM pg_replication_slots", &["sub"]);
+}
+
+each_mode!(an_open_ddl_transaction_does_not_block_it);
+fn an_open_ddl_transaction_does_not_block_it(mode: Mode) {
+    let pair = subscribed_to_meter(Variant::catalog(mode));
+    pair.follow();
+    let holder = pair.publisher.new_session();
+    holder.run("BEGIN; LOCK TABLE meter_0");
+    pair.publisher.run(&create_leaf(1));
+    pair.subscriber.wait_until("to_regclass('meter_1') IS NOT NULL");
+    holder.run("ROLLBACK");
+    pair.assert_in_step("meter");
+}
+
+each_mode!(a_publisher_too_old_for_the_extension);
+fn a_publisher_too_old_for_the_extension(mode: Mode) {
+    let pair = Pair::configured(Variant::catalog(mode), |publisher| publisher.major(13), |subscriber| subscriber);
+    pair.on_both(METER);
+    pair.subscribe("TABLE meter");
+    pair.follow();
+    pair.publisher.run(&create_leaf_with_rows(1));
+    pair.assert_in_step("meter");
+}
