@@ -1,0 +1,19 @@
+//! One module per benchmark.
+
+mod idle_worker;
+mod leaf_cost;
+mod new_leaves;
+mod publisher_writes;
+mod stuck_subscription;
+
+use crate::frame::{Measurement, Seeds};
+
+type Benchmark = fn(&mut Seeds) -> Vec<Measurement>;
+
+pub const BENCHMARKS: &[(&str, Benchmark)] = &[
+    ("new_leaves", new_leaves::run),
+    ("leaf_cost", leaf_cost::run),
+    ("publisher_writes", publisher_writes::run),
+    ("stuck_subscription", stuck_subscription::run),
+    ("idle_worker", idle_worker::run),
+];
