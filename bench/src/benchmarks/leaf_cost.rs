@@ -1,11 +1,9 @@
 //! Our own work for one new leaf, in a small tree and in a large one.
 //!
 //! PostgreSQL's own cost of adding a leaf grows with the tree, so it is measured too and taken off.
-//! On the publisher that is the same statement on a server without the extension. On the subscriber
-//! it is LIKE and ATTACH on the same tree, run in the same apply worker by a one-line trigger.
-//! The figures are CPU time, which leaves out waits for the disk and for other processes.
-
-use std::ops::Range;
+//! Both are CPU time of the same process on the same tree, since two processes differ by more than
+//! our share. On the publisher the control is the same statement with our event triggers disabled.
+//! On the subscriber it is LIKE and ATTACH, which a one-line trigger runs in the apply worker.
 
 use partrep_tests::{Cluster, ClusterBuilder, Mode, Pair, Variant, quote_literal};
 
@@ -13,69 +11,93 @@ use crate::frame::{Measurement, Process, Seeds, Target, Unit, bound, create_leaf
 
 const SMALL: u32 = 100;
 const LARGE: u32 = 10_000;
-const ROUNDS: u32 = 15;
-const LEAVES_PER_ROUND: u32 = 4;
-/// Leaves made by hand are numbered from here, clear of the published ones.
-const FIRST_HAND_MADE_LEAF: u32 = 1_000_000;
-/// Work that grew with the tree would be a hundred times as large; this leaves room for noise.
+const ROUNDS: u32 = 100;
+/// Work that grew with the tree would be a hundred times as large.
 const ALLOWED_GROWTH: f64 = 2.0;
+/// Our share is a small difference of two large times, which resolves no finer than this part of them.
+const RESOLUTION: f64 = 0.02;
 
-/// CPU seconds for each leaf.
-#[derive(Clone, Copy)]
+/// CPU seconds for one leaf.
 struct Cost {
     ours: f64,
-    by_hand: f64,
+    ddl_alone: f64,
 }
 
 pub fn run(seeds: &mut Seeds) -> Vec<Measurement> {
-    let mut measurements = Vec::new();
+    let mut measurements = Vec::from(compare_sizes(seeds, "publisher", sample_publisher));
     for mode in Mode::BOTH {
-        let [small, large] = [SMALL, LARGE].map(|leaves| sample(seeds.with_leaves(leaves), leaves, mode));
-        for ((side, small), large) in ["publisher", "subscriber"].into_iter().zip(small).zip(large) {
-            let name = format!("CPU per new leaf at {LARGE} leaves, {side}, {} mode", mode.name());
-            let own_work = |costs: &[Cost]| median(costs.iter().map(|cost| cost.ours - cost.by_hand));
-            measurements.extend([
-                Measurement::new(&name, Unit::Seconds, median(large.iter().map(|cost| cost.ours)))
-                    .against("the DDL alone", median(large.iter().map(|cost| cost.by_hand))),
-                Measurement::new(format!("{name}: our share"), Unit::Seconds, own_work(&large))
-                    .against(&format!("at {SMALL} leaves"), own_work(&small))
-                    .target(Target::RatioAtMost(ALLOWED_GROWTH)),
-            ]);
-        }
+        let side = format!("subscriber, {} mode", mode.name());
+        measurements.extend(compare_sizes(seeds, &side, |seed, leaves| sample_subscriber(seed, leaves, mode)));
     }
     measurements
 }
 
-/// Each round's cost on the publisher, and on the subscriber.
-fn sample(seed: &Cluster, existing_leaves: u32, mode: Mode) -> [Vec<Cost>; 2] {
-    let plain = ClusterBuilder::untuned("plain publisher").copy_of(seed).start();
-    plain.run("CREATE PUBLICATION pub FOR TABLE meter");
-    let pair = following_with_ddl_queue(seed, mode);
-    let backend_of = |cluster: &Cluster| Process(cluster.number("SELECT pg_backend_pid()"));
-    let (our_backend, plain_backend) = (backend_of(&pair.publisher), backend_of(&plain));
-    let apply_worker = Process(pair.subscriber.number("SELECT pid FROM pg_stat_subscription WHERE relid IS NULL"));
+fn compare_sizes(seeds: &mut Seeds, side: &str, sample: impl Fn(&Cluster, u32) -> Vec<Cost>) -> [Measurement; 2] {
+    let [small, large] = [SMALL, LARGE].map(|leaves| sample(seeds.with_leaves(leaves), leaves));
+    let our_share = |costs: &[Cost]| median(costs.iter().map(|cost| cost.ours - cost.ddl_alone));
+    let ddl_alone = median(large.iter().map(|cost| cost.ddl_alone));
+    let limit = ALLOWED_GROWTH * our_share(&small).max(0.0) + RESOLUTION * ddl_alone;
 
-    let per_leaf = |ours: f64, by_hand: f64| Cost {
-        ours: ours / f64::from(LEAVES_PER_ROUND),
-        by_hand: by_hand / f64::from(LEAVES_PER_ROUND),
-    };
-    let rounds = (0..ROUNDS).map(|round| {
-        let batch = |first: u32| first + round * LEAVES_PER_ROUND..first + (round + 1) * LEAVES_PER_ROUND;
-        let published = batch(existing_leaves);
-        let mut publishing = 0.0;
-        let applying = apply_worker.cpu_seconds_during(|| {
-            publishing = our_backend.cpu_seconds_during(|| create_leaves(&pair.publisher, published.clone()));
-            wait_for_leaf(&pair, published.end - 1);
-        });
-        let creating = plain_backend.cpu_seconds_during(|| create_leaves(&plain, published));
-        let attaching = apply_worker.cpu_seconds_during(|| attach_by_hand(&pair, batch(FIRST_HAND_MADE_LEAF)));
-        (per_leaf(publishing, creating), per_leaf(applying, attaching))
+    let name = format!("CPU per new leaf at {LARGE} leaves, {side}");
+    [
+        Measurement::new(&name, Unit::Seconds, median(large.iter().map(|cost| cost.ours)))
+            .against("the DDL alone", ddl_alone),
+        Measurement::new(format!("{name}: our share"), Unit::Seconds, our_share(&large))
+            .against(&format!("at {SMALL} leaves"), our_share(&small))
+            .target(Target::AtMost(limit)),
+    ]
+}
+
+/// Each goes first in every other round, so that neither always inherits the other's caches.
+fn paired_rounds(ours: impl Fn(u32) -> f64, ddl_alone: impl Fn(u32) -> f64) -> Vec<Cost> {
+    let costs = (0..ROUNDS).map(|round| {
+        if round % 2 == 0 {
+            Cost { ours: ours(round), ddl_alone: ddl_alone(round) }
+        } else {
+            Cost { ddl_alone: ddl_alone(round), ours: ours(round) }
+        }
     });
-    let (publisher, subscriber) = rounds.unzip();
+    costs.collect()
+}
+
+fn sample_publisher(seed: &Cluster, existing_leaves: u32) -> Vec<Cost> {
+    let publisher = ClusterBuilder::untuned("publisher").copy_of(seed).start();
+    publisher.run("CREATE PUBLICATION pub FOR TABLE meter");
+    publisher.create_extension();
+    publisher.run("SELECT partrep.publish()");
+    let event_triggers = publisher.rows("SELECT quote_ident(evtname) FROM pg_event_trigger WHERE evtenabled = 'A'");
+    assert!(!event_triggers.is_empty(), "publish() enabled no event trigger");
+
+    let backend = Process(publisher.number("SELECT pg_backend_pid()"));
+    let cost_of = |leaf: u32, trigger_state: &str| {
+        for name in &event_triggers {
+            publisher.run(&format!("ALTER EVENT TRIGGER {name} {trigger_state}"));
+        }
+        backend.cpu_seconds_during(|| publisher.run(&create_leaf(leaf)))
+    };
+    paired_rounds(
+        |round| cost_of(existing_leaves + 2 * round, "ENABLE ALWAYS"),
+        |round| cost_of(existing_leaves + 2 * round + 1, "DISABLE"),
+    )
+}
+
+fn sample_subscriber(seed: &Cluster, existing_leaves: u32, mode: Mode) -> Vec<Cost> {
+    let pair = following_with_ddl_queue(seed, mode);
+    let apply_worker = Process(pair.subscriber.number("SELECT pid FROM pg_stat_subscription WHERE relid IS NULL"));
+    let cost_of = |leaf: u32, statement_for: fn(u32) -> String| {
+        apply_worker.cpu_seconds_during(|| {
+            pair.publisher.run(&statement_for(leaf));
+            pair.subscriber.wait_until(&format!("relispartition FROM pg_class WHERE relname = 'meter_{leaf}'"));
+        })
+    };
+    let costs = paired_rounds(
+        |round| cost_of(existing_leaves + 2 * round, create_leaf),
+        |round| cost_of(existing_leaves + 2 * round + 1, queue_like_and_attach),
+    );
 
     let made_by_apply = pair.subscriber.count("partrep.history WHERE action = 'create' AND source = 'stream'");
-    assert_eq!(made_by_apply, i64::from(ROUNDS * LEAVES_PER_ROUND), "the work was done elsewhere");
-    [publisher, subscriber]
+    assert_eq!(made_by_apply, i64::from(ROUNDS), "the work was done elsewhere");
+    costs
 }
 
 fn following_with_ddl_queue(seed: &Cluster, mode: Mode) -> Pair {
@@ -94,24 +116,11 @@ fn following_with_ddl_queue(seed: &Cluster, mode: Mode) -> Pair {
     pair
 }
 
-fn create_leaves(publisher: &Cluster, leaves: Range<u32>) {
-    for leaf in leaves {
-        publisher.run(&create_leaf(leaf));
-    }
-}
-
-fn attach_by_hand(pair: &Pair, leaves: Range<u32>) {
-    for leaf in leaves.clone() {
-        let ddl = format!(
-            "CREATE TABLE public.meter_{leaf} (LIKE public.meter);
-             ALTER TABLE public.meter ATTACH PARTITION public.meter_{leaf} {}",
-            bound(leaf)
-        );
-        pair.publisher.run(&format!("INSERT INTO ddl_queue VALUES ({})", quote_literal(&ddl)));
-    }
-    wait_for_leaf(pair, leaves.end - 1);
-}
-
-fn wait_for_leaf(pair: &Pair, leaf: u32) {
-    pair.subscriber.wait_until(&format!("relispartition FROM pg_class WHERE relname = 'meter_{leaf}'"));
+fn queue_like_and_attach(leaf: u32) -> String {
+    let ddl = format!(
+        "CREATE TABLE public.meter_{leaf} (LIKE public.meter);
+         ALTER TABLE public.meter ATTACH PARTITION public.meter_{leaf} {}",
+        bound(leaf)
+    );
+    format!("INSERT INTO ddl_queue VALUES ({})", quote_literal(&ddl))
 }

@@ -14,6 +14,10 @@ const ROUNDS: usize = 5;
 
 pub fn run(seeds: &mut Seeds) -> Vec<Measurement> {
     let seed = seeds.with_leaves(1);
+    let has_peer = Cluster::new("probe").count("pg_available_extensions WHERE name = 'pgl_ddl_deploy'") == 1;
+    if !has_peer {
+        eprintln!("this server has no pgl_ddl_deploy, so only the floor is compared; try Debian's");
+    }
     let [root_floor, leaf_floor, root_ours, leaf_ours, peer] = side_by_side(
         ROUNDS,
         [
@@ -21,25 +25,23 @@ pub fn run(seeds: &mut Seeds) -> Vec<Measurement> {
             &|| time_load(&made_beforehand(seed, Mode::Leaf)),
             &|| time_load(&following(seed, Mode::Root)),
             &|| time_load(&following(seed, Mode::Leaf)),
-            &|| time_load(&with_pgl_ddl_deploy(seed)),
+            &|| if has_peer { time_load(&with_pgl_ddl_deploy(seed)) } else { f64::NAN },
         ],
     );
 
-    let modes = [("root", root_ours, root_floor), ("leaf", leaf_ours, leaf_floor)];
-    let rows = modes.into_iter().flat_map(|(mode, ours, floor)| {
-        [
-            Measurement::new(format!("{LEAVES} new leaves, {mode} mode"), Unit::Seconds, ours)
-                .against("made beforehand", floor),
-            Measurement::new(
-                format!("{LEAVES} new leaves, {mode} mode: time over the floor"),
-                Unit::Seconds,
-                ours - floor,
-            )
-            .against("pgl_ddl_deploy, root mode", peer - root_floor)
-            .target(Target::RatioAtMost(0.5)),
-        ]
-    });
-    rows.collect()
+    let mut measurements = Vec::new();
+    for (mode, ours, floor) in [("root", root_ours, root_floor), ("leaf", leaf_ours, leaf_floor)] {
+        let name = format!("{LEAVES} new leaves, {mode} mode");
+        measurements.push(Measurement::new(&name, Unit::Seconds, ours).against("made beforehand", floor));
+        if has_peer {
+            measurements.push(
+                Measurement::new(format!("{name}: time over the floor"), Unit::Seconds, ours - floor)
+                    .against("pgl_ddl_deploy, root mode", peer - root_floor)
+                    .target(Target::RatioAtMost(0.5)),
+            );
+        }
+    }
+    measurements
 }
 
 fn made_beforehand(seed: &Cluster, mode: Mode) -> Pair {

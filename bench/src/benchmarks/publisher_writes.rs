@@ -4,7 +4,7 @@ use partrep_tests::{Cluster, ClusterBuilder};
 
 use crate::frame::{Measurement, Seeds, Target, Unit, side_by_side};
 
-const ROUNDS: usize = 9;
+const ROUNDS: usize = 15;
 /// "Unchanged", within the noise between two identical servers.
 const LEAST_RATIO: f64 = 0.97;
 
@@ -31,7 +31,7 @@ fn publisher() -> Cluster {
 }
 
 fn transactions_per_second(publisher: &Cluster) -> f64 {
-    let report = publisher.run_program("pgbench", &["--time=3", "--client=2", "--protocol=prepared"]);
+    let report = publisher.run_program("pgbench", &["--time=2", "--client=2", "--protocol=prepared"]);
     let rate = report.lines().find_map(|line| line.strip_prefix("tps = ")?.split(' ').next()?.parse().ok());
     rate.unwrap_or_else(|| panic!("pgbench reported no rate:\n{report}"))
 }
