@@ -1,0 +1,74 @@
+//! Binds what pgrx leaves out, from the headers of the server that is being built for, so that no
+//! C declaration is written by hand.
+
+use std::env;
+use std::error::Error;
+use std::path::Path;
+use std::process::Command;
+
+const SERVER_HEADERS: &[&str] = &[
+    "postgres.h",
+    "catalog/partition.h",
+    "catalog/pg_inherits.h",
+    "catalog/pg_subscription.h",
+    "catalog/pg_subscription_rel.h",
+    "parser/parse_utilcmd.h",
+    "postmaster/interrupt.h",
+    "replication/worker_internal.h",
+    "tcop/tcopprot.h",
+    "utils/partcache.h",
+];
+
+/// The types that these mention come from pgrx, unless they are listed too.
+const SERVER_ITEMS: &[&str] = &[
+    "AddSubscriptionRelState",
+    "FormData_pg_subscription",
+    "InheritsRelationId",
+    "MySubscription",
+    "PartitionKeyData",
+    "RelationGetPartitionKey",
+    "RemoveSubscriptionRel",
+    "Subscription",
+    "SubscriptionRelationId",
+    "SignalHandlerForConfigReload",
+    "die",
+    "get_partition_parent",
+    "transformPartitionBound",
+];
+
+type Outcome<T> = Result<T, Box<dyn Error>>;
+
+fn main() -> Outcome<()> {
+    println!("cargo::rerun-if-env-changed=PGRX_PG_CONFIG_PATH");
+    println!("cargo::rerun-if-changed=build.rs");
+    let out = env::var("OUT_DIR")?;
+
+    bindings(SERVER_HEADERS, SERVER_ITEMS)?
+        .allowlist_recursively(false)
+        .override_abi(bindgen::Abi::CUnwind, ".*")
+        .generate()?
+        .write_to_file(Path::new(&out).join("server.rs"))?;
+    bindings(&["libpq-fe.h"], &["PQ.*", "PG_DIAG_.*"])?.generate()?.write_to_file(Path::new(&out).join("libpq.rs"))?;
+
+    let libdir = pg_config("--libdir")?;
+    println!("cargo::rustc-link-search=native={libdir}");
+    println!("cargo::rustc-link-arg-cdylib=-Wl,-rpath,{libdir}");
+    println!("cargo::rustc-link-lib=pq");
+    Ok(())
+}
+
+fn bindings(headers: &[&str], items: &[&str]) -> Outcome<bindgen::Builder> {
+    let includes: String = headers.iter().map(|header| format!("#include \"{header}\"\n")).collect();
+    Ok(bindgen::builder()
+        .header_contents("wanted.h", &includes)
+        .clang_arg(format!("-I{}", pg_config("--includedir-server")?))
+        .clang_arg(format!("-I{}", pg_config("--includedir")?))
+        .allowlist_item(items.join("|"))
+        .default_enum_style(bindgen::EnumVariation::ModuleConsts)
+        .generate_comments(false))
+}
+
+fn pg_config(option: &str) -> Outcome<String> {
+    let output = Command::new(env::var("PGRX_PG_CONFIG_PATH")?).arg(option).output()?;
+    Ok(String::from_utf8(output.stdout)?.trim().to_owned())
+}

@@ -1,0 +1,41 @@
+//! A change to a publisher's trees, as it travels in the stream.
+//!
+//! An event gives the state of the tables that changed, not the commands, so it is safe to repeat.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
+use crate::model::{Description, Oid, parse_versioned};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Event {
+    pub format: u32,
+    /// Those of them that the description lacks were dropped.
+    pub changed: Vec<Oid>,
+    /// Tables that hold no row that the stream has not carried.
+    pub complete: BTreeSet<Oid>,
+    /// Leaves that are being truncated.
+    pub truncated: BTreeSet<Oid>,
+    /// The changed tables, their ancestors, and the parents that they left.
+    pub description: Description,
+}
+
+impl Event {
+    pub fn parse(json: &[u8]) -> Result<Self> {
+        parse_versioned("tree change", json)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unknown_format_is_told_from_damage() {
+        assert_eq!(Event::parse(br#"{"format":2}"#).unwrap_err().message, "tree change has unknown format 2");
+        assert_eq!(Event::parse(br#"{"format":1}"#).unwrap_err().message, "malformed tree change");
+        assert_eq!(Event::parse(b"\xff").unwrap_err().message, "malformed tree change");
+    }
+}

@@ -1,0 +1,151 @@
+//! The one word, cause and fix that `partrep.status` gives for a subscription.
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Error;
+use crate::finding::{Finding, Side};
+use crate::sql::identifier;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    #[strum(to_string = "ok")]
+    Ok,
+    #[strum(to_string = "catching up")]
+    CatchingUp,
+    #[strum(to_string = "filling")]
+    Filling,
+    #[strum(to_string = "blocked")]
+    Blocked,
+    #[strum(to_string = "stalled")]
+    Stalled,
+    #[strum(to_string = "disabled")]
+    Disabled,
+    #[strum(to_string = "unreachable")]
+    Unreachable,
+    #[strum(to_string = "slot lost")]
+    SlotLost,
+    #[strum(to_string = "no worker")]
+    NoWorker,
+    #[strum(to_string = "needs attention")]
+    NeedsAttention,
+}
+
+impl State {
+    /// Whether the subscriber will become equal with nobody's help.
+    pub fn is_healthy(self) -> bool {
+        matches!(self, Self::Ok | Self::CatchingUp | Self::Filling)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Problem {
+    pub message: String,
+    /// SQL for the subscriber. Advice that is no statement is a comment.
+    pub fix: Option<String>,
+}
+
+impl Problem {
+    pub fn new(message: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { message: message.into(), fix: Some(fix.into()) }
+    }
+
+    pub fn with_advice(message: impl Into<String>, advice: &str) -> Self {
+        Self::new(message, comment(advice))
+    }
+
+    /// `advice` stands in where the error has no hint.
+    pub fn from_error(error: &Error, advice: &str) -> Self {
+        Self::with_advice(error.summary(), error.hint.as_deref().unwrap_or(advice))
+    }
+}
+
+/// A line break in a name must not end the comment.
+fn comment(text: &str) -> String {
+    format!("-- {}", text.replace(['\n', '\r'], " "))
+}
+
+impl From<&Finding> for Problem {
+    fn from(finding: &Finding) -> Self {
+        let fix = finding.fix.as_ref().map(|(side, sql)| match side {
+            Side::Subscriber => sql.clone(),
+            Side::Publisher => comment(&format!("On the publisher: {sql}")),
+        });
+        Self { message: finding.consequence.clone(), fix }
+    }
+}
+
+/// What one round of the worker saw.
+#[derive(Debug, Clone, Default)]
+pub struct Observation {
+    pub enabled: bool,
+    pub unreachable: Option<Problem>,
+    pub slot_lost: bool,
+    pub stalled: bool,
+    /// A step that failed, and will be tried again.
+    pub blocked: Option<Problem>,
+    /// Something that only a person can put right.
+    pub attention: Option<Problem>,
+    pub filling: bool,
+    /// Steps, rows or a look at the catalogs are outstanding.
+    pub behind: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Verdict {
+    pub state: State,
+    pub problem: Option<Problem>,
+}
+
+impl Verdict {
+    pub fn disabled(subscription: &str) -> Self {
+        let fix = format!("ALTER SUBSCRIPTION {} ENABLE", identifier(subscription));
+        Self { state: State::Disabled, problem: Some(Problem::new("the subscription is disabled", fix)) }
+    }
+}
+
+impl Observation {
+    pub fn verdict(self, subscription: &str) -> Verdict {
+        let (state, problem) = if self.unreachable.is_some() {
+            (State::Unreachable, self.unreachable)
+        } else if self.slot_lost {
+            let advice =
+                "Create the subscription again with copy_data = false, then follow() it and resync() each table.";
+            (State::SlotLost, Some(Problem::with_advice("the replication slot is gone or has lost its WAL", advice)))
+        } else if !self.enabled {
+            return Verdict::disabled(subscription);
+        } else if self.stalled {
+            let unknown = || Problem::with_advice("the apply worker keeps failing", "The server log has its error.");
+            (State::Stalled, self.blocked.or(self.attention).or_else(|| Some(unknown())))
+        } else if self.blocked.is_some() {
+            (State::Blocked, self.blocked)
+        } else if self.attention.is_some() {
+            (State::NeedsAttention, self.attention)
+        } else if self.filling {
+            (State::Filling, None)
+        } else if self.behind {
+            (State::CatchingUp, None)
+        } else {
+            (State::Ok, None)
+        };
+        Verdict { state, problem }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stall_names_its_known_cause() {
+        let cause = Problem::new("no leaf", "SELECT 1");
+        let seen =
+            Observation { enabled: true, stalled: true, attention: Some(cause.clone()), ..Observation::default() };
+        assert_eq!(seen.verdict("s"), Verdict { state: State::Stalled, problem: Some(cause) });
+    }
+
+    #[test]
+    fn advice_cannot_become_a_statement() {
+        assert_eq!(Problem::with_advice("", "a\nDROP TABLE t").fix.as_deref(), Some("-- a DROP TABLE t"));
+    }
+}

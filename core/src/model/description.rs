@@ -1,0 +1,124 @@
+//! A publisher's trees: the stored form, and an index over it.
+
+use std::collections::HashMap;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Oid, Publication, Table};
+use crate::error::{Error, Result, sqlstate};
+use crate::resolve::{self, Link, Route};
+
+/// The version of descriptions and events. A change that older readers would misread raises it.
+pub const FORMAT: u32 = 1;
+/// Levels in one tree.
+pub const MAX_DEPTH: usize = 100;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Description {
+    pub format: u32,
+    pub server_version: u32,
+    pub publications: Vec<Publication>,
+    /// With every ancestor of each.
+    pub tables: Vec<Table>,
+}
+
+/// Reads JSON with a top-level `format`, and tells a newer format from a damaged document.
+pub fn parse_versioned<T: DeserializeOwned>(what: &str, json: &[u8]) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Header {
+        format: u32,
+    }
+    let malformed = |error: serde_json::Error| Error::invalid(format!("malformed {what}")).detail(format!("{error}."));
+    let Header { format } = serde_json::from_slice(json).map_err(malformed)?;
+    if format != FORMAT {
+        return Err(Error::new(sqlstate::FEATURE_NOT_SUPPORTED, format!("{what} has unknown format {format}"))
+            .detail(format!("This release of pg_partrep reads format {FORMAT}."))
+            .hint("Upgrade pg_partrep on this server to the publisher's release."));
+    }
+    serde_json::from_slice(json).map_err(malformed)
+}
+
+/// A description whose links have been checked, ready to walk.
+pub struct Forest {
+    description: Description,
+    position: HashMap<Oid, usize>,
+    children: HashMap<Oid, Vec<usize>>,
+}
+
+impl Forest {
+    pub fn new(description: Description) -> Result<Self> {
+        let position: HashMap<_, _> =
+            description.tables.iter().enumerate().map(|(at, table)| (table.oid, at)).collect();
+        let mut children: HashMap<Oid, Vec<usize>> = HashMap::new();
+        for (at, table) in description.tables.iter().enumerate() {
+            if let Some(parent) = table.parent {
+                children.entry(parent).or_default().push(at);
+            }
+        }
+        let forest = Self { description, position, children };
+        forest.tables().iter().try_for_each(|table| forest.check(table))?;
+        Ok(forest)
+    }
+
+    fn check(&self, table: &Table) -> Result<()> {
+        if self.lineage(table).nth(MAX_DEPTH).is_some() {
+            let message = format!("table {} is more than {MAX_DEPTH} levels deep in its tree", table.name);
+            return Err(Error::new(sqlstate::PROGRAM_LIMIT_EXCEEDED, message));
+        }
+        let placed = |parent| table.bound.is_some() && self.table(parent).is_some_and(Table::is_partitioned);
+        let unique = self.table(table.oid).is_some_and(|indexed| std::ptr::eq(indexed, table));
+        let named = !table.name.schema.is_empty() && !table.name.name.is_empty();
+        if unique && named && table.parent.is_none_or(placed) && table.key.is_some() == table.is_partitioned() {
+            return Ok(());
+        }
+        Err(Error::invalid("malformed description")
+            .detail(format!("The name, OID, parent, bound or key of table {} does not fit its tree.", table.name)))
+    }
+
+    pub fn server_version(&self) -> u32 {
+        self.description.server_version
+    }
+
+    pub fn publications(&self) -> &[Publication] {
+        &self.description.publications
+    }
+
+    pub fn tables(&self) -> &[Table] {
+        &self.description.tables
+    }
+
+    pub fn table(&self, oid: Oid) -> Option<&Table> {
+        self.position.get(&oid).map(|&at| &self.tables()[at])
+    }
+
+    pub fn children(&self, parent: Oid) -> impl Iterator<Item = &Table> {
+        self.children.get(&parent).into_iter().flatten().map(|&at| &self.tables()[at])
+    }
+
+    /// The table, then its ancestors up to the root.
+    pub fn lineage<'a>(&'a self, table: &'a Table) -> impl Iterator<Item = &'a Table> {
+        std::iter::successors(Some(table), |table| self.table(table.parent?))
+    }
+
+    pub fn root<'a>(&'a self, table: &'a Table) -> &'a Table {
+        self.lineage(table).last().unwrap_or(table)
+    }
+
+    /// The table and all below it, parents first.
+    pub fn subtree<'a>(&'a self, top: &'a Table) -> Vec<&'a Table> {
+        let mut found = vec![top];
+        let mut next = 0;
+        while let Some(table) = found.get(next) {
+            found.extend(self.children(table.oid));
+            next += 1;
+        }
+        found
+    }
+
+    /// How the table's changes go out. For a partitioned table, how those of a new leaf of it would.
+    pub fn route(&self, table: &Table) -> Option<Route<'_>> {
+        let lineage: Vec<_> = self.lineage(table).map(Link::from).collect();
+        resolve::route(&lineage, self.publications())
+    }
+}

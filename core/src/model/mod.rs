@@ -1,0 +1,20 @@
+//! Partition trees and publications as plain values, the same for either server.
+
+mod bound;
+mod description;
+mod name;
+mod publication;
+mod table;
+
+pub use bound::{Bound, RangeDatum};
+pub use description::{Description, FORMAT, Forest, MAX_DEPTH, parse_versioned};
+pub use name::Name;
+pub use publication::{Actions, Member, Publication};
+pub use table::{Column, ColumnDefault, Identity, Key, KeyPart, Kind, Registration, Strategy, Table, UniqueIndex};
+
+pub type Oid = u32;
+/// A position in a server's write-ahead log.
+pub type Lsn = u64;
+
+/// The schema of the extension's own tables, which are part of no tree.
+pub const OWN_SCHEMA: &str = "partrep";

@@ -1,0 +1,192 @@
+//! One table, as either server's catalogs show it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Bound, Name, Oid};
+use crate::sql::identifier;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Table {
+    pub oid: Oid,
+    pub name: Name,
+    pub kind: Kind,
+    pub unlogged: bool,
+    /// Changes at TRUNCATE and at a rewrite.
+    pub filenode: Oid,
+    /// `None` also while a concurrent detach is pending, as for pgoutput.
+    pub parent: Option<Oid>,
+    pub bound: Option<Bound>,
+    pub detach_pending: bool,
+    /// The transaction that attached it. Another value means that it left and came back.
+    pub attached_by: Option<u32>,
+    pub key: Option<Key>,
+    pub identity: Identity,
+    pub unique_indexes: Vec<UniqueIndex>,
+    /// Empty on a partition, which has the columns of its root.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub columns: Vec<Column>,
+
+    // The rest is of use only to those who read the catalogs themselves.
+    #[serde(default, skip_serializing)]
+    pub owner: String,
+    #[serde(default, skip_serializing)]
+    pub tablespace: Option<String>,
+    #[serde(default, skip_serializing)]
+    pub registrations: Vec<Registration>,
+    /// Whether its TRUNCATE is sent in the stream.
+    #[serde(default, skip_serializing)]
+    pub reports_truncate: bool,
+}
+
+impl Table {
+    pub fn is_partitioned(&self) -> bool {
+        self.kind == Kind::Partitioned
+    }
+
+    /// Whether its own rows pass through the write-ahead log.
+    pub fn logs_rows(&self) -> bool {
+        self.kind == Kind::Plain && !self.unlogged
+    }
+
+    pub fn is_default(&self) -> bool {
+        self.bound == Some(Bound::Default)
+    }
+
+    pub fn primary_key(&self) -> Option<&UniqueIndex> {
+        self.unique_indexes.iter().find(|index| index.primary)
+    }
+
+    pub fn identity_index(&self) -> Option<&UniqueIndex> {
+        self.unique_indexes.iter().find(|index| match self.identity {
+            Identity::Default => index.primary && !index.deferrable,
+            Identity::Index => index.identity,
+            Identity::Full | Identity::Nothing => false,
+        })
+    }
+
+    pub fn registration(&self, subscription: Oid) -> Option<&Registration> {
+        self.registrations.iter().find(|registration| registration.subscription == subscription)
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    #[default]
+    Plain,
+    Partitioned,
+    Foreign,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Identity {
+    #[default]
+    Default,
+    Nothing,
+    Full,
+    Index,
+}
+
+/// A valid unique index on plain columns, with no predicate.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct UniqueIndex {
+    pub name: String,
+    pub columns: Vec<String>,
+    pub primary: bool,
+    pub identity: bool,
+    pub deferrable: bool,
+    /// Whether it is a partition of the parent's index.
+    pub inherited: bool,
+}
+
+/// A row of `pg_subscription_rel`.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Deserialize)]
+pub struct Registration {
+    pub subscription: Oid,
+    pub state: char,
+}
+
+impl Registration {
+    /// Whether the first copy is over.
+    pub fn is_ready(&self) -> bool {
+        self.state == 'r'
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Column {
+    pub number: i16,
+    pub name: String,
+    /// As `format_type` prints it with an empty search path.
+    pub type_name: String,
+    pub not_null: bool,
+    pub generated: bool,
+    pub default: ColumnDefault,
+    /// The value that `ADD COLUMN` gave to the rows that were already there, where it is known.
+    pub initial_value: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ColumnDefault {
+    #[default]
+    None,
+    Constant,
+    /// An expression, an identity or a generation.
+    Computed,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Key {
+    pub strategy: Strategy,
+    pub parts: Vec<KeyPart>,
+    /// The text of all its expressions. It is compared and shown, never run.
+    pub expressions: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "UPPERCASE")]
+pub enum Strategy {
+    Range,
+    List,
+    Hash,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct KeyPart {
+    /// `None` for an expression.
+    pub column: Option<String>,
+    /// `None` where it is the column's own.
+    pub collation: Option<Name>,
+    /// `None` where it is the type's default.
+    pub operator_class: Option<Name>,
+}
+
+impl Key {
+    /// What follows `PARTITION BY`, unless the key has an expression.
+    pub fn definition(&self) -> Option<String> {
+        let part = |part: &KeyPart| {
+            let collation = part.collation.as_ref().map(|name| format!(" COLLATE {name}")).unwrap_or_default();
+            let class = part.operator_class.as_ref().map(|name| format!(" {name}")).unwrap_or_default();
+            Some(format!("{}{collation}{class}", identifier(part.column.as_ref()?)))
+        };
+        let parts: Option<Vec<_>> = self.parts.iter().map(part).collect();
+        Some(format!("{} ({})", self.strategy, parts?.join(", ")))
+    }
+}
+
+/// For people only: it may hold the other server's expressions.
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(definition) = self.definition() {
+            return f.write_str(&definition);
+        }
+        let columns = self.parts.iter().filter_map(|part| part.column.as_deref());
+        write!(f, "{} ({})", self.strategy, columns.chain(self.expressions.as_deref()).collect::<Vec<_>>().join(", "))
+    }
+}

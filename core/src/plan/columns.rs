@@ -1,0 +1,117 @@
+//! Columns that the publisher sends and the subscriber lacks.
+
+use std::rc::Rc;
+
+use super::{Action, Need, Planner};
+use crate::finding::{Finding, Severity, Side};
+use crate::follow::{Record, Work};
+use crate::model::{Column, ColumnDefault, Table};
+use crate::sql::{identifier, literal};
+
+impl Planner<'_> {
+    /// Adds the columns that were added to a followed root. Any other missing one is a finding.
+    pub(super) fn follow_columns(&mut self, root: &Table, local: &Rc<Table>, record: &mut Record, first_sight: bool) {
+        let own = self.local.server.columns(local);
+        // With no earlier sight of the root, a column that only the subscriber has may be an old name.
+        let may_be_renamed = own.iter().any(|own| !root.columns.iter().any(|column| column.name == own.name));
+        let is_new = |column: &Column| if first_sight { !may_be_renamed } else { column.number > record.last_column };
+        let missing = self.missing_columns(root, &own);
+        let (new, other): (Vec<_>, Vec<_>) = missing.into_iter().partition(|column| is_new(column));
+        let mut last_column = root.columns.iter().map(|column| column.number).max().unwrap_or(0);
+        let mut action = Action::Remember;
+        for column in new {
+            match self.add_column(root, local, column) {
+                Some(()) => action = Action::AddColumn,
+                None => {
+                    last_column = last_column.min(column.number - 1);
+                    self.report_missing_column(local, column);
+                }
+            }
+        }
+        other.into_iter().for_each(|column| self.report_missing_column(local, column));
+        self.advance(record, |record| record.last_column = last_column, action, Need::Nothing);
+    }
+
+    fn missing_columns<'t>(&self, root: &'t Table, own: &[Column]) -> Vec<&'t Column> {
+        let route = self.request.publisher.route(root);
+        let is_sent = |column: &&Column| route.as_ref().is_some_and(|route| route.sends(column));
+        root.columns.iter().filter(is_sent).filter(|column| !own.iter().any(|own| own.name == column.name)).collect()
+    }
+
+    /// `None` if the subscriber lacks the type.
+    fn add_column(&mut self, root: &Table, local: &Table, column: &Column) -> Option<()> {
+        let add = self.add_column_statement(local, column)?;
+        // A value that is no constant is right for the rows that exist at the publisher's position only.
+        let exact = match (&column.initial_value, column.default) {
+            (None, default) => default == ColumnDefault::None,
+            (Some(_), default) => default == ColumnDefault::Constant || self.in_stream(),
+        };
+        match column.initial_value.as_deref().filter(|_| exact) {
+            Some(value) => {
+                let not_null = if column.not_null { " NOT NULL" } else { "" };
+                self.local.run_as(&local.owner, format!("{add}{not_null} DEFAULT {}", literal(value)));
+                if column.default != ColumnDefault::Constant {
+                    self.local.run_as(
+                        &local.owner,
+                        format!("ALTER TABLE {} ALTER {} DROP DEFAULT", local.name, identifier(&column.name)),
+                    );
+                }
+            }
+            None => self.local.run_as(&local.owner, add),
+        }
+        if !exact {
+            let problem = format!(
+                "Column {} was added to {}, but its values in the older rows could not be carried.",
+                identifier(&column.name),
+                local.name,
+            );
+            self.local.queue(root, Work::Decide { problem, fix: self.resync_fix(local) });
+        }
+        Some(())
+    }
+
+    fn add_column_statement(&self, local: &Table, column: &Column) -> Option<String> {
+        Some(format!("ALTER TABLE {} ADD COLUMN {}", local.name, self.column_definition(column)?))
+    }
+
+    fn column_definition(&self, column: &Column) -> Option<String> {
+        Some(format!("{} {}", identifier(&column.name), self.local.server.type_name(&column.type_name)?))
+    }
+
+    pub(super) fn report_missing_columns(&mut self, table: &Table, local: &Table) {
+        for column in self.missing_columns(table, &self.local.server.columns(local)) {
+            self.report_missing_column(local, column);
+        }
+    }
+
+    fn report_missing_column(&mut self, local: &Table, column: &Column) {
+        let name = identifier(&column.name);
+        let consequence = format!("Table {} lacks the published column {name}, which will stop apply.", local.name);
+        let finding = Finding::new(Severity::Error, "missing_column", &local.name, consequence)
+            .sides(format!("{name} {}", column.type_name), "nothing")
+            .fix(Side::Subscriber, self.add_column_statement(local, column));
+        self.plan.findings.push(finding);
+    }
+
+    pub(super) fn missing_table(&self, table: &Table) -> Finding {
+        let root = self.request.publisher.root(table);
+        let route = self.request.publisher.route(table);
+        let sent = root.columns.iter().filter(|column| route.as_ref().is_none_or(|route| route.sends(column)));
+        let key =
+            table.identity_index().map(|index| format!("PRIMARY KEY ({})", crate::sql::identifiers(&index.columns)));
+        let parts: Option<Vec<_>> = sent.map(|column| self.column_definition(column)).chain(key.map(Some)).collect();
+        let fix = parts.filter(|_| self.local.named(&table.name).is_none()).map(|parts| {
+            let schema = identifier(&table.name.schema);
+            let by = table.key.as_ref().and_then(|key| key.definition()).map(|key| format!(" PARTITION BY {key}"));
+            format!(
+                "CREATE SCHEMA IF NOT EXISTS {schema};\nCREATE TABLE {} ({}){}",
+                table.name,
+                parts.join(", "),
+                by.unwrap_or_default()
+            )
+        });
+        let kind = if table.parent.is_some() { "missing_leaf" } else { "missing_table" };
+        let consequence = format!("Table {} does not exist here, so its first change will stop apply.", table.name);
+        Finding::new(Severity::Error, kind, &table.name, consequence).fix(Side::Subscriber, fix)
+    }
+}

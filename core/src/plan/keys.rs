@@ -1,0 +1,102 @@
+//! A leaf's primary key and replica identity, which it does not get from its parent.
+
+use std::rc::Rc;
+
+use super::Planner;
+use crate::follow::Keys;
+use crate::model::{Identity, Name, Table, UniqueIndex};
+use crate::sql::{identifier, identifiers};
+
+impl Planner<'_> {
+    /// For a table that is being made. A staged one needs its parent's key before it is attached.
+    pub(super) fn give_keys(&mut self, table: &Table, parent: &Rc<Table>, staged: bool) {
+        let made = Table { name: table.name.clone(), owner: parent.owner.clone(), ..Table::default() };
+        if table.is_partitioned() {
+            return self.set_identity(table, &made, None);
+        }
+        let primary_key = match parent.primary_key() {
+            Some(inherited) => {
+                let is_identity = table.identity == Identity::Index
+                    && Keys::of(table).identity_columns.as_ref() == Some(&inherited.columns);
+                Some(inherited).filter(|key| (staged || is_identity) && !key.deferrable)
+            }
+            None => self.wanted_primary_key(table, parent),
+        };
+        let added = primary_key.map(|key| self.add_constraint(&made, key, true));
+        self.follow_identity(table, &made, parent, added);
+    }
+
+    /// For an existing leaf, which takes over what has changed on the publisher since `seen`.
+    pub(super) fn follow_keys(&mut self, table: &Table, local: &Rc<Table>, seen: &Keys) {
+        let now = Keys::of(table);
+        let mut local = local.clone();
+        let mut added = None;
+        if now.primary_key != seen.primary_key {
+            let outdated =
+                local.primary_key().filter(|own| !own.inherited && Some(&own.columns) == seen.primary_key.as_ref());
+            if let Some(own) = outdated {
+                self.local.run_as(
+                    &local.owner,
+                    format!("ALTER TABLE {} DROP CONSTRAINT {}", local.name, identifier(&own.name)),
+                );
+                Rc::make_mut(&mut local).unique_indexes.retain(|index| !index.primary);
+            }
+            let wanted = self.wanted_primary_key(table, &local).filter(|_| local.primary_key().is_none());
+            added = wanted.map(|key| self.add_constraint(&local, key, true));
+        }
+        if now.identity != seen.identity
+            || now.identity == Identity::Index && now.identity_columns != seen.identity_columns
+        {
+            self.follow_identity(table, &local, &local, added);
+        }
+    }
+
+    /// The publisher's key where only the leaf has it, or where apply needs it to find rows.
+    fn wanted_primary_key<'t>(&self, table: &'t Table, like: &Table) -> Option<&'t UniqueIndex> {
+        let route = self.request.publisher.route(table)?;
+        let finds_rows = (route.actions.update || route.actions.delete) && table.identity == Identity::Default;
+        table
+            .primary_key()
+            .filter(|key| (!key.inherited || finds_rows) && !key.deferrable && self.has_columns(like, key))
+    }
+
+    fn has_columns(&self, like: &Table, index: &UniqueIndex) -> bool {
+        let columns = self.local.server.columns(like);
+        index.columns.iter().all(|name| columns.iter().any(|column| column.name == *name))
+    }
+
+    fn follow_identity(&mut self, table: &Table, local: &Table, like: &Table, added: Option<UniqueIndex>) {
+        let wanted =
+            table.identity_index().filter(|index| table.identity == Identity::Index && self.has_columns(like, index));
+        let index = wanted.map(|wanted| {
+            let mut own = local.unique_indexes.iter().cloned().chain(added);
+            let own = own.find(|own| own.columns == wanted.columns && !own.deferrable);
+            own.unwrap_or_else(|| self.add_constraint(local, wanted, false))
+        });
+        self.set_identity(table, local, index.as_ref());
+    }
+
+    fn set_identity(&mut self, table: &Table, local: &Table, index: Option<&UniqueIndex>) {
+        let clause = match (table.identity, index) {
+            (Identity::Index, Some(index)) if !index.identity => {
+                let not_null =
+                    index.columns.iter().map(|column| format!("ALTER {} SET NOT NULL, ", identifier(column)));
+                format!("{}REPLICA IDENTITY USING INDEX {}", not_null.collect::<String>(), identifier(&index.name))
+            }
+            (Identity::Index, _) => return,
+            (identity, _) if identity == local.identity => return,
+            (identity, _) => format!("REPLICA IDENTITY {}", identity.to_string().to_uppercase()),
+        };
+        self.local.run_as(&local.owner, format!("ALTER TABLE {} {clause}", local.name));
+    }
+
+    /// As a constraint, which ATTACH accepts for a parent's index of either kind.
+    fn add_constraint(&mut self, local: &Table, like: &UniqueIndex, primary: bool) -> UniqueIndex {
+        let (kind, suffix) = if primary { ("PRIMARY KEY", "_pkey") } else { ("UNIQUE", "_key") };
+        let name: Name = self.local.free_name(&local.name, suffix);
+        self.local.claim_name(&name);
+        let constraint = format!("CONSTRAINT {} {kind} ({})", identifier(&name.name), identifiers(&like.columns));
+        self.local.run_as(&local.owner, format!("ALTER TABLE {} ADD {constraint}", local.name));
+        UniqueIndex { name: name.name, columns: like.columns.clone(), primary, ..UniqueIndex::default() }
+    }
+}

@@ -1,0 +1,160 @@
+//! The one planner: from the publisher's tables and the subscriber's, the tasks that bring the
+//! subscriber in step and the findings that no task can cure.
+//!
+//! `walk` pairs the trees level by level. A table that is new to its place goes to `arrive`, one
+//! that is where it was to `maintain`, and one that has gone to `depart`.
+
+mod arrive;
+mod columns;
+mod create;
+mod depart;
+mod draft;
+mod keys;
+mod level;
+mod maintain;
+mod subscriber;
+mod task;
+mod walk;
+
+use std::collections::BTreeSet;
+
+pub use subscriber::Subscriber;
+pub use task::{Action, Op, Role, Task};
+
+use crate::finding::Finding;
+use crate::model::{Forest, Name, Oid, Table};
+use crate::sql;
+use draft::Draft;
+
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub publisher: &'a Forest,
+    /// The publisher's tables to plan for. One that the forest lacks has been dropped.
+    pub scope: &'a [Oid],
+    pub subscription: Oid,
+    pub subscription_name: &'a str,
+    pub timing: &'a Timing,
+    pub evidence: &'a Evidence,
+    /// A person asked, so trees that the subscription has never written to are taken up too.
+    pub asked: bool,
+    /// No worker will fill tables, so PostgreSQL copies those that it can.
+    pub native_copy: bool,
+    /// Tree changes made here travel to the publisher, so they are not to be undone.
+    pub two_way: bool,
+}
+
+/// How the publisher's tables, as described, relate to the position of apply.
+#[derive(Debug, Clone)]
+pub enum Timing {
+    /// They are described at exactly that position, and only in part.
+    Stream,
+    /// They were read from the catalogs, which are ahead.
+    Catalog {
+        /// Steps that are safe at any position may run. On the stream they are left to the event.
+        early: bool,
+        /// Apply has seen everything up to this state of these tables.
+        passed: BTreeSet<Oid>,
+        /// Apply is stuck, and has met these tables under their present names.
+        reached: BTreeSet<Oid>,
+    },
+    /// As if apply had caught up: for showing what is to be done.
+    Assumed,
+}
+
+/// What is known of the publisher's rows.
+#[derive(Debug, Clone, Default)]
+pub struct Evidence {
+    /// Tables of which no row is missed if they are received from now on.
+    pub complete: BTreeSet<Oid>,
+    /// Partitioned tables whose DEFAULT has never held a row.
+    pub unused_defaults: BTreeSet<Oid>,
+    pub truncated: BTreeSet<Oid>,
+}
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// In an order in which they can run.
+    pub tasks: Vec<Task>,
+    pub findings: Vec<Finding>,
+    /// A finding under which apply would skip rows without a word.
+    pub stop: Option<Finding>,
+}
+
+pub fn plan(request: Request, subscriber: &dyn Subscriber) -> Plan {
+    let mut planner = Planner { request, local: Draft::new(subscriber), plan: Plan::default() };
+    planner.walk();
+    planner.plan
+}
+
+/// How far apply must have come for a task to be safe.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Need {
+    Nothing,
+    Reached,
+    Passed,
+    /// The first copy must end before anything can be said.
+    Copied,
+}
+
+struct Planner<'a> {
+    request: Request<'a>,
+    local: Draft<'a>,
+    plan: Plan,
+}
+
+impl<'a> Planner<'a> {
+    fn allows(&self, need: Need, table: Oid) -> bool {
+        let Timing::Catalog { early, passed, reached } = self.request.timing else { return need < Need::Copied };
+        let forest = self.request.publisher;
+        let is_reached = || {
+            let below = forest.table(table).map(|top| forest.subtree(top)).unwrap_or_default();
+            below.iter().any(|table| reached.contains(&table.oid))
+        };
+        match need {
+            Need::Nothing if *early => true,
+            Need::Nothing | Need::Reached => passed.contains(&table) || !reached.is_empty() && is_reached(),
+            Need::Passed => passed.contains(&table),
+            Need::Copied => false,
+        }
+    }
+
+    /// Turns what has been drafted into a task. Returns whether it can run now; if not, later
+    /// planning does not count on it.
+    fn finish(&mut self, table: Oid, action: Action, relation: &Name, need: Need) -> bool {
+        let ready = self.allows(need, table);
+        let ops = if ready { self.local.keep() } else { self.local.discard() };
+        if !ops.is_empty() {
+            self.plan.tasks.push(Task { table, action, relation: relation.clone(), ops, waiting: !ready });
+        }
+        ready
+    }
+
+    fn in_stream(&self) -> bool {
+        matches!(self.request.timing, Timing::Stream)
+    }
+
+    fn is_published(&self, table: &Table) -> bool {
+        self.request.publisher.route(table).is_some() && (table.is_partitioned() || table.logs_rows())
+    }
+
+    /// Whether changes arrive under this table's own name.
+    fn is_target(&self, table: &Table) -> bool {
+        self.request.publisher.route(table).is_some_and(|route| {
+            let via_root = || route.winners.iter().any(|publication| publication.via_root);
+            route.target == table.oid && if table.is_partitioned() { via_root() } else { table.logs_rows() }
+        })
+    }
+
+    fn is_registered(&self, local: &Table) -> bool {
+        local.registration(self.request.subscription).is_some()
+    }
+
+    fn fix_by(&self, function: &str, more_arguments: &str) -> String {
+        sql::call(function, self.request.subscription_name, more_arguments)
+    }
+
+    fn published_children(&self, parent: &Table) -> Vec<&'a Table> {
+        let forest = self.request.publisher;
+        forest.children(parent.oid).filter(|child| forest.route(child).is_some()).collect()
+    }
+}

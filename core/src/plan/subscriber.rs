@@ -1,0 +1,50 @@
+use std::rc::Rc;
+
+use crate::error::Result;
+use crate::follow::{OnRemove, Record};
+use crate::model::{Bound, Column, Key, Name, Oid, Table};
+
+/// What the planner asks of the subscriber. It asks only about what it needs, so that the work
+/// for one leaf does not grow with the tree.
+pub trait Subscriber {
+    /// `None` also for a relation that is no user table.
+    fn table(&self, oid: Oid) -> Option<Rc<Table>>;
+
+    /// The relation or type that has this name.
+    fn named(&self, name: &Name) -> Option<Oid>;
+
+    fn columns(&self, table: &Table) -> Rc<[Column]>;
+
+    fn partitions(&self, parent: &Table) -> Vec<Rc<Table>>;
+
+    /// At least the DEFAULT and every partition that overlaps one of the bounds.
+    fn partitions_near(&self, parent: &Table, bounds: &[&Bound]) -> Result<Vec<Rc<Table>>>;
+
+    /// Numbers that sort as the values do in this part of the table's key.
+    fn rank(&self, parent: &Table, part: usize, values: &[&str]) -> Result<Vec<u32>>;
+
+    /// True where it cannot tell.
+    fn holds_rows(&self, table: &Table) -> bool;
+
+    /// If rows of this bound sit in the parent's DEFAULT, the SQL condition that selects them.
+    fn stranded_rows(&self, parent: &Table, default: &Table, bound: &Bound) -> Option<String>;
+
+    /// What follows `PARTITION BY` for some table of this tree that has this key.
+    fn key_definition(&self, root: &Table, key: &Key) -> Option<String>;
+
+    /// The type as this server writes it, if it has one of that name.
+    fn type_name(&self, published: &str) -> Option<String>;
+
+    fn has_schema(&self, schema: &str) -> bool;
+
+    fn may_create(&self, role: &str, schema: &str) -> bool;
+
+    /// Called in long loops.
+    fn allow_cancel(&self);
+
+    fn on_remove(&self, root: Oid) -> OnRemove;
+
+    fn record(&self, publisher: Oid) -> Option<Record>;
+
+    fn record_of_local(&self, local: Oid) -> Option<Record>;
+}

@@ -1,0 +1,131 @@
+//! What the planner hands to the executor.
+
+use crate::follow::{Backlog, Place, Record};
+use crate::model::{Name, Oid};
+use crate::sql::literal;
+
+/// Operations that succeed or fail together.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Task {
+    /// The publisher's table that it is about.
+    pub table: Oid,
+    pub action: Action,
+    pub relation: Name,
+    pub ops: Vec<Op>,
+    /// It cannot run until apply has come further.
+    pub waiting: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum Action {
+    /// Changes only what the subscription remembers.
+    Remember,
+    Create,
+    Adopt,
+    Attach,
+    Register,
+    Unregister,
+    Rename,
+    SetIdentity,
+    AddColumn,
+    Truncate,
+    Fill,
+    Detach,
+    Drop,
+    Keep,
+}
+
+impl Action {
+    /// Whether apply may go on without it, and leave it to the worker.
+    pub fn can_be_put_off(self) -> bool {
+        matches!(self, Self::Detach | Self::Drop | Self::Keep | Self::Unregister)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Role {
+    SubscriptionOwner,
+    Named(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Op {
+    Sql {
+        role: Role,
+        statement: String,
+    },
+    /// Removes every row, as the table's owner.
+    Empty {
+        table: Name,
+        owner: String,
+    },
+    /// With `copy`, PostgreSQL's table sync copies it first.
+    Register {
+        table: Name,
+        copy: bool,
+    },
+    Unregister {
+        table: Name,
+    },
+    /// `made` names the local table where this task creates it.
+    Remember {
+        record: Box<Record>,
+        made: Option<Name>,
+    },
+    Forget {
+        publisher: Oid,
+    },
+    Queue(Backlog),
+    Dequeue {
+        publisher: Oid,
+    },
+}
+
+impl Op {
+    /// The SQL that has the same effect on tables and on the subscription.
+    pub fn statement(&self, subscription: &str) -> Option<String> {
+        let subscription = literal(subscription);
+        let this = "subname = {} AND subdbid = (SELECT oid FROM pg_database WHERE datname = current_database())";
+        let this = || this.replacen("{}", &subscription, 1);
+        match self {
+            Self::Sql { statement, .. } => Some(statement.clone()),
+            Self::Empty { table, .. } => Some(format!("TRUNCATE {table}")),
+            Self::Register { table, copy } => Some(format!(
+                "INSERT INTO pg_subscription_rel SELECT oid, {}::regclass, '{}', NULL FROM pg_subscription WHERE {}",
+                literal(&table.to_string()),
+                if *copy { 'i' } else { 'r' },
+                this(),
+            )),
+            Self::Unregister { table } => Some(format!(
+                "DELETE FROM pg_subscription_rel WHERE srrelid = {}::regclass AND srsubid = (SELECT oid FROM pg_subscription WHERE {})",
+                literal(&table.to_string()),
+                this(),
+            )),
+            Self::Remember { .. } | Self::Forget { .. } | Self::Queue(_) | Self::Dequeue { .. } => None,
+        }
+    }
+}
+
+impl Task {
+    /// Its statements as one query string.
+    pub fn script(&self, subscription: &str) -> Option<String> {
+        let statements: Vec<_> = self.ops.iter().filter_map(|op| op.statement(subscription)).collect();
+        (!statements.is_empty()).then(|| statements.join(";\n"))
+    }
+
+    /// Whether it takes locks on tables, which a transaction can hold only so many of.
+    pub fn changes_tables(&self) -> bool {
+        self.ops.iter().any(|op| matches!(op, Op::Sql { .. } | Op::Empty { .. } | Op::Register { .. }))
+    }
+
+    /// Whether it leaves a table for a later task to attach.
+    pub fn leaves_staged(&self) -> bool {
+        let stages = |op: &Op| matches!(op, Op::Remember { record, .. } if record.place == Place::Staged);
+        matches!(self.action, Action::Create | Action::Attach) && self.ops.iter().any(stages)
+    }
+
+    pub fn backlog(&self) -> impl Iterator<Item = &Backlog> {
+        self.ops.iter().filter_map(|op| if let Op::Queue(backlog) = op { Some(backlog) } else { None })
+    }
+}

@@ -1,0 +1,25 @@
+//! Quoting. Every name and value that enters SQL text passes through here.
+
+pub use pg_escape::{quote_identifier as identifier, quote_literal as literal};
+
+/// `a, "B", c`
+pub fn identifiers<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String {
+    let quoted: Vec<_> = names.into_iter().map(|name| identifier(name.as_ref()).into_owned()).collect();
+    quoted.join(", ")
+}
+
+/// A call of one of our functions on a subscription, as the text of a fix.
+pub fn call(function: &str, subscription: &str, more_arguments: &str) -> String {
+    format!("SELECT * FROM partrep.{function}({}{more_arguments})", literal(subscription))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quoting_does_not_depend_on_standard_conforming_strings() {
+        assert_eq!(literal(r"a\'b").trim_start(), r"E'a\\''b'");
+        assert_eq!(identifiers(["a", "user", "\"", "É"]), r#"a, "user", """", "É""#);
+    }
+}

@@ -1,0 +1,137 @@
+//! `sync`, `follow` and `unfollow`.
+
+use partrep_core::error::{Error, sqlstate};
+use partrep_core::follow::{OnRemove, Problem, Source, SourceOption, State, Verdict, parse_option};
+use partrep_core::sql;
+
+use super::steps;
+use crate::catalog::publisher::Publisher;
+use crate::catalog::subscription::Subscription;
+use crate::catalog::trees;
+use crate::ops::following::{self, Following};
+use crate::ops::pass::{Caller, Pass};
+use crate::ops::report::Report;
+use crate::ops::stream;
+use crate::pg::call::{Call, Value};
+use crate::pg::error::{OrRaise, notice, raise, warn};
+use crate::pg::lock::{self, Purpose};
+use crate::pg::{process, settings, xact};
+
+sql_function!("partrep_sync", sync);
+sql_function!("partrep_follow", follow);
+sql_function!("partrep_unfollow", unfollow);
+
+fn sync(call: &Call) -> Vec<Vec<Value>> {
+    let subscription = &Subscription::owned(&call.required_text(0, "subscription"));
+    let dry_run = call.required_boolean(1, "dry_run");
+    if !dry_run {
+        xact::require_writable("sync()");
+    }
+    let publisher = &Publisher::connect(&subscription.address());
+    let pass = match Following::of(subscription.oid) {
+        Some(Following { on_remove, source, .. }) => {
+            Pass { subscription, publisher, on_remove, source, caller: Caller::User }
+        }
+        None => {
+            Pass { subscription, publisher, on_remove: OnRemove::Keep, source: Source::Catalog, caller: Caller::Alone }
+        }
+    };
+    let mut sightings = pass.prepare();
+    let survey = if dry_run { pass.look(&mut sightings) } else { pass.act(&mut sightings) };
+    steps::of_survey(&survey, &subscription.name, dry_run)
+}
+
+fn follow(call: &Call) -> Vec<Vec<Value>> {
+    let subscription = &Subscription::owned(&call.required_text(0, "subscription"));
+    let on_remove = call.text(1).map(|value| parse_option("on_remove", &value).or_raise());
+    let wanted_source = call.text(2).map(|value| parse_option("source", &value).or_raise());
+    let dry_run = call.required_boolean(3, "dry_run");
+    if !dry_run {
+        xact::require_writable("follow()");
+    }
+    let with_options = |stored: Option<Following>| {
+        let stored = stored.unwrap_or_else(|| Following::new(subscription));
+        let (on_remove, wanted_source) =
+            (on_remove.unwrap_or(stored.on_remove), wanted_source.unwrap_or(stored.wanted_source));
+        Following { on_remove, wanted_source, name: subscription.name.clone(), asked_at: xact::now(), ..stored }
+    };
+    let publisher = &Publisher::connect(&subscription.address());
+    let stored = Following::of(subscription.oid);
+    let caller = if stored.is_some() { Caller::User } else { Caller::FirstFollow };
+    let following = with_options(stored);
+    if following.wanted_source == SourceOption::Stream {
+        require_stream(subscription, publisher);
+    }
+    let pass = Pass { subscription, publisher, on_remove: following.on_remove, source: following.source, caller };
+    let mut sightings = pass.prepare();
+    if dry_run {
+        return steps::of_survey(&pass.look(&mut sightings), &subscription.name, true);
+    }
+
+    // The worker may have changed the source while we waited.
+    lock::exclusive(Purpose::Trees, subscription.oid);
+    let following = with_options(Following::of(subscription.oid));
+    if caller == Caller::FirstFollow {
+        following.begin(subscription);
+    }
+    following.accept_decisions();
+    following.store();
+    let survey = Pass { source: following.source, ..pass }.act(&mut sightings);
+    ensure_worker(subscription, &following);
+    steps::of_survey(&survey, &subscription.name, false)
+}
+
+fn require_stream(subscription: &Subscription, publisher: &Publisher) {
+    let cannot = || {
+        Error::new(
+            sqlstate::NOT_IN_PREREQUISITE_STATE,
+            format!("cannot follow subscription \"{}\" from the stream", subscription.name),
+        )
+    };
+    if !trees::capture(publisher).publishing {
+        raise(
+            cannot()
+                .detail("The publisher does not send its tree changes.")
+                .hint("Call partrep.publish() there, or use source => 'auto'."),
+        );
+    }
+    if !stream::can_receive(subscription) {
+        raise(
+            cannot().detail("The subscription's owner cannot write to partrep.outbox.").hint("Use source => 'auto'."),
+        );
+    }
+}
+
+/// The worker waits for this transaction to end, on the lock of the trees.
+fn ensure_worker(subscription: &Subscription, following: &Following) {
+    let running = following::running_worker(subscription.oid);
+    let mut report = Report::starting(following.source, running);
+    running.into_iter().for_each(process::wake);
+    if running.is_none() && !following::start_worker(process::own_database(), subscription.oid) {
+        let hint = "Raise \"max_worker_processes\" and call follow() again. Until then, call partrep.sync() after each new partition.";
+        let error = Error::new(sqlstate::INSUFFICIENT_RESOURCES, "no background worker slot is free").hint(hint);
+        warn(&error);
+        let problem = Problem::new(error.message, sql::call("sync", &subscription.name, ""));
+        report.verdict = Verdict { state: State::NoWorker, problem: Some(problem) };
+    }
+    report.store(subscription.oid);
+    if !settings::value("shared_preload_libraries").is_some_and(|libraries| libraries.contains("pg_partrep")) {
+        notice(
+            &Error::new(
+                sqlstate::NOT_IN_PREREQUISITE_STATE,
+                "the worker will not come back after a restart of this server",
+            )
+            .hint("Add pg_partrep to \"shared_preload_libraries\", or call follow() again after each restart."),
+        );
+    }
+}
+
+fn unfollow(call: &Call) {
+    let oid = Subscription::owned(&call.required_text(0, "subscription")).oid;
+    xact::require_writable("unfollow()");
+    lock::exclusive(Purpose::Trees, oid);
+    let worker = following::running_worker(oid);
+    // Its publications are read again under the lock, since the worker may just have joined the stream.
+    Subscription::with_oid(oid).iter().for_each(following::end);
+    worker.into_iter().for_each(process::wake);
+}

@@ -1,0 +1,70 @@
+//! Rows of type `partrep.step`.
+
+use partrep_core::finding::Finding;
+use partrep_core::follow::{Problem, Work};
+use partrep_core::plan::Action;
+use partrep_core::sql::{self, literal};
+
+use crate::ops::execute::{Outcome, Step};
+use crate::ops::pass::Survey;
+use crate::pg::call::Value;
+use crate::pg::text::printable;
+
+pub fn row(
+    action: impl ToString,
+    relation: Option<String>,
+    statement: Option<String>,
+    state: &str,
+    detail: Option<String>,
+) -> Vec<Value> {
+    vec![
+        Value::word(action),
+        relation.into(),
+        statement.into(),
+        Value::word(state),
+        detail.as_deref().map(printable).into(),
+    ]
+}
+
+/// `dry_run` tells a step that was not to be run from one that did not fit in the transaction.
+pub fn of_survey(survey: &Survey, subscription: &str, dry_run: bool) -> Vec<Vec<Value>> {
+    let steps = survey.steps.iter().flat_map(|step| of_step(step, subscription, dry_run));
+    steps.chain(survey.findings.iter().map(of_finding)).collect()
+}
+
+fn of_step(Step { task, outcome }: &Step, subscription: &str, dry_run: bool) -> Vec<Vec<Value>> {
+    let (state, detail) = match outcome {
+        Outcome::Done => ("done", None),
+        Outcome::Planned if dry_run => ("planned", None),
+        Outcome::Planned => {
+            ("waiting", Some("One transaction can lock no more tables. The next pass does it.".to_owned()))
+        }
+        Outcome::Waiting => ("waiting", Some("Apply has to catch up first. A later pass does it.".to_owned())),
+        Outcome::Blocked(error) => ("blocked", Some(error.summary())),
+    };
+    let mut rows = Vec::new();
+    if task.action != Action::Remember {
+        rows.push(row(task.action, Some(task.relation.to_string()), task.script(subscription), state, detail));
+    }
+    if task.leaves_staged() {
+        let detail = "Changes for the DEFAULT may still be queued. A later pass attaches it.";
+        rows.push(row(Action::Attach, Some(task.relation.to_string()), None, "waiting", Some(detail.to_owned())));
+    }
+    for backlog in task.backlog() {
+        let relation = backlog.relation.to_string();
+        let (statement, detail) = match &backlog.work {
+            Work::Fill { .. } => {
+                let resync = sql::call("resync", subscription, &format!(", {}", literal(&relation)));
+                (resync, "It may hold rows that were never sent.".to_owned())
+            }
+            Work::Decide { problem, fix } => (fix.clone(), problem.clone()),
+        };
+        rows.push(row(Action::Fill, Some(relation), Some(statement), "waiting", Some(detail)));
+    }
+    rows
+}
+
+fn of_finding(finding: &Finding) -> Vec<Value> {
+    let Problem { message, fix } = finding.into();
+    row(finding.kind, finding.relation.as_ref().map(ToString::to_string), fix, "blocked", Some(message))
+}

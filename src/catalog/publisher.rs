@@ -1,0 +1,134 @@
+//! A publisher, over a connection of our own.
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use partrep_core::error::{Error, sqlstate};
+use partrep_core::follow::Position;
+use partrep_core::model::{Lsn, Oid};
+use partrep_core::pgoutput::{Message, Relation};
+use partrep_core::sql::{identifiers, literal};
+use serde::Deserialize;
+
+use super::subscription::{ApplyProgress, Subscription};
+use super::{Server, oid_array, oids, row, rows};
+use crate::pg::error::{OrRaise, raise};
+use crate::pg::libpq::{Address, Connection};
+use crate::pg::settings;
+
+const OLDEST_SUPPORTED: u32 = 130000;
+
+pub struct Publisher {
+    connection: Connection,
+}
+
+impl Server for Publisher {
+    fn version(&self) -> u32 {
+        self.connection.server_version()
+    }
+
+    fn query(&self, sql: &str, parameters: &[Option<&str>]) -> Vec<String> {
+        self.connection.query(sql, parameters, settings::publisher_timeout()).or_raise()
+    }
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct LogPosition {
+    inserted: Lsn,
+    pub flushed: Lsn,
+    /// The same text means that nothing has committed.
+    pub snapshot: String,
+    pub oldest_running: u64,
+    pub next_transaction: u64,
+    /// `None` if it is gone or has lost its WAL.
+    pub slot: Option<Slot>,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+pub struct Slot {
+    pub confirmed: Lsn,
+    pub restart: Lsn,
+}
+
+impl LogPosition {
+    pub fn with(&self, progress: &ApplyProgress) -> Position {
+        let applied = self.slot.map_or(progress.applied, |slot| slot.confirmed.max(progress.applied));
+        Position { at: Instant::now(), inserted: self.inserted, flushed: self.flushed, applied }
+    }
+}
+
+impl Publisher {
+    pub fn connect(address: &Address) -> Self {
+        let timeout = settings::publisher_timeout();
+        let publisher = Self { connection: Connection::open(address, timeout).or_raise() };
+        if publisher.version() < OLDEST_SUPPORTED {
+            raise(Error::new(sqlstate::FEATURE_NOT_SUPPORTED, "the publisher must run PostgreSQL 13 or later"));
+        }
+        // A query that we have given up on must not go on holding a slot or waiting for a lock.
+        let timeout = timeout.as_millis().to_string();
+        let own = [("statement_timeout", timeout.as_str()), ("default_transaction_isolation", "read committed")];
+        let set = |(name, value): &(&str, &str)| {
+            format!("pg_catalog.set_config({}, {}, false)", literal(name), literal(value))
+        };
+        publisher.query(
+            &format!("SELECT {}", settings::PINNED.iter().chain(&own).map(set).collect::<Vec<_>>().join(", ")),
+            &[],
+        );
+        publisher
+    }
+
+    pub fn log_position(&self, subscription: &Subscription) -> LogPosition {
+        row(self, include_str!("sql/log_position.sql"), &[subscription.slot.as_deref()])
+    }
+
+    pub fn position(&self, subscription: &Subscription) -> Position {
+        self.log_position(subscription).with(&subscription.progress())
+    }
+
+    /// Those of the leaves that are empty or, given a slot, whose every row is still ahead of it.
+    pub fn complete_leaves(&self, leaves: &[Oid], slot: Option<&str>) -> BTreeSet<Oid> {
+        self.select(include_str!("sql/complete_leaves.sql"), leaves, &[slot])
+    }
+
+    /// Those of the partitioned tables whose DEFAULT has never held a row.
+    pub fn unused_defaults(&self, parents: &[Oid]) -> BTreeSet<Oid> {
+        self.select(include_str!("sql/unused_defaults.sql"), parents, &[])
+    }
+
+    fn select(&self, sql: &str, among: &[Oid], more: &[Option<&str>]) -> BTreeSet<Oid> {
+        if among.is_empty() {
+            return BTreeSet::new();
+        }
+        oids(self, sql, &[&[Some(oid_array(among.iter().copied()).as_str())], more].concat()).into_iter().collect()
+    }
+
+    /// The tables, as they were named then, that the stream has met up to and in the transaction
+    /// that apply is stuck on. Raises while the apply worker has the slot.
+    pub fn tables_at_stall(&self, subscription: &Subscription, applied: Lsn) -> Vec<Relation> {
+        #[derive(Deserialize)]
+        struct Row {
+            bytes: Vec<u8>,
+        }
+        let publications = identifiers(&subscription.publications);
+        let mut relations = Vec::new();
+        // The slot is confirmed later than transactions are applied, so the first ones may be done.
+        for limit in (0..8).map(|round| 16_u32.pow(round).to_string()) {
+            let parameters = [subscription.slot.as_deref(), Some(&limit), Some(&publications)];
+            let messages = rows::<Row>(self, include_str!("sql/peek.sql"), &parameters);
+            let mut stuck = false;
+            relations.clear();
+            for row in &messages {
+                match Message::parse(&row.bytes).or_raise() {
+                    Message::Begin { .. } if stuck => break,
+                    Message::Begin { commit_lsn } => stuck = commit_lsn >= applied,
+                    Message::Relation(relation) => relations.push(relation),
+                    Message::Other => {}
+                }
+            }
+            if stuck || messages.is_empty() {
+                break;
+            }
+        }
+        relations
+    }
+}

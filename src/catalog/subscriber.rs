@@ -1,0 +1,173 @@
+//! This server's tables, read as the planner asks for them. The answers hold until the next DDL.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use partrep_core::error::Result;
+use partrep_core::follow::{OnRemove, Record};
+use partrep_core::model::{Bound, Column, Key, Kind, Name, Oid, Table};
+use partrep_core::plan::Subscriber;
+
+use super::{Local, oids, trees};
+use crate::pg::error::allow_cancel;
+use crate::pg::{partition, relation, role, spi, xact};
+
+/// With more bounds than this, one read of the whole level is cheaper than a search for each.
+const FEW_BOUNDS: usize = 16;
+
+/// What is stored about a subscription. The defaults are those of one that was never followed.
+pub trait Memory {
+    fn record(&self, _publisher: Oid) -> Option<Record> {
+        None
+    }
+
+    fn record_of_local(&self, _local: Oid) -> Option<Record> {
+        None
+    }
+
+    fn on_remove(&self, _root: Oid) -> OnRemove {
+        OnRemove::Keep
+    }
+}
+
+pub struct LocalTables<'a> {
+    /// Tables are looked into only as their owners, and only if this role can become those.
+    authority: Oid,
+    memory: &'a dyn Memory,
+    tables: RefCell<HashMap<Oid, Option<Rc<Table>>>>,
+    partitions: RefCell<HashMap<Oid, Vec<Rc<Table>>>>,
+}
+
+impl<'a> LocalTables<'a> {
+    pub fn new(authority: Oid, memory: &'a dyn Memory) -> Self {
+        Self { authority, memory, tables: RefCell::default(), partitions: RefCell::default() }
+    }
+
+    fn keep(&self, tables: Vec<Table>) -> Vec<Rc<Table>> {
+        let tables: Vec<_> = tables.into_iter().map(Rc::new).collect();
+        self.tables.borrow_mut().extend(tables.iter().map(|table| (table.oid, Some(table.clone()))));
+        tables
+    }
+
+    /// Reads in one query those of the tables that have not been read.
+    pub fn load(&self, oids: &[Oid]) {
+        let unread: Vec<_> = oids.iter().copied().filter(|oid| !self.tables.borrow().contains_key(oid)).collect();
+        if !unread.is_empty() {
+            self.tables.borrow_mut().extend(unread.iter().map(|&oid| (oid, None)));
+            self.keep(trees::tables(&Local, &unread));
+        }
+    }
+
+    fn may_act_for(&self, table: &Table) -> bool {
+        role::can_become(self.authority, role::named(&table.owner))
+    }
+
+    /// For what may run the owner's code: a domain's check, a key expression.
+    fn as_owner<T>(&self, table: &Table, body: impl FnOnce() -> T) -> Result<T> {
+        xact::attempt(|| role::run_as(role::named(&table.owner), body))
+    }
+
+    /// The leaves that may have rows, without locking them all at once.
+    fn any_leaf(&self, table: &Table, test: &dyn Fn(&Table) -> bool) -> bool {
+        match table.kind {
+            Kind::Partitioned => self.partitions(table).iter().any(|partition| self.any_leaf(partition, test)),
+            Kind::Plain | Kind::Foreign => !relation::has_no_pages(table.oid) && test(table),
+        }
+    }
+
+    fn has_row(&self, leaf: &Table, condition: &str) -> Option<bool> {
+        let sql = format!("SELECT 1 FROM {} WHERE {condition} LIMIT 1", leaf.name);
+        let readable = leaf.kind == Kind::Plain && self.may_act_for(leaf);
+        readable.then(|| self.as_owner(leaf, || !spi::query_once(&sql, &[]).is_empty()).ok())?
+    }
+}
+
+impl Subscriber for LocalTables<'_> {
+    fn table(&self, oid: Oid) -> Option<Rc<Table>> {
+        self.load(&[oid]);
+        self.tables.borrow().get(&oid)?.clone()
+    }
+
+    fn named(&self, name: &Name) -> Option<Oid> {
+        relation::named(name).or_else(|| relation::type_named(name))
+    }
+
+    fn columns(&self, table: &Table) -> Rc<[Column]> {
+        let root = std::iter::successors(self.table(table.oid), |table| self.table(table.parent?)).last();
+        root.map(|root| root.columns.as_slice().into()).unwrap_or_default()
+    }
+
+    fn partitions(&self, parent: &Table) -> Vec<Rc<Table>> {
+        let read = || self.keep(trees::partitions(&Local, parent.oid));
+        self.partitions.borrow_mut().entry(parent.oid).or_insert_with(read).clone()
+    }
+
+    fn partitions_near(&self, parent: &Table, bounds: &[&Bound]) -> Result<Vec<Rc<Table>>> {
+        if bounds.len() > FEW_BOUNDS {
+            return Ok(self.partitions(parent));
+        }
+        let near = self.as_owner(parent, || partition::near(parent.oid, bounds))?;
+        self.load(&near);
+        Ok(near.into_iter().filter_map(|oid| self.table(oid)).collect())
+    }
+
+    fn rank(&self, parent: &Table, part: usize, values: &[&str]) -> Result<Vec<u32>> {
+        self.as_owner(parent, || partition::rank(parent.oid, part, values))
+    }
+
+    fn holds_rows(&self, table: &Table) -> bool {
+        self.any_leaf(table, &|leaf| self.has_row(leaf, "true").unwrap_or(true))
+    }
+
+    fn stranded_rows(&self, parent: &Table, default: &Table, bound: &Bound) -> Option<String> {
+        if !self.any_leaf(default, &|_| true) {
+            return None;
+        }
+        let condition = self.as_owner(parent, || partition::condition(parent.oid, bound)).ok()?;
+        // The condition holds the key's expressions, which are the parent's owner's.
+        let has_row = |leaf: &Table| {
+            let leaf = Table { owner: parent.owner.clone(), ..leaf.clone() };
+            self.has_row(&leaf, &condition).unwrap_or(self.may_act_for(parent))
+        };
+        self.any_leaf(default, &has_row).then_some(condition)
+    }
+
+    fn key_definition(&self, root: &Table, key: &Key) -> Option<String> {
+        let sql = "SELECT partrelid::int8 AS oid FROM pg_partitioned_table
+                   WHERE partexprs IS NOT NULL AND pg_partition_root(partrelid) = $1::oid";
+        let candidates = oids(&Local, sql, &[Some(&root.oid.to_string())]);
+        let same =
+            candidates.into_iter().find(|&oid| self.table(oid).is_some_and(|table| table.key.as_ref() == Some(key)))?;
+        spi::query("SELECT pg_get_partkeydef($1::oid)", &[Some(&same.to_string())]).pop()
+    }
+
+    fn type_name(&self, published: &str) -> Option<String> {
+        xact::attempt(|| relation::canonical_type(published)).ok()
+    }
+
+    fn has_schema(&self, schema: &str) -> bool {
+        relation::schema_named(schema).is_some()
+    }
+
+    fn may_create(&self, role: &str, schema: &str) -> bool {
+        let role = role::named(role);
+        relation::schema_named(schema).map_or(role::is_superuser(role), |schema| role::may_create_in(role, schema))
+    }
+
+    fn allow_cancel(&self) {
+        allow_cancel();
+    }
+
+    fn on_remove(&self, root: Oid) -> OnRemove {
+        self.memory.on_remove(root)
+    }
+
+    fn record(&self, publisher: Oid) -> Option<Record> {
+        self.memory.record(publisher)
+    }
+
+    fn record_of_local(&self, local: Oid) -> Option<Record> {
+        self.memory.record_of_local(local)
+    }
+}

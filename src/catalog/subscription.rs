@@ -1,0 +1,107 @@
+//! This database's subscriptions.
+
+use partrep_core::error::{Error, sqlstate};
+use partrep_core::model::{Lsn, Oid};
+use serde::Deserialize;
+
+use super::{Local, STREAM_PUBLICATION, row, rows};
+use crate::pg::error::raise;
+use crate::pg::libpq::Address;
+use crate::pg::{role, settings, spi, text};
+
+/// It holds a password, so it has no `Debug`.
+#[derive(Clone, PartialEq, Eq, Deserialize)]
+pub struct Subscription {
+    pub oid: Oid,
+    pub name: String,
+    pub owner: Oid,
+    pub enabled: bool,
+    conninfo: String,
+    pub slot: Option<String>,
+    /// Ours among them, while it is on the stream.
+    pub publications: Vec<String>,
+    password_required: bool,
+    /// Whether apply acts as the subscription's owner, and not as each table's.
+    pub runs_as_owner: bool,
+    /// `origin = none`
+    pub two_way: bool,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+pub struct ApplyProgress {
+    /// The apply worker, while it lives.
+    pub pid: Option<i32>,
+    pub applied: Lsn,
+    pub errors: u64,
+}
+
+impl Subscription {
+    fn read(oid: Option<Oid>, name: Option<&str>) -> Vec<Self> {
+        let oid = oid.map(|oid| oid.to_string());
+        role::as_superuser(|| rows(&Local, include_str!("sql/subscriptions.sql"), &[oid.as_deref(), name]))
+    }
+
+    pub fn all() -> Vec<Self> {
+        Self::read(None, None)
+    }
+
+    pub fn with_oid(oid: Oid) -> Option<Self> {
+        Self::read(Some(oid), None).pop()
+    }
+
+    /// The exact name, or else the text read as an identifier. Raises if there is none.
+    pub fn named(name: &str) -> Self {
+        let as_identifier = || match text::identifiers(name)?.as_slice() {
+            [only] => Self::read(None, Some(only)).pop(),
+            _ => None,
+        };
+        Self::read(None, Some(name)).pop().or_else(as_identifier).unwrap_or_else(|| {
+            let error = Error::new(sqlstate::UNDEFINED_OBJECT, format!("subscription \"{name}\" does not exist"));
+            raise(error.hint("Connect to the subscriber's database. pg_stat_subscription lists its subscriptions."))
+        })
+    }
+
+    /// Raises unless the current user owns it.
+    pub fn owned(name: &str) -> Self {
+        let subscription = Self::named(name);
+        if !role::has_rights_of(role::current(), subscription.owner) {
+            raise(Error::new(
+                sqlstate::INSUFFICIENT_PRIVILEGE,
+                format!("must be owner of subscription {}", subscription.name),
+            ));
+        }
+        subscription
+    }
+
+    /// Whether the current user may see its state.
+    pub fn is_visible(&self) -> bool {
+        [self.owner, role::named("pg_monitor")].into_iter().any(|role| role::has_rights_of(role::current(), role))
+    }
+
+    pub fn address(&self) -> Address {
+        Address {
+            conninfo: self.conninfo.clone(),
+            needs_password: self.password_required && !role::is_superuser(self.owner),
+        }
+    }
+
+    pub fn lists_stream(&self) -> bool {
+        self.publications.iter().any(|name| name == STREAM_PUBLICATION)
+    }
+
+    pub fn progress(&self) -> ApplyProgress {
+        let read = || row(&Local, include_str!("sql/apply_progress.sql"), &[Some(&self.oid.to_string())]);
+        settings::with(&[("stats_fetch_consistency", "none")], || role::as_superuser(read))
+    }
+
+    /// How many of its tables PostgreSQL has yet to copy.
+    pub fn tables_being_copied(&self) -> usize {
+        let sql = "SELECT srrelid FROM pg_subscription_rel WHERE srsubid = $1::oid AND srsubstate <> 'r'";
+        spi::query(sql, &[Some(&self.oid.to_string())]).len()
+    }
+
+    pub fn is_registered(&self, table: Oid) -> bool {
+        let sql = "SELECT srrelid FROM pg_subscription_rel WHERE srsubid = $1::oid AND srrelid = $2::oid";
+        !spi::query(sql, &[Some(&self.oid.to_string()), Some(&table.to_string())]).is_empty()
+    }
+}

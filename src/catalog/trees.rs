@@ -1,0 +1,82 @@
+//! Tables and publications.
+
+use partrep_core::model::{Description, FORMAT, Oid, Publication, Table};
+use serde::Deserialize;
+
+use super::{Server, oid_array, oids, row, rows, to_json};
+use crate::pg::error::OrRaise;
+
+/// `wanted` is a CTE that picks the tables, from the first parameter.
+fn read(server: &dyn Server, wanted: &str, parameters: &[Option<&str>]) -> Vec<Table> {
+    #[derive(Deserialize)]
+    struct Row {
+        table: Table,
+        bound: Option<String>,
+    }
+    let rows = rows::<Row>(server, &format!("{wanted}\n{}", include_str!("sql/tables.sql")), parameters);
+    rows.into_iter().map(|row| Table { bound: row.bound.map(|text| text.parse().or_raise()), ..row.table }).collect()
+}
+
+/// Those that exist and are a user's tables.
+pub fn tables(server: &dyn Server, oids: &[Oid]) -> Vec<Table> {
+    read(
+        server,
+        "WITH wanted(oid) AS (SELECT unnest($1::oid[]))",
+        &[Some(&oid_array(oids.iter().copied())), Some("{}")],
+    )
+}
+
+pub fn partitions(server: &dyn Server, parent: Oid) -> Vec<Table> {
+    let wanted =
+        "WITH wanted(oid) AS (SELECT inhrelid FROM pg_inherits WHERE inhparent = $1::oid AND NOT inhdetachpending)";
+    read(server, wanted, &[Some(&parent.to_string()), Some("{}")])
+}
+
+/// The tables and all their partitions.
+pub fn with_descendants(server: &dyn Server, tops: &[Oid]) -> Vec<Oid> {
+    oids(server, include_str!("sql/descendants.sql"), &[Some(&oid_array(tops.iter().copied()))])
+}
+
+/// All of this database's if `names` is `None`, and with all their members if `members` is.
+pub fn publications(server: &dyn Server, names: Option<&[String]>, members: Option<&[Table]>) -> Vec<Publication> {
+    let names = names.map(|names| to_json(&names));
+    let members = members.map(|tables| oid_array(tables.iter().map(|table| table.oid)));
+    rows(server, include_str!("sql/publications.sql"), &[names.as_deref(), members.as_deref()])
+}
+
+/// Every tree that the publications touch or that holds one of the tables in `also`.
+pub fn describe(server: &dyn Server, names: &[String], also: &[Oid]) -> Description {
+    let parameters = [Some(oid_array(also.iter().copied())), None, Some(to_json(&names))];
+    let tables = read(server, include_str!("sql/wanted_published.sql"), &parameters.each_ref().map(Option::as_deref));
+    let publications = publications(server, Some(names), None);
+    Description { format: FORMAT, server_version: server.version(), publications, tables }
+}
+
+/// The changed and the `related` tables with their ancestors, and every publication as it bears on them.
+pub fn describe_change(server: &dyn Server, changed: &[Oid], related: &[Oid]) -> Description {
+    let [all, changed] = [oid_array([changed, related].concat()), oid_array(changed.iter().copied())];
+    let tables = read(server, include_str!("sql/wanted_lineage.sql"), &[Some(&all), Some(&changed)]);
+    let publications = publications(server, None, Some(&tables));
+    Description { format: FORMAT, server_version: server.version(), publications, tables }
+}
+
+/// Changes whenever a tree, a publication or a subscription's list of tables does.
+pub fn fingerprint(server: &dyn Server) -> String {
+    #[derive(Deserialize)]
+    struct Row {
+        fingerprint: String,
+    }
+    row::<Row>(server, include_str!("sql/fingerprint.sql"), &[]).fingerprint
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct Capture {
+    /// Whether tree changes are sent in the stream.
+    pub publishing: bool,
+    /// OIDs mean the same only under the same identity.
+    pub identity: String,
+}
+
+pub fn capture(server: &dyn Server) -> Capture {
+    row(server, include_str!("sql/capture.sql"), &[])
+}

@@ -1,0 +1,73 @@
+//! Our own heavyweight locks, which the deadlock detector sees.
+
+use partrep_core::model::Oid;
+use pgrx::pg_sys;
+
+use super::sys::server;
+
+/// What is locked, for one subscription or other object in this database.
+#[derive(Debug, Clone, Copy)]
+pub enum Purpose {
+    /// Its trees and records. Apply workers share it, since the publisher has ordered their changes.
+    Trees = 1,
+    /// Being its worker.
+    Worker = 2,
+    /// Trimming the history.
+    History = 3,
+    /// Its row of `partrep.status`.
+    Report = 4,
+}
+
+fn acquire(purpose: Purpose, object: Oid, mode: u32, for_session: bool, wait: bool) -> bool {
+    // Advisory, because no other session lock outlasts an abort. Those of SQL have 1 or 2 in this field.
+    let field4 = 0x7000 + purpose as u16;
+    // SAFETY: the tag is only read.
+    unsafe {
+        let tag = pg_sys::LOCKTAG {
+            locktag_field1: pg_sys::MyDatabaseId.into(),
+            locktag_field2: server::SubscriptionRelationId,
+            locktag_field3: object,
+            locktag_field4: field4,
+            locktag_type: pg_sys::LockTagType::LOCKTAG_ADVISORY as u8,
+            locktag_lockmethodid: pg_sys::USER_LOCKMETHOD as u8,
+        };
+        let result = pg_sys::LockAcquire(&tag, mode as pg_sys::LOCKMODE, for_session, !wait);
+        pg_sys::AcceptInvalidationMessages();
+        result != pg_sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL
+    }
+}
+
+pub fn shared(purpose: Purpose, object: Oid) {
+    acquire(purpose, object, pg_sys::ShareLock, false, true);
+}
+
+pub fn exclusive(purpose: Purpose, object: Oid) {
+    acquire(purpose, object, pg_sys::ExclusiveLock, false, true);
+}
+
+pub fn try_exclusive(purpose: Purpose, object: Oid) -> bool {
+    acquire(purpose, object, pg_sys::ExclusiveLock, false, false)
+}
+
+/// Held until the process ends.
+pub fn for_life(purpose: Purpose, object: Oid) {
+    acquire(purpose, object, pg_sys::ExclusiveLock, true, true);
+}
+
+/// Takes the lock that adding a trigger needs, if it is free and the table still exists.
+pub fn try_for_trigger(table: Oid) -> bool {
+    // SAFETY: both take any OID.
+    unsafe {
+        pg_sys::ConditionalLockRelationOid(table.into(), pg_sys::ShareRowExclusiveLock as pg_sys::LOCKMODE)
+            && pg_sys::get_rel_relkind(table.into()) != 0
+    }
+}
+
+/// How many tables one transaction may create or alter, leaving most of the lock table to others.
+pub fn table_budget() -> usize {
+    // A new table takes locks on itself, its type, its indexes and its TOAST table.
+    const LOCKS_PER_TABLE: i32 = 8;
+    // SAFETY: reads globals.
+    let locks = unsafe { pg_sys::max_locks_per_xact.saturating_mul(pg_sys::MaxBackends) };
+    (locks / LOCKS_PER_TABLE).max(1) as usize
+}

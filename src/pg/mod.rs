@@ -1,0 +1,27 @@
+//! Safe wrappers around the server and libpq. All `unsafe` code is here.
+//!
+//! An error of the server unwinds through Rust as a panic. The abort that follows restores
+//! settings, the current user and SPI, so wrappers for those need no destructor.
+
+#[macro_use]
+pub mod entry;
+
+pub mod call;
+pub mod compat;
+pub mod ddl;
+pub mod error;
+pub mod heap;
+pub mod libpq;
+pub mod lock;
+pub mod partition;
+pub mod process;
+pub mod relation;
+pub mod role;
+pub mod settings;
+pub mod spi;
+pub mod subscription;
+mod sys;
+pub mod text;
+pub mod xact;
+
+pgrx::pg_module_magic!();

@@ -1,0 +1,192 @@
+//! What only the server knows about a partitioned table: how its key's values sort, and which
+//! partitions lie near a bound.
+//!
+//! These run the input functions of the key's types, and so a domain's checks. Call them as the
+//! table's owner.
+
+use std::cmp::Ordering;
+use std::slice;
+
+use partrep_core::error::{Error, sqlstate};
+use partrep_core::model::{Bound, Oid, RangeDatum};
+use pgrx::PgList;
+use pgrx::pg_sys::{self, Datum, ffi::pg_guard_ffi_boundary};
+
+use super::error::{allow_cancel, raise};
+use super::relation::Open;
+use super::sys::server;
+use super::{text, xact};
+
+struct Partitioned {
+    table: Open,
+    /// Lasts as long as the table is open.
+    key: *const server::PartitionKeyData,
+}
+
+fn with_table<T>(oid: Oid, body: impl FnOnce(&Partitioned) -> T) -> T {
+    let Some(table) = Open::to_read(oid).filter(|table| table.kind() == pg_sys::RELKIND_PARTITIONED_TABLE) else {
+        raise(Error::new(sqlstate::UNDEFINED_OBJECT, format!("partitioned table with OID {oid} does not exist")))
+    };
+    let relation = table.relation;
+    // SAFETY: an open partitioned table has a key. The bindings of pgrx leave its type opaque.
+    let key = unsafe { pg_guard_ffi_boundary(|| server::RelationGetPartitionKey(relation)) }.cast();
+    xact::scratch(|| body(&Partitioned { table, key }))
+}
+
+impl Partitioned {
+    fn key(&self) -> &server::PartitionKeyData {
+        // SAFETY: the table is open.
+        unsafe { &*self.key }
+    }
+
+    fn parse(&self, part: usize, value: &str) -> Datum {
+        assert!(part < self.key().partnatts as usize, "the key has no part {part}");
+        // SAFETY: the key has this part.
+        unsafe { text::input(*self.key().parttypid.add(part), *self.key().parttypmod.add(part), value) }
+    }
+
+    /// # Safety
+    /// The key is a range's or a list's, and both are values of this part of it.
+    unsafe fn compare(&self, part: usize, a: Datum, b: Datum) -> Ordering {
+        allow_cancel();
+        // SAFETY: as the caller promises.
+        let order = unsafe {
+            pg_sys::FunctionCall2Coll(self.key().partsupfunc.add(part), *self.key().partcollation.add(part), a, b)
+        };
+        (order.value() as i32).cmp(&0)
+    }
+
+    fn has_strategy(&self, strategy: u8) -> bool {
+        self.key().strategy as u8 == strategy
+    }
+
+    /// Positions in `info.indexes`.
+    ///
+    /// # Safety
+    /// `info` is this table's.
+    unsafe fn positions_near(&self, info: &pg_sys::PartitionBoundInfoData, bound: &Bound) -> Vec<usize> {
+        // SAFETY: the arrays are read within their stated lengths, each for its own strategy.
+        unsafe {
+            let datums = if info.ndatums > 0 { slice::from_raw_parts(info.datums, info.ndatums as usize) } else { &[] };
+            match bound {
+                Bound::List(values) if self.has_strategy(b'l') => {
+                    let values = values.iter().flatten().map(|value| self.parse(0, value));
+                    values
+                        .filter_map(|value| datums.binary_search_by(|&own| self.compare(0, *own, value)).ok())
+                        .collect()
+                }
+                Bound::Range { from, to } if self.has_strategy(b'r') => {
+                    // `indexes[i]` is the partition that ends at `datums[i]`.
+                    let kinds = if datums.is_empty() { &[] } else { slice::from_raw_parts(info.kind, datums.len()) };
+                    let [first, last] = [(from, true), (to, false)].map(|(end, skip_equal)| {
+                        let end: Vec<_> =
+                            end.iter().enumerate().map(|(part, datum)| self.range_datum(part, datum)).collect();
+                        datums.partition_point(|own| {
+                            let at = std::ptr::from_ref(own).offset_from_unsigned(datums.as_ptr());
+                            let order = self.compare_range_ends(kinds[at], *own, &end);
+                            order.is_lt() || skip_equal && order.is_eq()
+                        })
+                    });
+                    (first..=last).collect()
+                }
+                Bound::Hash { modulus, remainder } if self.has_strategy(b'h') && info.nindexes > 0 => {
+                    let (slots, modulus) = (info.nindexes as usize, (*modulus as usize).max(1));
+                    let aligned = slots.is_multiple_of(modulus) || modulus.is_multiple_of(slots);
+                    if aligned {
+                        (*remainder as usize % slots..slots).step_by(modulus).collect()
+                    } else {
+                        (0..slots).collect()
+                    }
+                }
+                _ => Vec::new(),
+            }
+        }
+    }
+
+    fn range_datum(&self, part: usize, datum: &RangeDatum) -> (pg_sys::PartitionRangeDatumKind::Type, Datum) {
+        use pg_sys::PartitionRangeDatumKind::*;
+        match datum {
+            RangeDatum::MinValue => (PARTITION_RANGE_DATUM_MINVALUE, Datum::null()),
+            RangeDatum::Value(value) => (PARTITION_RANGE_DATUM_VALUE, self.parse(part, value)),
+            RangeDatum::MaxValue => (PARTITION_RANGE_DATUM_MAXVALUE, Datum::null()),
+        }
+    }
+
+    /// # Safety
+    /// `kinds` and `datums` are one of this table's range ends.
+    unsafe fn compare_range_ends(
+        &self,
+        kinds: *const pg_sys::PartitionRangeDatumKind::Type,
+        datums: *const Datum,
+        other: &[(pg_sys::PartitionRangeDatumKind::Type, Datum)],
+    ) -> Ordering {
+        let parts = other.iter().enumerate().take(self.key().partnatts as usize);
+        // SAFETY: both have an entry for each part of the key, and a datum where the kind says so.
+        let mut orders = parts.map(|(part, &(kind, datum))| unsafe {
+            match (*kinds.add(part)).cmp(&kind) {
+                Ordering::Equal if kind == pg_sys::PartitionRangeDatumKind::PARTITION_RANGE_DATUM_VALUE => {
+                    self.compare(part, *datums.add(part), datum)
+                }
+                order => order,
+            }
+        });
+        orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+    }
+}
+
+/// Numbers that sort as the values do in this part of a range or list key.
+pub fn rank(table: Oid, part: usize, values: &[&str]) -> Vec<u32> {
+    with_table(table, |table| {
+        assert!(!table.has_strategy(b'h'), "a hash key has no order");
+        let datums: Vec<_> = values.iter().map(|value| table.parse(part, value)).collect();
+        // SAFETY: the strategy is checked, and all were parsed for this part.
+        let compare = |a: usize, b: usize| unsafe { table.compare(part, datums[a], datums[b]) };
+        let mut order: Vec<_> = (0..values.len()).collect();
+        order.sort_by(|&a, &b| compare(a, b));
+        let mut ranks = vec![0; values.len()];
+        for pair in order.windows(2) {
+            ranks[pair[1]] = ranks[pair[0]] + u32::from(compare(pair[0], pair[1]).is_ne());
+        }
+        ranks
+    })
+}
+
+/// The DEFAULT and the partitions that may overlap a bound, by binary search in the descriptor
+/// that ATTACH and row routing need anyway.
+pub fn near(table: Oid, bounds: &[&Bound]) -> Vec<Oid> {
+    // SAFETY: the server keeps a replaced descriptor until the table is closed. Indexes are checked.
+    with_table(table, |table| unsafe {
+        let descriptor = &*pg_sys::RelationGetPartitionDesc(table.table.relation, true);
+        let Some(info) = descriptor.boundinfo.as_ref() else { return Vec::new() };
+        let positions = bounds.iter().flat_map(|bound| table.positions_near(info, bound));
+        let indexes = positions.filter(|&at| at < info.nindexes as usize).map(|at| *info.indexes.add(at));
+        let indexes =
+            indexes.chain([info.default_index, info.null_index]).filter(|index| (0..descriptor.nparts).contains(index));
+        let mut found: Vec<Oid> = indexes.map(|index| (*descriptor.oids.add(index as usize)).into()).collect();
+        found.sort_unstable();
+        found.dedup();
+        found
+    })
+}
+
+/// The SQL condition that a row of the table meets if it belongs in a partition with this bound.
+pub fn condition(oid: Oid, bound: &Bound) -> String {
+    let statement = text::to_server(&format!("CREATE TABLE t PARTITION OF t {bound}"));
+    // SAFETY: a bound prints its values as literals, so the text parses to that one statement.
+    with_table(oid, |table| unsafe {
+        let relation = table.table.relation;
+        let parsed = PgList::<pg_sys::RawStmt>::from_pg(pg_sys::raw_parser(
+            statement.as_ptr(),
+            pg_sys::RawParseMode::RAW_PARSE_DEFAULT,
+        ));
+        let raw = parsed
+            .head()
+            .map_or(std::ptr::null_mut(), |parsed| (*(*parsed).stmt.cast::<pg_sys::CreateStmt>()).partbound);
+        assert!(!raw.is_null());
+        let state = pg_sys::make_parsestate(std::ptr::null_mut());
+        let specification = pg_guard_ffi_boundary(|| server::transformPartitionBound(state, relation, raw));
+        let condition = pg_sys::make_ands_explicit(pg_sys::get_qual_from_partbound(relation, specification));
+        let context = pg_sys::deparse_context_for(c"t".as_ptr(), oid.into());
+        text::from_server(pg_sys::deparse_expression(condition.cast(), context, false, false))
+    })
+}

@@ -1,0 +1,96 @@
+//! Opening relations, and looking them up in the system caches.
+
+use partrep_core::model::{Name, Oid};
+use pgrx::pg_sys;
+
+use super::text;
+
+/// An open relation. Closing it releases the lock, unless that is to be kept.
+pub(super) struct Open {
+    pub relation: pg_sys::Relation,
+    release: pg_sys::LOCKMODE,
+}
+
+impl Open {
+    /// `None` if it has been dropped.
+    pub fn to_read(oid: Oid) -> Option<Self> {
+        let release = pg_sys::AccessShareLock as pg_sys::LOCKMODE;
+        // SAFETY: takes any OID.
+        let relation = unsafe { pg_sys::try_relation_open(oid.into(), release) };
+        (!relation.is_null()).then(|| Self { relation, release })
+    }
+
+    pub fn to_write(oid: Oid) -> Self {
+        // SAFETY: raises unless the OID is a table's.
+        let relation = unsafe { pg_sys::table_open(oid.into(), pg_sys::RowExclusiveLock as pg_sys::LOCKMODE) };
+        Self { relation, release: pg_sys::NoLock as pg_sys::LOCKMODE }
+    }
+
+    pub fn kind(&self) -> u8 {
+        // SAFETY: the relation is open.
+        unsafe { (*(*self.relation).rd_rel).relkind as u8 }
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        // After an error, the abort closes it.
+        if !std::thread::panicking() {
+            // SAFETY: it is open, and closed only here.
+            unsafe { pg_sys::relation_close(self.relation, self.release) }
+        }
+    }
+}
+
+fn valid(oid: pg_sys::Oid) -> Option<Oid> {
+    (oid != pg_sys::InvalidOid).then(|| oid.into())
+}
+
+pub fn schema_named(name: &str) -> Option<Oid> {
+    let name = text::to_server(name);
+    // SAFETY: the name is only read.
+    valid(unsafe { pg_sys::get_namespace_oid(name.as_ptr(), true) })
+}
+
+pub fn named(name: &Name) -> Option<Oid> {
+    let (schema, name) = (schema_named(&name.schema)?, text::to_server(&name.name));
+    // SAFETY: the name is only read.
+    valid(unsafe { pg_sys::get_relname_relid(name.as_ptr(), schema.into()) })
+}
+
+/// A type that keeps a table from having this name. An array type would be moved aside.
+pub fn type_named(name: &Name) -> Option<Oid> {
+    let (schema, name) = (schema_named(&name.schema)?, text::to_server(&name.name));
+    let (cache, column, none) =
+        (pg_sys::SysCacheIdentifier::TYPENAMENSP as i32, pg_sys::Anum_pg_type_oid as i16, pg_sys::Datum::null());
+    // SAFETY: the keys are those of this cache.
+    unsafe {
+        let oid = pg_sys::GetSysCacheOid(cache, column, name.as_ptr().into(), schema.into(), none, none);
+        valid(oid).filter(|_| pg_sys::get_element_type(oid) == pg_sys::InvalidOid)
+    }
+}
+
+/// A type's name as this server prints it. Raises unless the text is the name of a type.
+pub fn canonical_type(name: &str) -> String {
+    let name = text::to_server(name);
+    let (mut oid, mut modifier) = (pg_sys::InvalidOid, -1);
+    // SAFETY: the parser takes a type name and nothing else, and raises otherwise.
+    unsafe {
+        pg_sys::parseTypeString(name.as_ptr(), &mut oid, &mut modifier, Default::default());
+        text::from_server(pg_sys::format_type_with_typemod(oid, modifier))
+    }
+}
+
+pub fn is_logged(oid: Oid) -> bool {
+    // SAFETY: raises for an unknown OID.
+    unsafe { pg_sys::get_rel_persistence(oid.into()) as u8 == pg_sys::RELPERSISTENCE_PERMANENT }
+}
+
+/// Whether it is a plain table without a single page.
+pub fn has_no_pages(oid: Oid) -> bool {
+    Open::to_read(oid).is_some_and(|table| {
+        // SAFETY: a plain table has storage.
+        table.kind() == pg_sys::RELKIND_RELATION
+            && unsafe { pg_sys::RelationGetNumberOfBlocksInFork(table.relation, pg_sys::ForkNumber::MAIN_FORKNUM) } == 0
+    })
+}

@@ -1,0 +1,70 @@
+//! What the apply worker goes by: a subscription's tables and its replication origin.
+
+use partrep_core::model::Oid;
+use pgrx::pg_sys::{self, ffi::pg_guard_ffi_boundary};
+
+use super::process::Assignment;
+use super::relation::Open;
+use super::sys::server;
+use super::{compat, text};
+
+/// The subscription whose changes this process applies, if it is such a worker.
+pub fn being_applied() -> Option<Oid> {
+    // SAFETY: the global is null, or the worker's subscription.
+    unsafe { server::MySubscription.as_ref() }.map(|subscription| subscription.oid.into())
+}
+
+/// With `copy`, table sync copies the table before its changes are applied.
+pub fn register(subscription: Oid, table: Oid, copy: bool) {
+    compat::add_subscription_table(subscription.into(), table.into(), if copy { b'i' } else { b'r' } as _);
+    // SAFETY: makes the row visible to what follows.
+    unsafe { pg_sys::CommandCounterIncrement() }
+}
+
+pub fn unregister(subscription: Oid, table: Oid) {
+    assert!(subscription != 0 && table != 0, "zero would match every row");
+    let (subscription, table) = (subscription.into(), table.into());
+    // SAFETY: takes any OIDs. The closure holds only the call.
+    unsafe {
+        pg_guard_ffi_boundary(|| server::RemoveSubscriptionRel(subscription, table));
+        pg_sys::CommandCounterIncrement();
+    }
+}
+
+/// Marks what `body` writes as having come from the subscription, so that `origin = none` does not
+/// send it back. The origin's position is not touched.
+pub fn under_origin<T>(subscription: Oid, body: impl FnOnce() -> T) -> T {
+    struct Restore(pg_sys::RepOriginId);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            // SAFETY: writes a global, before the commit or abort reads it.
+            unsafe { pg_sys::replorigin_session_origin = self.0 }
+        }
+    }
+    let name = text::to_c(&format!("pg_{subscription}"));
+    // SAFETY: only a commit or an abort needs more than the number, and none happens under it.
+    let _restore = unsafe {
+        let restore = Restore(pg_sys::replorigin_session_origin);
+        if restore.0 == 0 {
+            pg_sys::replorigin_session_origin = pg_sys::replorigin_by_name(name.as_ptr().cast_mut(), true);
+        }
+        restore
+    };
+    body()
+}
+
+/// For a worker that is in no database, and so has no SQL.
+pub fn of_all_databases() -> Vec<Assignment> {
+    let Some(catalog) = Open::to_read(server::SubscriptionRelationId) else { return Vec::new() };
+    let mut found = Vec::new();
+    // SAFETY: both columns are in the fixed part of the catalog's rows.
+    unsafe {
+        let scan = pg_sys::table_beginscan_catalog(catalog.relation, 0, std::ptr::null_mut());
+        while let Some(tuple) = pg_sys::heap_getnext(scan, pg_sys::ScanDirection::ForwardScanDirection).as_mut() {
+            let row = pg_sys::heap_tuple_get_struct::<server::FormData_pg_subscription>(tuple);
+            found.push(Assignment { database: (*row).subdbid.into(), subscription: (*row).oid.into() });
+        }
+        pg_sys::heap_endscan(scan);
+    }
+    found
+}

@@ -1,0 +1,90 @@
+//! Text between Rust's UTF-8 and the database's encoding.
+
+use std::ffi::{CStr, CString, c_char};
+
+use partrep_core::error::{Error, sqlstate};
+use pgrx::pg_sys;
+
+use super::error::raise;
+
+const UTF8: i32 = pg_sys::pg_enc::PG_UTF8 as i32;
+
+/// For libpq, whose connections speak UTF-8.
+pub(super) fn to_c(text: &str) -> CString {
+    CString::new(text)
+        .unwrap_or_else(|_| raise(Error::new(sqlstate::CHARACTER_NOT_IN_REPERTOIRE, "text contains a zero byte")))
+}
+
+pub(super) fn to_server(text: &str) -> CString {
+    let source = to_c(text);
+    // SAFETY: the source is terminated, and so is the result, which is the source or a palloc'd copy.
+    unsafe {
+        let converted = pg_sys::pg_any_to_server(source.as_ptr(), length(source.as_bytes()), UTF8);
+        if converted.cast_const() == source.as_ptr() {
+            return source;
+        }
+        let owned = CStr::from_ptr(converted).to_owned();
+        pg_sys::pfree(converted.cast());
+        owned
+    }
+}
+
+/// # Safety
+/// `text` points to a terminated string in the database's encoding.
+pub(super) unsafe fn from_server(text: *const c_char) -> String {
+    // SAFETY: the result is terminated, and is the source or a palloc'd copy.
+    unsafe {
+        let converted = pg_sys::pg_server_to_any(text, length(CStr::from_ptr(text).to_bytes()), UTF8);
+        let owned = CStr::from_ptr(converted).to_string_lossy().into_owned();
+        if converted.cast_const() != text {
+            pg_sys::pfree(converted.cast());
+        }
+        owned
+    }
+}
+
+fn length(bytes: &[u8]) -> i32 {
+    i32::try_from(bytes.len())
+        .unwrap_or_else(|_| raise(Error::new(sqlstate::PROGRAM_LIMIT_EXCEEDED, "text is too long")))
+}
+
+/// A message that any database can show. Reporting an error must not fail over a character.
+pub fn printable(message: &str) -> String {
+    // SAFETY: reads a global.
+    let utf8 = unsafe { pg_sys::GetDatabaseEncoding() } == UTF8;
+    let escaped =
+        |c: char| if c != '\0' && (utf8 || c.is_ascii()) { c.to_string() } else { c.escape_unicode().to_string() };
+    message.chars().map(escaped).collect()
+}
+
+/// The datum that the type's input function makes of the text.
+pub(super) fn input(type_oid: pg_sys::Oid, modifier: i32, text: &str) -> pg_sys::Datum {
+    let text = to_server(text);
+    let (mut function, mut parameter) = (pg_sys::InvalidOid, pg_sys::InvalidOid);
+    // SAFETY: the lookup raises for an unknown type. The copy is the function's to keep or change.
+    unsafe {
+        pg_sys::getTypeInputInfo(type_oid, &mut function, &mut parameter);
+        pg_sys::OidInputFunctionCall(function, pg_sys::pstrdup(text.as_ptr()), parameter, modifier)
+    }
+}
+
+/// # Safety
+/// `datum` is a value of this type, and not null.
+pub(super) unsafe fn output(type_oid: pg_sys::Oid, datum: pg_sys::Datum) -> String {
+    let (mut function, mut varlena) = (pg_sys::InvalidOid, false);
+    // SAFETY: as the caller promises.
+    unsafe {
+        pg_sys::getTypeOutputInfo(type_oid, &mut function, &mut varlena);
+        from_server(pg_sys::OidOutputFunctionCall(function, datum))
+    }
+}
+
+/// A comma-separated list of identifiers, read as SQL reads them. `None` if it is malformed.
+pub fn identifiers(list: &str) -> Option<Vec<String>> {
+    let (list, mut names) = (to_server(list), std::ptr::null_mut());
+    // SAFETY: the copy is split in place, and the list points into it.
+    unsafe {
+        let valid = pg_sys::SplitIdentifierString(pg_sys::pstrdup(list.as_ptr()), b',' as c_char, &mut names);
+        valid.then(|| pgrx::PgList::<c_char>::from_pg(names).iter_ptr().map(|name| from_server(name)).collect())
+    }
+}

@@ -1,0 +1,84 @@
+//! Transactions, subtransactions and scratch memory.
+
+use partrep_core::error::{Result, sqlstate};
+use pgrx::{PgMemoryContexts, pg_sys};
+
+use super::error::{catch, raise};
+use super::text;
+
+/// Runs `body` in a subtransaction, and undoes it on an error. A cancel is not caught.
+pub fn attempt<T>(body: impl FnOnce() -> T) -> Result<T> {
+    // SAFETY: the subtransaction is ended on both paths, and the caller's context and owner restored.
+    let result = unsafe {
+        let (context, owner) = (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner);
+        pg_sys::BeginInternalSubTransaction(std::ptr::null());
+        pg_sys::CurrentMemoryContext = context;
+        let result = catch(|| {
+            let value = body();
+            pg_sys::ReleaseCurrentSubTransaction();
+            value
+        });
+        if result.is_err() {
+            pg_sys::RollbackAndReleaseCurrentSubTransaction();
+        }
+        (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner) = (context, owner);
+        result
+    };
+    match result {
+        Err(error) if error.is(sqlstate::QUERY_CANCELED) => raise(error),
+        result => result,
+    }
+}
+
+/// Runs `body` as a whole transaction. For background workers, between transactions.
+pub fn transaction<T>(body: impl FnOnce() -> T) -> Result<T> {
+    // SAFETY: the transaction is committed or aborted before this returns.
+    unsafe {
+        let result = catch(|| {
+            pg_sys::SetCurrentStatementStartTimestamp();
+            pg_sys::StartTransactionCommand();
+            pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
+            let value = body();
+            pg_sys::PopActiveSnapshot();
+            pg_sys::CommitTransactionCommand();
+            value
+        });
+        if result.is_err() {
+            pg_sys::AbortOutOfAnyTransaction();
+        }
+        pg_sys::pgstat_report_stat(false);
+        result
+    }
+}
+
+/// Frees what the server allocates during `body`.
+pub fn scratch<T>(body: impl FnOnce() -> T) -> T {
+    // SAFETY: the context is a child of the transaction's, which frees it after an error. Safe
+    // code can hold no pointer into it.
+    unsafe {
+        let sizes =
+            [pg_sys::ALLOCSET_DEFAULT_MINSIZE, pg_sys::ALLOCSET_DEFAULT_INITSIZE, pg_sys::ALLOCSET_DEFAULT_MAXSIZE];
+        let [minimum, initial, maximum] = sizes.map(|size| size as usize);
+        let parent = PgMemoryContexts::CurTransactionContext.value();
+        let context =
+            pg_sys::AllocSetContextCreateInternal(parent, c"pg_partrep scratch".as_ptr(), minimum, initial, maximum);
+        let outer = pg_sys::MemoryContextSwitchTo(context);
+        let value = body();
+        pg_sys::MemoryContextSwitchTo(outer);
+        pg_sys::MemoryContextDelete(context);
+        value
+    }
+}
+
+/// Raises in a read-only transaction and on a standby. Heap calls do not check this themselves.
+pub fn require_writable(what: &str) {
+    let what = text::to_server(what);
+    // SAFETY: the name is only read.
+    unsafe { pg_sys::PreventCommandIfReadOnly(what.as_ptr()) }
+}
+
+/// Microseconds since PostgreSQL's epoch.
+pub fn now() -> i64 {
+    // SAFETY: reads the clock.
+    unsafe { pg_sys::GetCurrentTimestamp() }
+}
