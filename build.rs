@@ -10,6 +10,10 @@ const SERVER_HEADERS: &[&str] = &[
     "postgres.h",
     "catalog/partition.h",
     "catalog/pg_inherits.h",
+    "catalog/pg_publication.h",
+    "catalog/pg_publication_namespace.h",
+    "catalog/pg_publication_rel.h",
+    "catalog/pg_partitioned_table.h",
     "catalog/pg_subscription.h",
     "catalog/pg_subscription_rel.h",
     "parser/parse_utilcmd.h",
@@ -22,8 +26,10 @@ const SERVER_HEADERS: &[&str] = &[
 /// The types that these mention come from pgrx, unless they are listed too.
 const SERVER_ITEMS: &[&str] = &[
     "AddSubscriptionRelState",
-    "FormData_pg_subscription",
-    "InheritsRelationId",
+    "Anum_pg_(inherits|partitioned_table|publication_namespace|publication_rel)_.*",
+    "FormData_pg_(inherits|partitioned_table|publication_namespace|publication_rel|subscription)",
+    "(Inherits|PublicationRel|PublicationNamespace).*(Index|Relation)Id",
+    "get_partition_ancestors",
     "MySubscription",
     "PartitionKeyData",
     "RelationGetPartitionKey",

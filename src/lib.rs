@@ -11,6 +11,7 @@ mod catalog;
 mod ops;
 
 mod api;
+mod plugin;
 mod trigger;
 mod worker;
 

@@ -2,6 +2,7 @@
 
 pub mod capture;
 pub mod execute;
+pub mod fill;
 pub mod following;
 pub mod history;
 pub mod memory;
@@ -9,6 +10,7 @@ pub mod pass;
 pub mod report;
 pub mod state;
 pub mod stream;
+pub mod subscribe;
 
 use partrep_core::error::{Error, sqlstate};
 use partrep_core::model::{Name, OWN_SCHEMA, Oid};

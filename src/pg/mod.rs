@@ -6,9 +6,11 @@
 #[macro_use]
 pub mod entry;
 
+pub mod cache;
 pub mod call;
 pub mod compat;
 pub mod ddl;
+pub mod decoding;
 pub mod error;
 pub mod heap;
 pub mod libpq;
@@ -17,6 +19,7 @@ pub mod partition;
 pub mod process;
 pub mod relation;
 pub mod role;
+pub mod rows;
 pub mod settings;
 pub mod spi;
 pub mod subscription;

@@ -1,8 +1,10 @@
 //! Background workers: one follower for each followed subscription, and a launcher that brings
 //! them back after a restart.
 
+mod filler;
 mod follower;
 mod joining;
+mod loader;
 mod schedule;
 
 use std::time::Duration;

@@ -1,10 +1,15 @@
 //! One module per benchmark.
 
+mod diff;
+mod fill;
 mod idle_worker;
 mod leaf_cost;
 mod new_leaves;
+mod plugin;
+mod preview;
 mod publisher_writes;
 mod stuck_subscription;
+mod subscribe;
 
 use crate::frame::{Measurement, Seeds};
 
@@ -16,4 +21,9 @@ pub const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("publisher_writes", publisher_writes::run),
     ("stuck_subscription", stuck_subscription::run),
     ("idle_worker", idle_worker::run),
+    ("preview", preview::run),
+    ("diff", diff::run),
+    ("plugin", plugin::run),
+    ("fill", fill::run),
+    ("subscribe", subscribe::run),
 ];

@@ -1,0 +1,1 @@
+//! Dividing a new subscription's first copy among workers.

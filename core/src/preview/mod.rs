@@ -1,0 +1,1 @@
+//! What publications will send, and why.

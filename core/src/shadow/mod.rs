@@ -1,0 +1,1 @@
+//! Comparing a table with the publisher's while both change.

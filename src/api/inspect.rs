@@ -1,0 +1,1 @@
+//! `diff`, `subscription_state` and `diagnose`.

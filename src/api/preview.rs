@@ -1,0 +1,1 @@
+//! `preview`, `tree` and `describe`.

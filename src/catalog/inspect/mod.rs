@@ -1,0 +1,1 @@
+//! What `diff` and `diagnose` read beyond the trees.

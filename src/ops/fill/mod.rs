@@ -1,0 +1,1 @@
+//! Filling, verifying and repairing tables while replication goes on.

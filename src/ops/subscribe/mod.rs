@@ -1,0 +1,1 @@
+//! Creating a subscription and loading its tables in parallel.

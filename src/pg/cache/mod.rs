@@ -1,0 +1,1 @@
+//! Trees and publications from the system caches, with no SQL and no lock.

@@ -1,0 +1,1 @@
+//! Logical decoding, for the output plugin.

@@ -1,0 +1,1 @@
+//! Moving a table's rows in bulk.

@@ -1,0 +1,1 @@
+//! The worker that fills and repairs a subscription's tables.

@@ -1,0 +1,1 @@
+//! The workers that load the tables of a new subscription.
