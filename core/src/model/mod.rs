@@ -9,7 +9,7 @@ mod table;
 pub use bound::{Bound, RangeDatum};
 pub use description::{Description, FORMAT, Forest, MAX_DEPTH, parse_versioned};
 pub use name::Name;
-pub use publication::{Actions, Member, Publication};
+pub use publication::{Action, Actions, Member, Publication};
 pub use table::{Column, ColumnDefault, Identity, Key, KeyPart, Kind, Registration, Strategy, Table, UniqueIndex};
 
 pub type Oid = u32;

@@ -20,8 +20,18 @@ pub struct Publication {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Member {
+    /// As SQL, for people.
     pub row_filter: Option<String>,
+    /// The same filter as the text of a node tree, where it was read from this server's caches.
+    #[serde(skip)]
+    pub filter_tree: Option<String>,
     pub columns: Option<Vec<String>>,
+}
+
+impl Member {
+    pub fn is_filtered(&self) -> bool {
+        self.row_filter.is_some() || self.filter_tree.is_some()
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,6 +40,34 @@ pub struct Actions {
     pub update: bool,
     pub delete: bool,
     pub truncate: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Action {
+    Insert,
+    Update,
+    Delete,
+    Truncate,
+}
+
+impl Action {
+    pub const ALL: [Self; 4] = [Self::Insert, Self::Update, Self::Delete, Self::Truncate];
+}
+
+impl Actions {
+    pub fn has(self, action: Action) -> bool {
+        match action {
+            Action::Insert => self.insert,
+            Action::Update => self.update,
+            Action::Delete => self.delete,
+            Action::Truncate => self.truncate,
+        }
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = Action> {
+        Action::ALL.into_iter().filter(move |&action| self.has(action))
+    }
 }
 
 impl BitOr for Actions {

@@ -1,0 +1,79 @@
+//! Publications, as the resolver takes them.
+
+use partrep_core::error::{Error, Result, sqlstate};
+use partrep_core::model::{Actions, Member, Oid, Publication};
+use pgrx::pg_sys::{self, Datum, SysCacheIdentifier};
+
+use super::class::{Class, attribute};
+use super::compat;
+use super::row::{Row, cached, name};
+use crate::pg::sys::server;
+use crate::pg::text;
+
+type MemberRow = Row<server::FormData_pg_publication_rel>;
+
+/// Its OID, and the publication without members.
+fn options(row: &Row<pg_sys::FormData_pg_publication>) -> (Oid, Publication) {
+    let publication = Publication {
+        name: name(&row.pubname),
+        all_tables: row.puballtables,
+        via_root: row.pubviaroot,
+        actions: Actions {
+            insert: row.pubinsert,
+            update: row.pubupdate,
+            delete: row.pubdelete,
+            truncate: row.pubtruncate,
+        },
+        generated_columns: compat::publishes_generated_columns(row),
+        ..Publication::default()
+    };
+    (row.oid.into(), publication)
+}
+
+fn named(name: &str) -> Option<(Oid, Publication)> {
+    let name = text::to_server(name);
+    // A longer key would be read past its end.
+    if name.as_bytes().len() >= pg_sys::NAMEDATALEN as usize {
+        return None;
+    }
+    // SAFETY: this cache holds `pg_publication` by name.
+    unsafe { cached(SysCacheIdentifier::PUBLICATIONNAME, [name.as_ptr().into(), Datum::null()], options) }
+}
+
+fn member(row: &MemberRow) -> Member {
+    // SAFETY: these are the types of the two columns.
+    let (filter_tree, numbers) = unsafe {
+        (row.text(server::Anum_pg_publication_rel_prqual), row.numbers(server::Anum_pg_publication_rel_prattrs))
+    };
+    let column = |number| Some(attribute(row.prrelid.into(), number)?.name);
+    let columns = numbers.map(|numbers| numbers.into_iter().filter_map(column).collect());
+    Member { row_filter: None, filter_tree, columns }
+}
+
+fn unknown(name: &str) -> Error {
+    Error::new(sqlstate::UNDEFINED_OBJECT, format!("publication \"{name}\" does not exist"))
+}
+
+/// The publication, with only those of its tables and schemas that bear on `lineage`.
+/// Row filters are in `Member::filter_tree`. `None` if it does not exist.
+pub fn publication_for(name: &str, lineage: &[Class]) -> Option<Publication> {
+    let (oid, mut publication) = named(name)?;
+    for table in lineage {
+        let exists = |_: &Row<server::FormData_pg_publication_namespace>| ();
+        // SAFETY: these caches hold the two catalogs by member and publication.
+        let (member, schema) = unsafe {
+            (
+                cached(SysCacheIdentifier::PUBLICATIONRELMAP, [table.oid.into(), oid.into()], member),
+                cached(SysCacheIdentifier::PUBLICATIONNAMESPACEMAP, [table.schema.into(), oid.into()], exists),
+            )
+        };
+        publication.tables.extend(member.map(|member| (table.oid, member)));
+        publication.schemas.extend(schema.map(|()| table.name.schema.clone()));
+    }
+    Some(publication)
+}
+
+/// `publication_for` of each name. One that does not exist is an error.
+pub fn publications_for(names: &[String], lineage: &[Class]) -> Result<Vec<Publication>> {
+    names.iter().map(|name| publication_for(name, lineage).ok_or_else(|| unknown(name))).collect()
+}
