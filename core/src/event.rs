@@ -24,7 +24,7 @@ pub struct Event {
 
 impl Event {
     pub fn parse(json: &[u8]) -> Result<Self> {
-        parse_versioned("tree change", json)
+        parse_versioned("event", json)
     }
 }
 
@@ -34,8 +34,8 @@ mod tests {
 
     #[test]
     fn an_unknown_format_is_told_from_damage() {
-        assert_eq!(Event::parse(br#"{"format":2}"#).unwrap_err().message, "tree change has unknown format 2");
-        assert_eq!(Event::parse(br#"{"format":1}"#).unwrap_err().message, "malformed tree change");
-        assert_eq!(Event::parse(b"\xff").unwrap_err().message, "malformed tree change");
+        assert_eq!(Event::parse(br#"{"format":2}"#).unwrap_err().message, "event has unknown format 2");
+        assert_eq!(Event::parse(br#"{"format":1}"#).unwrap_err().message, "malformed event");
+        assert_eq!(Event::parse(b"\xff").unwrap_err().message, "malformed event");
     }
 }

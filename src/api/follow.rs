@@ -1,7 +1,8 @@
-//! `sync`, `follow` and `unfollow`.
+//! `sync`, `unstick`, `follow` and `unfollow`.
 
 use partrep_core::error::{Error, sqlstate};
 use partrep_core::follow::{OnRemove, Problem, Source, SourceOption, State, Verdict, parse_option};
+use partrep_core::plan::Action;
 use partrep_core::sql;
 
 use super::steps;
@@ -9,23 +10,25 @@ use crate::catalog::publisher::Publisher;
 use crate::catalog::subscription::Subscription;
 use crate::catalog::trees;
 use crate::ops::following::{self, Following};
-use crate::ops::pass::{Caller, Pass};
+use crate::ops::pass::{Caller, Pass, Sightings};
 use crate::ops::report::Report;
-use crate::ops::stream;
+use crate::ops::{stand_in, stream};
 use crate::pg::call::{Call, Value};
 use crate::pg::error::{OrRaise, notice, raise, warn};
 use crate::pg::lock::{self, Purpose};
 use crate::pg::{process, settings, xact};
 
-sql_function!("partrep_sync", sync);
+sql_function!("partrep_sync", |call| pass_once(call, "sync()", false));
+sql_function!("partrep_unstick", |call| pass_once(call, "unstick()", true));
 sql_function!("partrep_follow", follow);
 sql_function!("partrep_unfollow", unfollow);
 
-fn sync(call: &Call) -> Vec<Vec<Value>> {
+/// `is_stuck` has the pass look into the slot for what apply is waiting for.
+fn pass_once(call: &Call, function: &str, is_stuck: bool) -> Vec<Vec<Value>> {
     let subscription = &Subscription::owned(&call.required_text(0, "subscription"));
     let dry_run = call.required_boolean(1, "dry_run");
     if !dry_run {
-        xact::require_writable("sync()");
+        xact::require_writable(function);
     }
     let publisher = &Publisher::connect(&subscription.address());
     let pass = match Following::of(subscription.oid) {
@@ -36,8 +39,11 @@ fn sync(call: &Call) -> Vec<Vec<Value>> {
             Pass { subscription, publisher, on_remove: OnRemove::Keep, source: Source::Catalog, caller: Caller::Alone }
         }
     };
-    let mut sightings = pass.prepare();
+    let mut sightings = pass.prepare(is_stuck);
     let survey = if dry_run { pass.look(&mut sightings) } else { pass.act(&mut sightings) };
+    if !dry_run && survey.steps.iter().all(|step| step.task.action == Action::Remember) && survey.findings.is_empty() {
+        stand_in::release(&pass, &publisher.position(subscription));
+    }
     steps::of_survey(&survey, &subscription.name, dry_run)
 }
 
@@ -57,13 +63,19 @@ fn follow(call: &Call) -> Vec<Vec<Value>> {
     };
     let publisher = &Publisher::connect(&subscription.address());
     let stored = Following::of(subscription.oid);
-    let caller = if stored.is_some() { Caller::User } else { Caller::FirstFollow };
+    let is_first = stored.is_none();
     let following = with_options(stored);
     if following.wanted_source == SourceOption::Stream {
         require_stream(subscription, publisher);
     }
-    let pass = Pass { subscription, publisher, on_remove: following.on_remove, source: following.source, caller };
-    let mut sightings = pass.prepare();
+    let pass = Pass {
+        subscription,
+        publisher,
+        on_remove: following.on_remove,
+        source: following.source,
+        caller: Caller::User,
+    };
+    let mut sightings = Sightings { was_away: is_first, ..pass.prepare(false) };
     if dry_run {
         return steps::of_survey(&pass.look(&mut sightings), &subscription.name, true);
     }
@@ -71,7 +83,7 @@ fn follow(call: &Call) -> Vec<Vec<Value>> {
     // The worker may have changed the source while we waited.
     lock::exclusive(Purpose::Trees, subscription.oid);
     let following = with_options(Following::of(subscription.oid));
-    if caller == Caller::FirstFollow {
+    if is_first {
         following.begin(subscription);
     }
     following.accept_decisions();

@@ -1,5 +1,6 @@
 //! The SQL functions. The scripts in `sql/` declare them.
 
+mod configure;
 mod follow;
 mod inspect;
 mod preview;

@@ -1,6 +1,7 @@
 //! The catalogs of this server and of a publisher, read into the model by the same queries.
 
 pub mod inspect;
+pub mod partman;
 pub mod publisher;
 pub mod subscriber;
 pub mod subscription;

@@ -7,9 +7,9 @@ use std::rc::Rc;
 use partrep_core::error::Result;
 use partrep_core::follow::{OnRemove, Record};
 use partrep_core::model::{Bound, Column, Key, Kind, Name, Oid, Table};
-use partrep_core::plan::Subscriber;
+use partrep_core::plan::{Subscriber, Template};
 
-use super::{Local, oids, trees};
+use super::{Local, oids, partman, rows, trees};
 use crate::pg::error::allow_cancel;
 use crate::pg::{partition, relation, role, spi, xact};
 
@@ -28,6 +28,10 @@ pub trait Memory {
 
     fn on_remove(&self, _root: Oid) -> OnRemove {
         OnRemove::Keep
+    }
+
+    fn template(&self, _root: Oid) -> Option<Oid> {
+        None
     }
 }
 
@@ -153,6 +157,13 @@ impl Subscriber for LocalTables<'_> {
     fn may_create(&self, role: &str, schema: &str) -> bool {
         let role = role::named(role);
         relation::schema_named(schema).map_or(role::is_superuser(role), |schema| role::may_create_in(role, schema))
+    }
+
+    fn template(&self, root: &Table) -> Option<Template> {
+        let template = self.table(self.memory.template(root.oid).or_else(|| partman::template(&root.name))?)?;
+        // The expressions of its indexes will run as the tree's owner.
+        let trusted = role::can_become(role::named(&template.owner), role::named(&root.owner));
+        trusted.then(|| rows(&Local, include_str!("sql/template.sql"), &[Some(&template.oid.to_string())]).pop())?
     }
 
     fn allow_cancel(&self) {

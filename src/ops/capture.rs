@@ -8,8 +8,8 @@ use partrep_core::event::Event;
 use partrep_core::model::{FORMAT, Forest, Oid};
 use serde::{Deserialize, Serialize};
 
-use super::outbox;
 use super::state::{self, NONE, Stored};
+use super::{outbox, stream};
 use crate::catalog::{Local, STREAM_PUBLICATION, oids, to_json, trees};
 use crate::pg::call::Value;
 use crate::pg::ddl::{self, Command, Touch};
@@ -128,6 +128,7 @@ pub fn send_changes(command: &Command) {
     }
     watch_truncates(&forest, moved.iter().map(|table| table.oid));
     send(&event);
+    stream::expect_echoes(&forest, &moved);
 }
 
 /// Before a leaf is truncated.

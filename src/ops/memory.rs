@@ -7,6 +7,7 @@ use partrep_core::model::Oid;
 use serde::{Deserialize, Serialize};
 
 use super::state::{self, NONE, Stored};
+use super::tree_options::TreeOptions;
 use crate::catalog::subscriber::Memory;
 
 impl Stored for Record {
@@ -71,8 +72,12 @@ impl Memory for Records {
         }
     }
 
-    fn on_remove(&self, _root: Oid) -> OnRemove {
-        self.on_remove
+    fn on_remove(&self, root: Oid) -> OnRemove {
+        TreeOptions::of(root).on_remove.unwrap_or(self.on_remove)
+    }
+
+    fn template(&self, root: Oid) -> Option<Oid> {
+        TreeOptions::of(root).template
     }
 }
 
@@ -122,4 +127,27 @@ pub fn adopt_publisher(subscription: Oid, name: &str, identity: &str) {
         queue(subscription, Backlog { work: Work::Decide { problem, fix }, ..backlog });
     }
     state::put(subscription, NONE, &origin);
+}
+
+/// While this is stored, a new leaf is compared with the publisher's even if it was born in its
+/// tree: its first rows may have gone into a table that has left since, or follow an unseen leaf's.
+#[derive(Serialize, Deserialize)]
+struct BirthsInDoubt;
+
+impl Stored for BirthsInDoubt {
+    const KIND: &str = "doubt";
+}
+
+pub fn are_births_in_doubt(subscription: Oid) -> bool {
+    state::get::<BirthsInDoubt>(subscription, NONE).is_some()
+}
+
+pub fn doubt_births(subscription: Oid) {
+    if !are_births_in_doubt(subscription) {
+        state::put(subscription, NONE, &BirthsInDoubt);
+    }
+}
+
+pub fn trust_births(subscription: Oid) {
+    state::remove::<BirthsInDoubt>(subscription, NONE);
 }

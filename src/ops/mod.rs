@@ -7,10 +7,13 @@ pub mod following;
 pub mod history;
 pub mod memory;
 pub mod pass;
+pub mod perform;
 pub mod report;
+pub mod stand_in;
 pub mod state;
 pub mod stream;
 pub mod subscribe;
+pub mod tree_options;
 
 use partrep_core::error::{Error, sqlstate};
 use partrep_core::model::{Name, OWN_SCHEMA, Oid};

@@ -7,7 +7,7 @@ use partrep_core::finding::Finding;
 use partrep_core::follow::{OnRemove, Source, Waitlist};
 use partrep_core::model::{Forest, Oid};
 use partrep_core::pgoutput::Relation;
-use partrep_core::plan::{Evidence, Request, Timing};
+use partrep_core::plan::{Action, Evidence, Request, Timing};
 
 use super::execute::{Executor, Outcome, Step};
 use super::history;
@@ -38,8 +38,7 @@ pub struct Pass<'a> {
 pub enum Caller {
     /// `sync` of a subscription that has no worker.
     Alone,
-    /// The first `follow`. A leaf that is missing now may have been here before, and been dropped.
-    FirstFollow,
+
     /// A user, beside the worker.
     User,
     Worker,
@@ -51,6 +50,8 @@ pub struct Sightings {
     pub waitlist: Waitlist,
     /// What the stream had met when apply got stuck.
     pub at_stall: Vec<Relation>,
+    /// Nobody has been watching: a leaf that is missing may have been here before, or had a forerunner.
+    pub was_away: bool,
 }
 
 pub struct Survey {
@@ -59,7 +60,6 @@ pub struct Survey {
     pub publishing: bool,
     /// The subscription's publications that the publisher does not have.
     pub missing_publications: Vec<String>,
-    pub forest: Forest,
 }
 
 impl Survey {
@@ -74,18 +74,36 @@ impl Pass<'_> {
         self.run(sightings, false)
     }
 
+    pub fn lock(&self) {
+        lock::exclusive(Purpose::Trees, self.subscription.oid);
+    }
+
     /// The lock comes before the read, so that no event that is applied can be newer than the read.
     pub fn act(&self, sightings: &mut Sightings) -> Survey {
-        lock::exclusive(Purpose::Trees, self.subscription.oid);
+        self.lock();
         let survey = self.run(sightings, true);
+        let done = |step: &&Step| matches!(step.outcome, Outcome::Done);
+        let is_open =
+            |step: &Step| !done(&step) && matches!(step.task.action, Action::Create | Action::Attach | Action::Adopt);
+        let any_open = survey.steps.iter().any(is_open);
+        if survey.steps.iter().filter(done).any(|step| step.task.action.redirects_rows())
+            || sightings.was_away && any_open
+        {
+            memory::doubt_births(self.subscription.oid);
+        } else if !any_open {
+            memory::trust_births(self.subscription.oid);
+        }
+        sightings.was_away = false;
         history::trim();
         survey
     }
 
-    /// For a user, who gets one pass: first finds out how far apply can come.
-    pub fn prepare(&self) -> Sightings {
+    /// For a user, who gets one pass: first finds out how far apply can come. With
+    /// `is_stuck`, it does so even if no step depends on it.
+    pub fn prepare(&self, is_stuck: bool) -> Sightings {
         let mut sightings = Sightings::default();
-        if !self.look(&mut sightings).steps.iter().any(|step| step.task.waiting || step.task.changes_tables()) {
+        let is_urgent = |step: &Step| step.task.waiting || step.task.changes_tables();
+        if !self.look(&mut sightings).steps.iter().any(is_urgent) && !is_stuck {
             return sightings;
         }
         let deadline = Instant::now() + PATIENCE;
@@ -95,13 +113,13 @@ impl Pass<'_> {
                 return sightings;
             }
             let progress = self.subscription.progress();
-            if progress.pid.is_none() {
-                if progress.errors > 0 {
-                    sightings.at_stall =
-                        xact::attempt(|| self.publisher.tables_at_stall(self.subscription, position.applied))
-                            .unwrap_or_default();
-                }
+            if progress.pid.is_none() && progress.errors == 0 && !is_stuck {
                 return sightings;
+            }
+            // This fails if apply has just taken the slot again.
+            let peek = || self.publisher.tables_at_stall(self.subscription, position.applied);
+            if let Some(Ok(met)) = progress.pid.is_none().then(|| xact::attempt(peek)) {
+                return Sightings { at_stall: met, ..sightings };
             }
             process::pause(Duration::from_millis(10));
         }
@@ -121,11 +139,10 @@ impl Pass<'_> {
 
         let dropped = recorded.into_iter().filter(|&oid| forest.table(oid).is_none());
         let scope: Vec<Oid> = forest.tables().iter().map(|table| table.oid).chain(dropped).collect();
-        let is_met = |met: &&Relation| forest.table(met.oid).is_some_and(|table| table.name == met.name);
         let timing = Timing::Catalog {
             early: self.source == Source::Catalog,
             passed: sightings.waitlist.passed(&forest, &position),
-            reached: sightings.at_stall.iter().filter(is_met).map(|met| met.oid).collect(),
+            at_stall: sightings.at_stall.clone(),
         };
         let request = Request {
             publisher: &forest,
@@ -133,7 +150,7 @@ impl Pass<'_> {
             subscription: *oid,
             subscription_name: name,
             timing: &timing,
-            evidence: &self.evidence(&forest, &records),
+            evidence: &self.evidence(&forest, &records, sightings.was_away),
             asked: self.caller != Caller::Worker,
             native_copy: self.caller == Caller::Alone,
             two_way: self.subscription.two_way,
@@ -148,15 +165,19 @@ impl Pass<'_> {
             *name == STREAM_PUBLICATION || forest.publications().iter().any(|found| found.name == **name)
         };
         let missing_publications = publications.iter().filter(|name| !exists(name)).cloned().collect();
-        Survey { steps, findings: plan.findings, publishing: capture.publishing, missing_publications, forest }
+        Survey { steps, findings: plan.findings, publishing: capture.publishing, missing_publications }
     }
 
-    fn evidence(&self, forest: &Forest, records: &Records) -> Evidence {
+    fn evidence(&self, forest: &Forest, records: &Records, was_away: bool) -> Evidence {
         let is_new = |oid| records.record(oid).is_none_or(|record| record.dropped);
         let new: Vec<_> = forest.tables().iter().filter(|table| table.parent.is_some() && is_new(table.oid)).collect();
         let leaves: Vec<_> = new.iter().filter(|table| table.logs_rows()).map(|table| table.oid).collect();
         let parents: BTreeSet<_> = new.iter().filter_map(|table| table.parent).collect();
-        let slot = self.subscription.slot.as_deref().filter(|_| self.caller != Caller::FirstFollow);
+        let slot = self
+            .subscription
+            .slot
+            .as_deref()
+            .filter(|_| !was_away && !memory::are_births_in_doubt(self.subscription.oid));
         Evidence {
             complete: self.publisher.complete_leaves(&leaves, slot),
             unused_defaults: self.publisher.unused_defaults(&Vec::from_iter(parents)),

@@ -12,9 +12,13 @@ use crate::catalog::subscription::Subscription;
 use crate::pg::lock::{self, Purpose};
 use crate::pg::{process, settings, xact};
 
-/// A worker that has nothing new to say still says so this often.
-pub const HEARTBEAT: Duration = Duration::from_secs(5);
+const LONGEST_SILENCE: Duration = Duration::from_secs(5);
 const STALE_AFTER: Duration = Duration::from_secs(30);
+
+/// A worker that has nothing new to say still says so this often.
+pub fn heartbeat() -> Duration {
+    LONGEST_SILENCE.min(10 * settings::poll_interval())
+}
 
 /// Written under a lock of its own, so that it can be while the trees are locked.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,7 +69,7 @@ impl Report {
         let stale = age > STALE_AFTER + 2 * settings::poll_interval();
         // A standby has the primary's report, and none of its processes.
         let alive =
-            if process::is_standby() { !stale } else { self.worker.map_or(age < HEARTBEAT, process::is_running) };
+            if process::is_standby() { !stale } else { self.worker.map_or(age < LONGEST_SILENCE, process::is_running) };
         let restart = sql::call("follow", &subscription.name, "");
         match () {
             () if self.verdict.state == State::NoWorker => self.verdict.clone(),

@@ -2,8 +2,8 @@
 
 use partrep_core::error::Error;
 use partrep_core::event::Event;
-use partrep_core::follow::{Backlog, Source, Work};
-use partrep_core::model::{Forest, Name, OWN_SCHEMA};
+use partrep_core::follow::{Backlog, Record, Source, Work};
+use partrep_core::model::{Forest, Name, OWN_SCHEMA, Table};
 use partrep_core::plan::{Evidence, Request, Timing};
 use partrep_core::sql::{self, identifier};
 
@@ -11,7 +11,7 @@ use super::execute::Executor;
 use super::following::Following;
 use super::memory::{self, Records};
 use super::outbox;
-use super::state::NONE;
+use super::state::{self, NONE};
 use crate::catalog::STREAM_PUBLICATION;
 use crate::catalog::subscription::Subscription;
 use crate::pg::error::{raise, warn};
@@ -110,4 +110,22 @@ fn leave_to_catalogs(subscription: &Subscription, error: &Error) {
     );
     let relation = Name::new(OWN_SCHEMA, "outbox");
     memory::queue(subscription.oid, Backlog { publisher: UNREAD_EVENT, relation, work: Work::Decide { problem, fix } });
+}
+
+/// With two-way replication, the other server's event for its copy of a new leaf is not sent back,
+/// but the rows that it writes there are. So the leaf is registered before it exists there.
+pub fn expect_echoes(forest: &Forest, tables: &[&Table]) {
+    let leaves: Vec<_> = tables.iter().filter(|table| table.parent.is_some() && table.logs_rows()).collect();
+    if leaves.is_empty() {
+        return;
+    }
+    for two_way in Subscription::all().iter().filter(|subscription| subscription.two_way) {
+        for leaf in
+            leaves.iter().filter(|leaf| forest.lineage(leaf).all(|table| table.registration(two_way.oid).is_none()))
+        {
+            if state::of_local::<Record>(two_way.oid, forest.root(leaf).oid).is_some_and(|root| root.published) {
+                subscription::register(two_way.oid, leaf.oid, false);
+            }
+        }
+    }
 }

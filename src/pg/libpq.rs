@@ -14,7 +14,7 @@ use super::sys::libpq::{self as pq, ConnStatusType, ExecStatusType, PostgresPoll
 use super::{process, text};
 
 /// How to reach a publisher. It holds a password, so it has no `Debug`.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Address {
     pub conninfo: String,
     /// Keeps a user who is no superuser from borrowing the server's own credentials.

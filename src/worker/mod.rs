@@ -3,9 +3,7 @@
 
 mod filler;
 mod follower;
-mod joining;
 mod loader;
-mod schedule;
 
 use std::time::Duration;
 

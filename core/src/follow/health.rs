@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
 use crate::finding::{Finding, Side};
-use crate::sql::identifier;
+use crate::model::Name;
+use crate::sql::{self, identifier, literal};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
@@ -82,6 +83,8 @@ pub struct Observation {
     pub unreachable: Option<Problem>,
     pub slot_lost: bool,
     pub stalled: bool,
+    /// The last table that the stream had met by then.
+    pub stalled_at: Option<Name>,
     /// A step that failed, and will be tried again.
     pub blocked: Option<Problem>,
     /// Something that only a person can put right.
@@ -115,7 +118,7 @@ impl Observation {
         } else if !self.enabled {
             return Verdict::disabled(subscription);
         } else if self.stalled {
-            let unknown = || Problem::with_advice("the apply worker keeps failing", "The server log has its error.");
+            let unknown = || unexplained_stall(subscription, self.stalled_at.as_ref());
             (State::Stalled, self.blocked.or(self.attention).or_else(|| Some(unknown())))
         } else if self.blocked.is_some() {
             (State::Blocked, self.blocked)
@@ -130,6 +133,16 @@ impl Observation {
         };
         Verdict { state, problem }
     }
+}
+
+/// The error itself is only in the log. A key that is used again after an unseen removal is the likeliest.
+fn unexplained_stall(subscription: &str, near: Option<&Name>) -> Problem {
+    let mut advice =
+        format!("The server log has its error, and {} may name the cause.", sql::call("diff", subscription, ""));
+    let Some(near) = near else { return Problem::with_advice("the apply worker keeps failing", &advice) };
+    let resync = sql::call("resync", subscription, &format!(", {}, delete_extra => true", literal(&near.to_string())));
+    advice = format!("{advice} For a duplicate key: {resync}");
+    Problem::with_advice(format!("the apply worker keeps failing, in a transaction that writes to {near}"), &advice)
 }
 
 #[cfg(test)]

@@ -1,11 +1,13 @@
 //! What a followed subscription remembers, and how its progress and health are judged.
 
+mod apply;
 mod health;
 mod options;
 mod progress;
 mod record;
 
+pub use apply::Apply;
 pub use health::{Observation, Problem, State, Verdict};
 pub use options::{OnRemove, Source, SourceOption, parse_option};
-pub use progress::{Barrier, Position, Stall, Waitlist};
+pub use progress::{Barrier, Position, Waitlist};
 pub use record::{Backlog, Keys, Place, Record, Work};

@@ -94,33 +94,6 @@ fn state_of(publisher: &Forest, oid: Oid) -> u64 {
     hasher.finish()
 }
 
-/// Tells from the apply worker's error count whether it is failing on one transaction.
-#[derive(Debug, Default)]
-pub struct Stall {
-    errors: Option<u64>,
-    stuck_at: Option<Lsn>,
-}
-
-impl Stall {
-    /// `applying` is whether an apply worker is alive. Returns whether it has failed anew.
-    pub fn observe(&mut self, errors: u64, applying: bool, now: &Position) -> bool {
-        let behind = now.applied < now.flushed;
-        // Errors from before the first look count only if they still keep the worker down.
-        let failed = self.errors.map_or(errors > 0 && !applying, |earlier| errors > earlier);
-        self.errors = Some(errors);
-        if failed {
-            self.stuck_at = Some(now.applied);
-        } else if self.stuck_at.is_some_and(|stuck_at| applying && (now.applied > stuck_at || !behind)) {
-            self.stuck_at = None;
-        }
-        failed
-    }
-
-    pub fn is_stalled(&self) -> bool {
-        self.stuck_at.is_some()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -143,16 +116,5 @@ mod tests {
         let start = Instant::now();
         let mut barrier = Barrier::new(&position(start, 124, 100, 100));
         assert!(barrier.is_passed(&position(start + FLUSH_DELAY, 124, 100, 100)));
-    }
-
-    #[test]
-    fn a_stall_lasts_until_apply_moves() {
-        let (start, mut stall) = (Instant::now(), Stall::default());
-        assert!(!stall.observe(3, true, &position(start, 200, 200, 100)));
-        assert!(stall.observe(4, false, &position(start, 200, 200, 100)));
-        stall.observe(4, true, &position(start, 200, 200, 100));
-        assert!(stall.is_stalled());
-        stall.observe(4, true, &position(start, 200, 200, 150));
-        assert!(!stall.is_stalled());
     }
 }

@@ -56,10 +56,12 @@ impl<'a> Planner<'a> {
         let missed = previous.is_some() && !(stayed && old.is_some());
 
         if let Some(twin) = twin {
+            // With two-way replication, a twin is where the publisher's own leaf came from.
+            let trusted = first_sight || self.request.two_way;
             let holder = self.local.record_of_local(twin.oid);
             let is_reusable = reusable.as_ref().is_some_and(|old| old.oid == twin.oid);
             match holder.filter(|_| !is_reusable) {
-                None => return self.adopt(table, &twin, missed, first_sight || is_reusable && !missed, Need::Nothing),
+                None => return self.adopt(table, &twin, missed, trusted || is_reusable && !missed, Need::Nothing),
                 Some(holder) if !self.may_evict(&holder, &twin) => return self.adopt_kept(table, &twin, &holder),
                 Some(_) => {}
             }
@@ -188,9 +190,17 @@ impl<'a> Planner<'a> {
         } else {
             self.local.table_named(&table.name)
         };
-        let usable = local.clone().filter(|local| !self.is_target(table) || self.may_receive(table, local));
+        let misfit = site.level.zip(local.as_ref()).filter(|(level, local)| {
+            self.is_target(table) && local.parent == Some(level.parent.oid) && !level.holds(local, table)
+        });
+        let usable =
+            local.clone().filter(|local| !self.is_target(table) || misfit.is_none() && self.may_receive(table, local));
         if self.is_target(table) && usable.is_none() {
-            let obstacle = if local.is_some() { self.name_taken(table) } else { self.missing_table(table) };
+            let obstacle = match misfit {
+                Some((level, local)) => self.bound_mismatch(table, local, level),
+                None if local.is_some() => self.name_taken(table),
+                None => self.missing_table(table),
+            };
             self.report_obstacle(table, obstacle);
         } else {
             let waited_for_table = previous.is_some_and(|record| record.is_current(table));
@@ -271,13 +281,19 @@ impl<'a> Planner<'a> {
     }
 
     pub(super) fn bound_mismatch(&self, table: &Table, other: &Rc<Table>, level: &Level) -> Finding {
-        let harmless =
-            level.covers(table) && (!self.is_target(table) || other.name == table.name && self.is_registered(other));
+        let harmless = if self.is_target(table) {
+            other.name == table.name && level.holds(other, table)
+        } else {
+            level.covers(table)
+        };
         let (severity, effect) = match harmless {
             true => (Severity::Warning, "its rows go to a partition with another bound"),
             false => (Severity::Error, "its rows can stop apply"),
         };
-        let consequence = format!("Partition {} overlaps {} here, so {effect}.", table.name, other.name);
+        let consequence = format!(
+            "The bound of published partition {} conflicts with that of {} here, so {effect}.",
+            table.name, other.name
+        );
         let parent = self.local.parent(other).unwrap_or_else(|| level.parent.clone());
         let mut fix = format!("ALTER TABLE {} DETACH PARTITION {}", parent.name, other.name);
         if other.name == table.name {

@@ -43,7 +43,8 @@ impl Planner<'_> {
         let add = self.add_column_statement(local, column)?;
         // A value that is no constant is right for the rows that exist at the publisher's position only.
         let exact = match (&column.initial_value, column.default) {
-            (None, default) => default == ColumnDefault::None,
+            (None, ColumnDefault::None) => true,
+            (None, _) => self.in_stream() && !self.local.server.holds_rows(local),
             (Some(_), default) => default == ColumnDefault::Constant || self.in_stream(),
         };
         match column.initial_value.as_deref().filter(|_| exact) {

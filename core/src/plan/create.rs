@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::level::Level;
 use super::walk::bound_of;
-use super::{Action, Need, Op, Planner};
+use super::{Action, Need, Op, Planner, Template};
 use crate::finding::{Finding, Severity};
 use crate::follow::{Place, Record, Work};
 use crate::model::{Kind, Name, Table};
@@ -20,14 +20,20 @@ impl<'a> Planner<'a> {
     pub(super) fn create(&mut self, top: &'a Table, level: &Level, missed: bool) -> Result<Need, Box<Finding>> {
         let forest = self.request.publisher;
         let (like, staged) = (&level.parent, self.must_stage(top, level));
+        let template = self.local.server.template(&self.local.root(like)).unwrap_or_default();
         let mut need = Need::Nothing;
         let mut tables = forest.subtree(top);
         tables.retain(|table| table.kind != Kind::Foreign && (table.oid == top.oid || forest.route(table).is_some()));
         for &table in &tables {
             let freeing = self.free_up(table)?;
             need = need.max(freeing);
-            self.create_table(table, like)?;
-            self.give_keys(table, like, staged);
+            self.create_table(table, like, &template)?;
+            let has_primary_key = self.give_keys(table, like, staged);
+            if !table.is_partitioned() {
+                for statement in template.statements(&table.name, has_primary_key) {
+                    self.local.run_as(&like.owner, statement);
+                }
+            }
             if let Some(parent) = table.parent.and_then(|parent| forest.table(parent)).filter(|_| table.oid != top.oid)
             {
                 self.local.run_as(&like.owner, attach_statement(&parent.name, &table.name, table));
@@ -44,9 +50,9 @@ impl<'a> Planner<'a> {
         Ok(need)
     }
 
-    fn create_table(&mut self, table: &Table, like: &Rc<Table>) -> Result<(), Box<Finding>> {
+    fn create_table(&mut self, table: &Table, like: &Rc<Table>, template: &Template) -> Result<(), Box<Finding>> {
         let root = self.local.root(like);
-        let mut statement = format!("CREATE TABLE {} (LIKE {} {INHERITED})", table.name, like.name);
+        let mut statement = like_statement(&table.name, like);
         if let Some(key) = &table.key {
             let definition = key.definition().or_else(|| self.local.server.key_definition(&root, key)).ok_or_else(|| {
                 let consequence = format!(
@@ -56,13 +62,20 @@ impl<'a> Planner<'a> {
                 Finding::new(Severity::Error, "missing_leaf", &table.name, consequence).sides(format!("{} PARTITION BY {key}", bound_of(table)), "nothing")
             })?;
             statement = format!("{statement} PARTITION BY {definition}");
+        } else {
+            statement.push_str(&template.storage_clause());
         }
-        if let Some(tablespace) = &like.tablespace {
+        if let Some(tablespace) = template.tablespace.as_ref().or(like.tablespace.as_ref()) {
             statement = format!("{statement} TABLESPACE {}", identifier(tablespace));
         }
         let runs_code = table.key.as_ref().is_some_and(|key| key.expressions.is_some());
         self.create_for(&like.owner, &table.name, statement, runs_code);
         Ok(())
+    }
+
+    /// A plain table with the columns of a tree.
+    pub(super) fn create_like(&mut self, name: &Name, like: &Table) {
+        self.create_for(&like.owner, name, like_statement(name, like), false);
     }
 
     /// The owner of a tree must own its partitions, yet may have no rights on their schema. A key
@@ -107,6 +120,9 @@ impl<'a> Planner<'a> {
     fn attach_now(&mut self, table: &Table, name: &Name, level: &Level) {
         let Table { name: parent, owner, .. } = &*level.parent;
         let attach = attach_statement(parent, name, table);
+        if table.is_default() {
+            self.local.note_default(&level.parent);
+        }
         let default = level.default_partition(&self.local).zip(table.bound.as_ref());
         let Some(condition) =
             default.and_then(|(default, bound)| self.local.server.stranded_rows(&level.parent, &default, bound))
@@ -169,6 +185,10 @@ impl<'a> Planner<'a> {
         let target = forest.route(table).and_then(|route| self.local.table_named(&forest.table(route.target)?.name));
         target.is_some_and(|target| target.registration(self.request.subscription).is_some_and(|own| own.state == 'i'))
     }
+}
+
+fn like_statement(name: &Name, like: &Table) -> String {
+    format!("CREATE TABLE {name} (LIKE {} {INHERITED})", like.name)
 }
 
 fn attach_statement(parent: &Name, name: &Name, table: &Table) -> String {

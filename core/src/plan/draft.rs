@@ -47,12 +47,14 @@ pub struct Draft<'a> {
     records: Overlay<Oid, Option<Record>>,
     /// The publisher's OID by the local one.
     claims: Overlay<Oid, Oid>,
+    /// Partitioned tables that a task gives a DEFAULT.
+    defaults: Overlay<Oid, ()>,
 }
 
 impl<'a> Draft<'a> {
     pub fn new(server: &'a dyn Subscriber) -> Self {
         let (tables, names, records, claims) = (Overlay::new(), Overlay::new(), Overlay::new(), Overlay::new());
-        Self { server, ops: Vec::new(), tables, names, records, claims }
+        Self { server, ops: Vec::new(), tables, names, records, claims, defaults: Overlay::new() }
     }
 
     pub fn keep(&mut self) -> Vec<Op> {
@@ -68,6 +70,7 @@ impl<'a> Draft<'a> {
         self.names.close(keep);
         self.records.close(keep);
         self.claims.close(keep);
+        self.defaults.close(keep);
         std::mem::take(&mut self.ops)
     }
 
@@ -108,6 +111,15 @@ impl<'a> Draft<'a> {
             next += 1;
         }
         found
+    }
+
+    pub fn has_default(&self, parent: &Table) -> bool {
+        let is_default = |table: &Rc<Table>| self.table(table.oid).is_some_and(|table| table.is_default());
+        self.defaults.get(&parent.oid).is_some() || self.server.partitions(parent).iter().any(is_default)
+    }
+
+    pub fn note_default(&mut self, parent: &Table) {
+        self.defaults.set(parent.oid, ());
     }
 
     pub fn record(&self, publisher: Oid) -> Option<Record> {

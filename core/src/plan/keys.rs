@@ -9,10 +9,12 @@ use crate::sql::{identifier, identifiers};
 
 impl Planner<'_> {
     /// For a table that is being made. A staged one needs its parent's key before it is attached.
-    pub(super) fn give_keys(&mut self, table: &Table, parent: &Rc<Table>, staged: bool) {
+    /// Returns whether it will have a primary key.
+    pub(super) fn give_keys(&mut self, table: &Table, parent: &Rc<Table>, staged: bool) -> bool {
         let made = Table { name: table.name.clone(), owner: parent.owner.clone(), ..Table::default() };
         if table.is_partitioned() {
-            return self.set_identity(table, &made, None);
+            self.set_identity(table, &made, None);
+            return false;
         }
         let primary_key = match parent.primary_key() {
             Some(inherited) => {
@@ -24,6 +26,7 @@ impl Planner<'_> {
         };
         let added = primary_key.map(|key| self.add_constraint(&made, key, true));
         self.follow_identity(table, &made, parent, added);
+        primary_key.or(parent.primary_key()).is_some()
     }
 
     /// For an existing leaf, which takes over what has changed on the publisher since `seen`.

@@ -54,6 +54,15 @@ impl Level {
         self.published.get(&table.oid).is_some_and(|extent| self.layout.covers(extent))
     }
 
+    /// Whether this one local partition takes every row of the published one.
+    pub fn holds(&self, partition: &Table, table: &Table) -> bool {
+        let own = self.partitions.iter().find(|(oid, _)| *oid == partition.oid);
+        own.zip(self.published.get(&table.oid)).is_some_and(|((_, own), extent)| match own {
+            Extent::Default => self.layout.overlapping(extent).is_empty() || extent == own,
+            own => Layout::new(std::slice::from_ref(own)).covers(extent),
+        })
+    }
+
     /// Whether a bound of the subscriber's own cuts across a published one.
     pub fn has_own_bounds(&self, local: &Draft, published: &[&Table]) -> bool {
         published.iter().any(|table| {

@@ -65,8 +65,7 @@ impl Planner<'_> {
             return self.plan.findings.push(finding.fix(Side::Subscriber, self.fix_by("sync", "")));
         }
         // Changes under the old name may still be queued, even where apply is stuck further down the tree.
-        let met = matches!(self.request.timing, Timing::Catalog { reached, .. } if reached.contains(&table.oid));
-        let need = if met || !renamed { Need::Nothing } else { Need::Passed };
+        let need = if self.has_met(table) || !renamed { Need::Nothing } else { Need::Passed };
         match self.take_name(table, local) {
             Ok(_) => self.advance(record, |record| record.name = table.name.clone(), Action::Rename, need),
             Err(obstacle) if is_target => {

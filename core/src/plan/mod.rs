@@ -14,15 +14,20 @@ mod level;
 mod maintain;
 mod subscriber;
 mod task;
+mod template;
+mod unstick;
 mod walk;
 
 use std::collections::BTreeSet;
 
 pub use subscriber::Subscriber;
 pub use task::{Action, Op, Role, Task};
+pub use template::Template;
+pub use unstick::retire_stand_in;
 
 use crate::finding::Finding;
 use crate::model::{Forest, Name, Oid, Table};
+use crate::pgoutput::Relation;
 use crate::sql;
 use draft::Draft;
 
@@ -54,8 +59,8 @@ pub enum Timing {
         early: bool,
         /// Apply has seen everything up to this state of these tables.
         passed: BTreeSet<Oid>,
-        /// Apply is stuck, and has met these tables under their present names.
-        reached: BTreeSet<Oid>,
+        /// The tables that the stream had met when apply got stuck, as they were named then.
+        at_stall: Vec<Relation>,
     },
     /// As if apply had caught up: for showing what is to be done.
     Assumed,
@@ -83,12 +88,15 @@ pub struct Plan {
 pub fn plan(request: Request, subscriber: &dyn Subscriber) -> Plan {
     let mut planner = Planner { request, local: Draft::new(subscriber), plan: Plan::default() };
     planner.walk();
+    planner.unstick();
     planner.plan
 }
 
 /// How far apply must have come for a task to be safe.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Need {
+    /// Apply is known to be waiting for it.
+    Stuck,
     Nothing,
     Reached,
     Passed,
@@ -104,18 +112,25 @@ struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     fn allows(&self, need: Need, table: Oid) -> bool {
-        let Timing::Catalog { early, passed, reached } = self.request.timing else { return need < Need::Copied };
+        let Timing::Catalog { early, passed, at_stall } = self.request.timing else { return need < Need::Copied };
         let forest = self.request.publisher;
         let is_reached = || {
-            let below = forest.table(table).map(|top| forest.subtree(top)).unwrap_or_default();
-            below.iter().any(|table| reached.contains(&table.oid))
+            let met = at_stall.iter().filter_map(|met| forest.table(met.oid));
+            met.flat_map(|met| forest.lineage(met)).any(|above| above.oid == table)
         };
         match need {
+            Need::Stuck => true,
             Need::Nothing if *early => true,
-            Need::Nothing | Need::Reached => passed.contains(&table) || !reached.is_empty() && is_reached(),
+            Need::Nothing | Need::Reached => passed.contains(&table) || is_reached(),
             Need::Passed => passed.contains(&table),
             Need::Copied => false,
         }
+    }
+
+    /// Whether apply is stuck, and has met the table under its present name.
+    fn has_met(&self, table: &Table) -> bool {
+        let Timing::Catalog { at_stall, .. } = self.request.timing else { return false };
+        at_stall.iter().any(|met| met.oid == table.oid && met.name == table.name)
     }
 
     /// Turns what has been drafted into a task. Returns whether it can run now; if not, later

@@ -1,5 +1,6 @@
 use std::rc::Rc;
 
+use super::Template;
 use crate::error::Result;
 use crate::follow::{OnRemove, Record};
 use crate::model::{Bound, Column, Key, Name, Oid, Table};
@@ -38,6 +39,8 @@ pub trait Subscriber {
     fn has_schema(&self, schema: &str) -> bool;
 
     fn may_create(&self, role: &str, schema: &str) -> bool;
+
+    fn template(&self, root: &Table) -> Option<Template>;
 
     /// Called in long loops.
     fn allow_cancel(&self);

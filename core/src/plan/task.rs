@@ -34,9 +34,24 @@ pub enum Action {
     Detach,
     Drop,
     Keep,
+    Unstick,
 }
 
 impl Action {
+    /// To go before a table's name in a sentence.
+    pub fn verb(self) -> String {
+        match self {
+            Self::SetIdentity => "change the keys of".to_owned(),
+            Self::AddColumn => "add a column to".to_owned(),
+            action => action.to_string(),
+        }
+    }
+
+    /// Whether rows that are sent afterwards no longer go where they did.
+    pub fn redirects_rows(self) -> bool {
+        matches!(self, Self::Detach | Self::Drop | Self::Rename | Self::Unregister)
+    }
+
     /// Whether apply may go on without it, and leave it to the worker.
     pub fn can_be_put_off(self) -> bool {
         matches!(self, Self::Detach | Self::Drop | Self::Keep | Self::Unregister)
@@ -77,6 +92,10 @@ pub enum Op {
         publisher: Oid,
     },
     Queue(Backlog),
+    /// Notes a table that is needed only until apply has caught up.
+    StandIn {
+        table: Name,
+    },
     Dequeue {
         publisher: Oid,
     },
@@ -85,9 +104,10 @@ pub enum Op {
 impl Op {
     /// The SQL that has the same effect on tables and on the subscription.
     pub fn statement(&self, subscription: &str) -> Option<String> {
-        let subscription = literal(subscription);
-        let this = "subname = {} AND subdbid = (SELECT oid FROM pg_database WHERE datname = current_database())";
-        let this = || this.replacen("{}", &subscription, 1);
+        let this = || {
+            let database = "(SELECT oid FROM pg_database WHERE datname = current_database())";
+            format!("subname = {} AND subdbid = {database}", literal(subscription))
+        };
         match self {
             Self::Sql { statement, .. } => Some(statement.clone()),
             Self::Empty { table, .. } => Some(format!("TRUNCATE {table}")),
@@ -102,7 +122,11 @@ impl Op {
                 literal(&table.to_string()),
                 this(),
             )),
-            Self::Remember { .. } | Self::Forget { .. } | Self::Queue(_) | Self::Dequeue { .. } => None,
+            Self::Remember { .. }
+            | Self::Forget { .. }
+            | Self::Queue(_)
+            | Self::StandIn { .. }
+            | Self::Dequeue { .. } => None,
         }
     }
 }

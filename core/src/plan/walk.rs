@@ -232,7 +232,12 @@ impl<'a> Planner<'a> {
         let routed = self.request.publisher.route(table).is_some_and(|route| route.target != table.oid);
         let Some(level) = site.level.filter(|_| routed && record.place == Place::Elsewhere) else { return };
         let parent = &level.parent;
-        if !level.covers(table) {
+        let is_twin = level.twin(&self.local, table).is_some();
+        let namesake = level.overlapping(&self.local, table).into_iter().find(|other| other.name == table.name);
+        if let Some(namesake) = namesake.filter(|_| site.has_twins && !is_twin) {
+            let finding = self.bound_mismatch(table, &namesake, level);
+            self.plan.findings.push(finding);
+        } else if !level.covers(table) {
             let default = self.local.free_name(&parent.name, "_default");
             let takes_default = parent.key.as_ref().is_some_and(|key| key.strategy != Strategy::Hash);
             let fix = format!(
@@ -246,12 +251,6 @@ impl<'a> Planner<'a> {
                 .sides(bound_of(table), "a gap")
                 .fix(Side::Subscriber, takes_default.then_some(fix));
             self.plan.findings.push(finding);
-        } else if site.has_twins && level.twin(&self.local, table).is_none() {
-            let overlapping = level.overlapping(&self.local, table);
-            if let Some(namesake) = overlapping.iter().find(|other| other.name == table.name) {
-                let finding = self.bound_mismatch(table, namesake, level);
-                self.plan.findings.push(finding);
-            }
         }
     }
 

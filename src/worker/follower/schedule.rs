@@ -10,24 +10,22 @@ const FINGERPRINT_SHARE: u32 = 200;
 const LONGEST_REST: Duration = Duration::from_secs(10);
 
 /// The time at which something costly may be done again.
-pub struct Rest(Instant);
+#[derive(Default)]
+pub struct Rest(Option<Instant>);
 
 impl Rest {
-    pub fn none() -> Self {
-        Self(Instant::now())
-    }
-
     /// After work that began at `started` and may take one part in `share` of the time.
     pub fn after(started: Instant, share: u32, at_least: Duration) -> Self {
-        Self(Instant::now() + (started.elapsed() * share).min(LONGEST_REST).max(at_least))
+        Self(Some(Instant::now() + (started.elapsed() * share).min(LONGEST_REST).max(at_least)))
     }
 
     pub fn is_over(&self) -> bool {
-        Instant::now() >= self.0
+        self.0.is_none_or(|end| Instant::now() >= end)
     }
 }
 
 /// Notices changes to one server's catalogs.
+#[derive(Default)]
 pub struct Watch {
     activity: String,
     fingerprint: String,
@@ -35,10 +33,6 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn new() -> Self {
-        Self { activity: String::new(), fingerprint: String::new(), rest: Rest::none() }
-    }
-
     /// `activity` is free to get, and stays the same while the catalogs certainly do.
     pub fn has_changed(&mut self, server: &dyn Server, activity: String) -> bool {
         if activity == self.activity || !self.rest.is_over() {

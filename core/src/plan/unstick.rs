@@ -1,0 +1,123 @@
+//! Rows that are queued for a leaf which came and went between two reads of the catalogs.
+//!
+//! They are given a stand-in to go into, so no transaction is skipped and no row is thrown away.
+
+use std::rc::Rc;
+
+use super::draft::Draft;
+use super::{Action, Need, Op, Planner, Subscriber, Task, Timing};
+use crate::follow::{OnRemove, Place, Work};
+use crate::model::{Name, Oid, Strategy, Table};
+use crate::pgoutput::Relation;
+use crate::sql::{identifier, identifiers};
+
+impl Planner<'_> {
+    pub(super) fn unstick(&mut self) {
+        let Timing::Catalog { at_stall, .. } = self.request.timing else { return };
+        // In root mode, a leaf is announced right after the table that its rows are sent as.
+        let mut previous: Option<Rc<Table>> = None;
+        for met in at_stall {
+            let local = self.local.table_named(&met.name);
+            let routed_through = previous.take();
+            previous = local.clone().filter(|local| local.is_partitioned() && self.is_registered(local));
+            let table = self.request.publisher.table(met.oid);
+            let is_followed =
+                table.is_some_and(|table| table.parent.is_some() || table.name == met.name && self.is_target(table));
+            match routed_through {
+                Some(target) if previous.is_none() => {
+                    if !is_followed && !self.has_place(met) {
+                        self.catch_routed_rows(met, &target);
+                    }
+                }
+                _ if self.local.named(&met.name).is_none()
+                    && !table.is_some_and(|table| table.name == met.name && self.is_published(table)) =>
+                {
+                    self.catch_named_rows(met);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn has_place(&self, met: &Relation) -> bool {
+        self.local.record(met.oid).is_some_and(|record| record.place != Place::Detached)
+    }
+
+    /// The rows' key is not known, so every level that can have a DEFAULT gets one.
+    fn catch_routed_rows(&mut self, met: &Relation, target: &Rc<Table>) {
+        for parent in self.local.subtree(target) {
+            let takes_default = parent.key.as_ref().is_some_and(|key| key.strategy != Strategy::Hash);
+            if takes_default && !self.local.has_default(&parent) {
+                let name = self.local.free_name(&parent.name, "_orphans");
+                self.create_like(&name, &parent);
+                self.local
+                    .run_as(&parent.owner, format!("ALTER TABLE {} ATTACH PARTITION {name} DEFAULT", parent.name));
+                self.local.note_default(&parent);
+                self.local.push(Op::StandIn { table: name });
+            }
+        }
+        self.finish(met.oid, Action::Unstick, &target.name, Need::Stuck);
+    }
+
+    fn catch_named_rows(&mut self, met: &Relation) {
+        let columns = || met.columns.iter().map(|column| &column.name);
+        let fits = |root: &Rc<Table>| {
+            let own = self.local.server.columns(root);
+            root.is_partitioned() && columns().all(|name| own.iter().any(|column| column.name == *name))
+        };
+        let roots = self.request.publisher.tables().iter().filter(|table| table.parent.is_none());
+        let mut roots: Vec<_> =
+            roots.filter_map(|root| self.local.table_of(&self.record(root)?)).filter(fits).collect();
+        roots.sort_by_key(|root| (self.local.server.columns(root).len(), !met.name.name.starts_with(&root.name.name)));
+        // Anything else was no leaf of a followed tree, and is not ours to make.
+        let Some(root) = roots.first() else { return };
+        self.create_like(&met.name, root);
+        self.give_identity(met, root);
+        self.local.push(Op::Register { table: met.name.clone(), copy: false });
+        self.local.push(Op::StandIn { table: met.name.clone() });
+        if let Some(renamed) = self.request.publisher.table(met.oid).filter(|table| self.is_published(table)) {
+            self.local.queue(renamed, Work::Fill { delete_extra: false });
+        }
+        self.finish(met.oid, Action::Unstick, &met.name, Need::Stuck);
+    }
+
+    fn give_identity(&mut self, met: &Relation, root: &Table) {
+        let key: Vec<_> = met.columns.iter().filter(|column| column.in_identity).map(|column| &column.name).collect();
+        let name: &Name = &met.name;
+        if key.len() == met.columns.len() {
+            self.local.run_as(&root.owner, format!("ALTER TABLE {name} REPLICA IDENTITY FULL"));
+        } else if !key.is_empty() {
+            let constraint = identifier(&self.local.free_name(name, "_orphans_pkey").name).into_owned();
+            self.local.run_as(
+                &root.owner,
+                format!("ALTER TABLE {name} ADD CONSTRAINT {constraint} PRIMARY KEY ({})", identifiers(key)),
+            );
+        }
+    }
+}
+
+/// Takes a stand-in out of use. If it caught rows it is kept, under a name of its own.
+pub fn retire_stand_in(subscriber: &dyn Subscriber, subscription: Oid, table: Oid) -> Option<Task> {
+    let mut local = Draft::new(subscriber);
+    // One that has been adopted is a partition like any other.
+    let table = local.table(table).filter(|table| local.record_of_local(table.oid).is_none())?;
+    let archived = table.parent.is_some() && subscriber.on_remove(local.root(&table).oid) == OnRemove::Keep;
+    local.unregister(&table, subscription);
+
+    let action = if !subscriber.holds_rows(&table) {
+        local.detach(&table);
+        // This fails if a row has arrived since the look.
+        local.run_as(&table.owner, format!("ALTER TABLE {} ADD CHECK (false)", table.name));
+        local.drop_table(&table);
+        Action::Drop
+    } else if archived {
+        Action::Keep
+    } else if table.parent.is_some() {
+        local.detach(&table);
+        Action::Detach
+    } else {
+        local.rename(&table, &local.free_name(&table.name, "_orphans"));
+        Action::Keep
+    };
+    Some(Task { table: 0, action, relation: table.name.clone(), ops: local.keep(), waiting: false })
+}

@@ -1,0 +1,65 @@
+//! `configure`.
+
+use partrep_core::error::{Error, sqlstate};
+use partrep_core::follow::parse_option;
+use partrep_core::model::{Oid, Table};
+
+use crate::catalog::{Local, trees};
+use crate::ops::tree_options::TreeOptions;
+use crate::pg::call::Call;
+use crate::pg::error::{OrRaise, raise};
+use crate::pg::{role, xact};
+
+sql_function!("partrep_configure", configure);
+
+/// NULL keeps what is stored. `'-'`, which `regclass` reads as no table, clears either option.
+fn configure(call: &Call) {
+    xact::require_writable("configure()");
+    let root = table(call.required_oid(0, "root"));
+    if !role::has_rights_of(role::current(), role::named(&root.owner)) {
+        raise(Error::new(sqlstate::INSUFFICIENT_PRIVILEGE, format!("must be owner of table {}", root.name)));
+    }
+    if !root.is_partitioned() || root.parent.is_some() {
+        raise(Error::new(
+            sqlstate::WRONG_OBJECT_TYPE,
+            format!("table {} is not the root of a partition tree", root.name),
+        ));
+    }
+    let template = call.oid(1).map(|oid| (oid != 0).then(|| checked_template(&table(oid), &root)));
+    let on_remove =
+        call.text(2).map(|value| (value.trim() != "-").then(|| parse_option("on_remove", &value).or_raise()));
+    TreeOptions::change(root.oid, |options| {
+        options.template = template.unwrap_or(options.template);
+        options.on_remove = on_remove.unwrap_or(options.on_remove);
+    });
+}
+
+fn table(oid: Oid) -> Table {
+    let not_a_table =
+        || raise(Error::new(sqlstate::WRONG_OBJECT_TYPE, format!("relation with OID {oid} is not a user table")));
+    trees::tables(&Local, &[oid]).pop().unwrap_or_else(not_a_table)
+}
+
+/// A template that does not fit would fail every new leaf, and so stop apply.
+fn checked_template(template: &Table, root: &Table) -> Oid {
+    let cannot =
+        |sqlstate| Error::new(sqlstate, format!("cannot use table {} as the template of {}", template.name, root.name));
+    if !role::can_become(role::named(&template.owner), role::named(&root.owner)) {
+        raise(
+            cannot(sqlstate::INSUFFICIENT_PRIVILEGE)
+                .detail("The expressions of its indexes would run with the rights of the tree's owner.")
+                .hint("Give it the same owner."),
+        );
+    }
+    let fits = |name: &String, type_name: &String| {
+        root.columns.iter().any(|own| own.name == *name && own.type_name == *type_name)
+    };
+    if template.parent.is_some() || !template.columns.iter().all(|column| fits(&column.name, &column.type_name)) {
+        raise(
+            cannot(sqlstate::WRONG_OBJECT_TYPE)
+                .detail("It is a partition, or has a column that the tree lacks.")
+                .hint(format!("Make it with CREATE TABLE ... (LIKE {}).", root.name)),
+        );
+    }
+    template.oid
+}

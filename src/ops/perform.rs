@@ -1,0 +1,96 @@
+//! Carries out one task, each statement with the rights that it calls for.
+
+use std::time::Duration;
+
+use partrep_core::error::{Error, Result, sqlstate};
+use partrep_core::follow::{Record, Source};
+use partrep_core::model::{Name, Oid};
+use partrep_core::plan::{Action, Op, Role, Task};
+
+use super::memory::{self, Queued};
+use super::{history, stand_in, state};
+use crate::catalog::subscription::Subscription;
+use crate::pg::error::raise;
+use crate::pg::{relation, role, settings, spi, subscription, xact};
+
+/// Readers queue behind a lock that is waited for, so waits are short and repeated.
+pub const LOCK_WAIT: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy)]
+pub struct Performer<'a> {
+    pub subscription: &'a Subscription,
+    /// For the history.
+    pub source: Source,
+}
+
+impl Performer<'_> {
+    /// After an error nothing of the task is left.
+    pub fn attempt(&self, task: &Task, lock_wait: Duration) -> Result<()> {
+        let run = || {
+            task.ops.iter().for_each(|op| self.perform(op));
+            if task.action != Action::Remember {
+                let name = &self.subscription.name;
+                history::add(name, task.action, &task.relation, task.script(name), self.source);
+            }
+        };
+        if !task.changes_tables() {
+            xact::scratch(run);
+            return Ok(());
+        }
+        // As in the apply worker, foreign keys and ordinary triggers stay out of it.
+        let settings = [("session_replication_role", "replica"), ("client_min_messages", "warning")];
+        xact::attempt(|| {
+            settings::with_lock_timeout(lock_wait, || {
+                settings::with(&settings, || subscription::under_origin(self.subscription.oid, || xact::scratch(run)))
+            })
+        })
+    }
+
+    fn perform(&self, op: &Op) {
+        let own = self.subscription.oid;
+        match op {
+            Op::Sql { role: Role::SubscriptionOwner, statement } => {
+                role::run_as(self.subscription.owner, || spi::execute(statement));
+            }
+            Op::Sql { role: Role::Named(owner), statement } => {
+                role::run_as(self.acting_as(owner), || spi::execute(statement));
+            }
+            // A reader or a foreign key can keep TRUNCATE out, but not DELETE.
+            Op::Empty { table, owner } => role::run_as(self.acting_as(owner), || {
+                xact::attempt(|| spi::execute(&format!("TRUNCATE {table}")))
+                    .unwrap_or_else(|_| spi::execute(&format!("DELETE FROM {table}")));
+            }),
+            // A two-way publisher registers its new leaves as they are attached.
+            Op::Register { table, .. } if self.subscription.is_registered(existing(table)) => {}
+            Op::Register { table, copy } => subscription::register(own, existing(table), *copy),
+            Op::Unregister { table } => subscription::unregister(own, existing(table)),
+            Op::Remember { record, made } => {
+                memory::remember(
+                    own,
+                    &Record { local: made.as_ref().map(existing).or(record.local), ..*record.clone() },
+                );
+            }
+            Op::Forget { publisher } => state::remove::<Record>(own, *publisher),
+            Op::Queue(backlog) => memory::queue(own, backlog.clone()),
+            Op::StandIn { table } => stand_in::note(own, existing(table)),
+            Op::Dequeue { publisher } => state::remove::<Queued>(own, *publisher),
+        }
+    }
+
+    fn acting_as(&self, owner: &str) -> Oid {
+        let role = role::named(owner);
+        if !role::can_become(self.subscription.owner, role) {
+            let message =
+                format!("the owner of subscription \"{}\" cannot act as role \"{owner}\"", self.subscription.name);
+            raise(
+                Error::new(sqlstate::INSUFFICIENT_PRIVILEGE, message).hint("Grant it that role, which owns the table."),
+            );
+        }
+        role
+    }
+}
+
+fn existing(name: &Name) -> Oid {
+    relation::named(name)
+        .unwrap_or_else(|| raise(Error::new(sqlstate::UNDEFINED_OBJECT, format!("table {name} does not exist"))))
+}

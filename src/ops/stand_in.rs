@@ -1,0 +1,57 @@
+//! Tables that take the rows of a leaf which the publisher no longer has, until apply is past them.
+
+use partrep_core::follow::{Position, Source};
+use partrep_core::model::{Lsn, Oid};
+use partrep_core::plan;
+use serde::{Deserialize, Serialize};
+
+use super::memory::{self, Records};
+use super::pass::Pass;
+use super::perform::{LOCK_WAIT, Performer};
+use super::state::{self, Stored};
+use crate::catalog::subscriber::LocalTables;
+use crate::pg::error::OrRaise;
+
+#[derive(Serialize, Deserialize)]
+struct StandIn {
+    table: Oid,
+    /// The leaf was gone by this point of the publisher's log. Unset until it is first looked up.
+    needed_until: Option<Lsn>,
+}
+
+impl Stored for StandIn {
+    const KIND: &str = "stand-in";
+}
+
+pub fn note(subscription: Oid, table: Oid) {
+    state::put(subscription, table, &StandIn { table, needed_until: None });
+}
+
+pub fn count(subscription: Oid) -> usize {
+    state::all::<StandIn>(subscription).len()
+}
+
+/// Retires those that apply is past. Every published leaf must have been made, and have taken its
+/// rows out of them.
+pub fn release(pass: &Pass, position: &Position) {
+    let subscription = pass.subscription;
+    let is_due = |stand_in: &StandIn| stand_in.needed_until.is_none_or(|until| position.applied >= until);
+    if !state::all::<StandIn>(subscription.oid).iter().any(is_due) {
+        return;
+    }
+    pass.lock();
+    for stand_in @ StandIn { table, needed_until } in state::all::<StandIn>(subscription.oid).into_iter().filter(is_due)
+    {
+        if needed_until.is_none() && position.applied < position.flushed {
+            state::put(subscription.oid, table, &StandIn { needed_until: Some(position.flushed), ..stand_in });
+            continue;
+        }
+        let records = Records::on_demand(subscription.oid, pass.on_remove);
+        let local = LocalTables::new(subscription.owner, &records);
+        if let Some(task) = plan::retire_stand_in(&local, subscription.oid, table) {
+            Performer { subscription, source: Source::Catalog }.attempt(&task, LOCK_WAIT).or_raise();
+            memory::doubt_births(subscription.oid);
+        }
+        state::remove::<StandIn>(subscription.oid, table);
+    }
+}

@@ -1,0 +1,105 @@
+//! Turns what a round saw into the subscription's row of `partrep.status`.
+
+use std::time::Instant;
+
+use partrep_core::error::Error;
+use partrep_core::follow::{Apply, Observation, Problem, SourceOption, Work};
+use partrep_core::sql::{self, literal};
+
+use super::Sample;
+use super::passes::Passes;
+use crate::catalog::subscription::Subscription;
+use crate::ops::following::Following;
+use crate::ops::memory::Queued;
+use crate::ops::report::{self, Report};
+use crate::ops::{stand_in, state};
+use crate::pg::lock::{self, Purpose};
+use crate::pg::{process, xact};
+
+pub struct Round<'a> {
+    pub subscription: &'a Subscription,
+    pub following: &'a Following,
+    /// `None` if the round failed.
+    pub sample: Option<Sample>,
+    pub apply: &'a Apply,
+    pub passes: &'a Passes,
+    pub failure: Option<&'a Error>,
+}
+
+#[derive(Default)]
+pub struct Reporter {
+    last: Option<(Report, Instant)>,
+}
+
+impl Reporter {
+    /// Each report is a write, so one that says nothing new is seldom made.
+    pub fn report(&mut self, round: &Round) {
+        let Round { subscription, following, sample, .. } = round;
+        let backlog = state::all::<Queued>(subscription.oid);
+        let pending = round.passes.summary.pending + backlog.len() + stand_in::count(subscription.oid);
+        let stalled_for = round.apply.stalled_since().map(|since| since.elapsed().as_micros() as i64);
+        let report = Report {
+            worker: Some(process::own_pid()),
+            source: following.source,
+            verdict: observe(round, &backlog, pending).verdict(&subscription.name),
+            pending,
+            stalled_since: stalled_for.map(|time| xact::now() - time),
+            lag_bytes: sample.as_ref().map(|Sample { position, .. }| position.flushed.saturating_sub(position.applied)),
+            retained_wal_bytes: sample
+                .as_ref()
+                .and_then(|Sample { log, .. }| Some(log.flushed.saturating_sub(log.slot?.restart))),
+            checked_at: xact::now(),
+        };
+        let says_the_same = |(last, at): &(Report, Instant)| {
+            (last.source, &last.verdict, last.pending) == (report.source, &report.verdict, report.pending)
+                && at.elapsed() < report::heartbeat()
+        };
+        if self.last.as_ref().is_some_and(says_the_same) {
+            return;
+        }
+        // After `follow` or `unfollow`, what this round saw is out of date.
+        lock::exclusive(Purpose::Report, subscription.oid);
+        if Following::of(subscription.oid).as_ref() == Some(following) {
+            report.store(subscription.oid);
+            self.last = Some((report, Instant::now()));
+        }
+    }
+}
+
+fn observe(round: &Round, backlog: &[Queued], pending: usize) -> Observation {
+    let Round { subscription, following, passes, .. } = round;
+    let failure = round.failure.map(|error| Problem::from_error(error, "It is tried again by itself."));
+    let is_connection = round.failure.is_some_and(|error| error.sqlstate.starts_with("08"));
+    let no_stream = following.wanted_source == SourceOption::Stream && !passes.summary.publishing && passes.is_current;
+    let no_stream = no_stream.then(|| {
+        Problem::with_advice(
+            "the publisher does not send its tree changes",
+            "On the publisher: SELECT partrep.publish()",
+        )
+    });
+    let undecided = || backlog.iter().find_map(|queued| problem_of(queued, subscription));
+    Observation {
+        enabled: subscription.enabled,
+        unreachable: failure.clone().filter(|_| is_connection),
+        slot_lost: round.sample.as_ref().is_some_and(|sample| sample.log.slot.is_none()),
+        stalled: round.apply.is_stalled(),
+        stalled_at: passes.sightings.at_stall.last().map(|relation| relation.name.clone()),
+        blocked: failure.or(passes.summary.blocked.clone()),
+        attention: passes.summary.attention.clone().or_else(undecided).or(no_stream),
+        filling: passes.summary.copying > 0,
+        behind: !passes.is_current || pending > 0 || !round.apply.is_caught_up(),
+    }
+}
+
+fn problem_of(Queued { backlog, .. }: &Queued, subscription: &Subscription) -> Option<Problem> {
+    Some(match &backlog.work {
+        Work::Decide { problem, fix } => Problem::new(problem, fix),
+        Work::Fill { .. } => {
+            let fix = sql::call("resync", &subscription.name, &format!(", {}", literal(&backlog.relation.to_string())));
+            Problem::new(
+                format!("Table {} may hold rows on the publisher that were never sent.", backlog.relation),
+                fix,
+            )
+        }
+    })
+}
