@@ -28,7 +28,7 @@ const SERVER_ITEMS: &[&str] = &[
     "AddSubscriptionRelState",
     "Anum_pg_(inherits|partitioned_table|publication_namespace|publication_rel)_.*",
     "FormData_pg_(inherits|partitioned_table|publication_namespace|publication_rel|subscription)",
-    "(Inherits|PublicationRel|PublicationNamespace).*(Index|Relation)Id",
+    "(Inherits|Partitioned|PublicationRel|PublicationNamespace).*(Index|Relation)Id",
     "get_partition_ancestors",
     "MySubscription",
     "PartitionKeyData",

@@ -1,5 +1,6 @@
 //! The catalogs of this server and of a publisher, read into the model by the same queries.
 
+pub mod cached;
 pub mod inspect;
 pub mod partman;
 pub mod publisher;

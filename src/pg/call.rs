@@ -118,6 +118,8 @@ pub enum Value {
     Null,
     /// Read by the input function of whatever type is declared.
     Text(String),
+    /// `text[]`
+    Texts(Vec<String>),
     Bool(bool),
     BigInt(i64),
     /// `oid` or `regclass`
@@ -130,6 +132,8 @@ impl Value {
     fn into_datum(self, declared: pg_sys::Oid) -> Option<pg_sys::Datum> {
         match (self, declared) {
             (Self::Null, _) => None,
+            (Self::Text(value), pg_sys::TEXTOID) => Some(text_datum(&value)),
+            (Self::Texts(values), pg_sys::TEXTARRAYOID) => Some(text_array(&values)),
             (Self::Text(value), _) => Some(text::input(declared, -1, &value)),
             (Self::Bool(value), pg_sys::BOOLOID) => Some(value.into()),
             (Self::BigInt(value), pg_sys::INT8OID) | (Self::Timestamp(value), pg_sys::TIMESTAMPTZOID) => {
@@ -145,6 +149,20 @@ impl Value {
     pub fn word(value: impl ToString) -> Self {
         Self::Text(value.to_string())
     }
+}
+
+fn text_datum(value: &str) -> pg_sys::Datum {
+    // Every server encoding is a superset of ASCII.
+    let converted = (!value.is_ascii() || value.contains('\0')).then(|| text::to_server(value));
+    let bytes = converted.as_ref().map_or(value.as_bytes(), |converted| converted.as_bytes());
+    pgrx::rust_byte_slice_to_bytea(bytes).into_pg().into()
+}
+
+fn text_array(values: &[String]) -> pg_sys::Datum {
+    let mut elements: Vec<_> = values.iter().map(|value| text_datum(value)).collect();
+    let (count, alignment) = (elements.len() as i32, pg_sys::TYPALIGN_INT as std::ffi::c_char);
+    // SAFETY: the elements are texts, which are stored this way.
+    unsafe { pg_sys::construct_array(elements.as_mut_ptr(), count, pg_sys::TEXTOID, -1, false, alignment) }.into()
 }
 
 fn outdated_script() -> Error {
@@ -171,6 +189,12 @@ pub(super) unsafe fn form_tuple(columns: pg_sys::TupleDesc, row: Vec<Value>) -> 
 impl From<String> for Value {
     fn from(value: String) -> Self {
         Self::Text(value)
+    }
+}
+
+impl From<Vec<String>> for Value {
+    fn from(values: Vec<String>) -> Self {
+        Self::Texts(values)
     }
 }
 
@@ -211,15 +235,21 @@ impl Returned for Value {
 /// The rows of a set-returning function.
 impl Returned for Vec<Vec<Value>> {
     fn give(self, call: &Call) -> pg_sys::Datum {
+        call.stream(self).give(call)
+    }
+}
+
+impl Call {
+    /// Gives the rows of a set-returning function without holding them all. The function then returns `()`.
+    pub fn stream(&self, rows: impl IntoIterator<Item = Vec<Value>>) {
         // SAFETY: the first call raises unless the caller accepts a set, and then fills `resultinfo`.
         unsafe {
-            pg_sys::InitMaterializedSRF(call.info, 0);
-            let result = &*(*call.info).resultinfo.cast::<pg_sys::ReturnSetInfo>();
-            for row in self {
+            pg_sys::InitMaterializedSRF(self.info, 0);
+            let result = &*(*self.info).resultinfo.cast::<pg_sys::ReturnSetInfo>();
+            for row in rows {
                 allow_cancel();
                 xact::scratch(|| pg_sys::tuplestore_puttuple(result.setResult, form_tuple(result.setDesc, row)));
             }
         }
-        pg_sys::Datum::null()
     }
 }

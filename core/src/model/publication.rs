@@ -25,6 +25,9 @@ pub struct Member {
     /// The same filter as the text of a node tree, where it was read from this server's caches.
     #[serde(skip)]
     pub filter_tree: Option<String>,
+    /// The columns that the filter reads, where a preview has looked.
+    #[serde(skip)]
+    pub filter_columns: Vec<String>,
     pub columns: Option<Vec<String>>,
 }
 
@@ -42,7 +45,7 @@ pub struct Actions {
     pub truncate: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub enum Action {
     Insert,

@@ -4,8 +4,8 @@ use partrep_core::model::{Identity, Kind, Name, Oid};
 use partrep_core::resolve::{Attribute, AttributeKind, Link};
 use pgrx::pg_sys::{self, Datum, SysCacheIdentifier};
 
-use super::row::{Key, Row, cached, name, scan};
-use crate::pg::sys::server;
+use super::many::parents;
+use super::row::{Row, cached, name};
 use crate::pg::text;
 
 /// A plain, partitioned or foreign table's row of `pg_class`.
@@ -20,6 +20,10 @@ pub struct Class {
     /// True also while a concurrent detach is pending.
     pub is_partition: bool,
     pub identity: Identity,
+    /// May stay true after the last child has gone.
+    pub has_children: bool,
+    /// `None` before the first VACUUM or ANALYZE.
+    pub estimated_rows: Option<i64>,
 }
 
 impl Class {
@@ -32,7 +36,10 @@ impl Class {
         self.kind != Kind::Foreign && self.permanent && self.oid >= pg_sys::FirstNormalObjectId
     }
 
-    pub(super) fn read(row: &Row<pg_sys::FormData_pg_class>) -> Option<Self> {
+    pub(super) fn read(
+        row: &Row<pg_sys::FormData_pg_class>,
+        schema_name: impl FnOnce(Oid) -> Option<String>,
+    ) -> Option<Self> {
         let kind = match row.relkind as u8 {
             pg_sys::RELKIND_RELATION => Kind::Plain,
             pg_sys::RELKIND_PARTITIONED_TABLE => Kind::Partitioned,
@@ -54,6 +61,8 @@ impl Class {
             permanent: row.relpersistence as u8 == pg_sys::RELPERSISTENCE_PERMANENT,
             is_partition: row.relispartition,
             identity,
+            has_children: row.relhassubclass,
+            estimated_rows: (row.reltuples >= 0.0).then_some(row.reltuples as i64),
         })
     }
 }
@@ -73,19 +82,14 @@ pub fn schema_name(schema: Oid) -> Option<String> {
 /// `None` if there is no such table.
 pub fn class(oid: Oid) -> Option<Class> {
     // SAFETY: this cache holds `pg_class` by OID.
-    unsafe { cached(SysCacheIdentifier::RELOID, [oid.into(), Datum::null()], Class::read) }.flatten()
+    unsafe { cached(SysCacheIdentifier::RELOID, [oid.into(), Datum::null()], |row| Class::read(row, schema_name)) }
+        .flatten()
 }
 
 /// A partition's parent, and whether a concurrent detach from it is pending.
 pub fn parent(table: &Class) -> Option<(Oid, bool)> {
-    let mut found = None;
-    if table.is_partition {
-        let (index, column) = (server::InheritsRelidSeqnoIndexId, server::Anum_pg_inherits_inhrelid);
-        scan::<server::FormData_pg_inherits>(Some(Key { index, column, value: table.oid }), |row| {
-            found = Some((row.inhparent.into(), row.inhdetachpending));
-        });
-    }
-    found
+    let edge = table.is_partition.then(|| parents(&[table.oid]).pop())??;
+    Some((edge.parent, edge.detach_pending))
 }
 
 /// The table, then its ancestors. As for pgoutput, it ends at a partition whose detach is pending.
@@ -102,18 +106,19 @@ pub fn lineage(oid: Oid) -> Vec<Class> {
     lineage
 }
 
-pub(super) fn attribute(table: Oid, number: i16) -> Option<Attribute> {
-    let read = |row: &Row<pg_sys::FormData_pg_attribute>| {
-        let kind = match row.attgenerated as u8 {
-            _ if row.attisdropped => AttributeKind::Dropped,
-            0 => AttributeKind::Plain,
-            pg_sys::ATTRIBUTE_GENERATED_STORED => AttributeKind::Stored,
-            _ => AttributeKind::Virtual,
-        };
-        Attribute { number, name: name(&row.attname), kind }
+pub(super) fn read_attribute(row: &Row<pg_sys::FormData_pg_attribute>) -> Attribute {
+    let kind = match row.attgenerated as u8 {
+        _ if row.attisdropped => AttributeKind::Dropped,
+        0 => AttributeKind::Plain,
+        pg_sys::ATTRIBUTE_GENERATED_STORED => AttributeKind::Stored,
+        _ => AttributeKind::Virtual,
     };
+    Attribute { number: row.attnum, name: name(&row.attname), kind }
+}
+
+pub(super) fn attribute(table: Oid, number: i16) -> Option<Attribute> {
     // SAFETY: this cache holds `pg_attribute` by table and number.
-    unsafe { cached(SysCacheIdentifier::ATTNUM, [table.into(), number.into()], read) }
+    unsafe { cached(SysCacheIdentifier::ATTNUM, [table.into(), number.into()], read_attribute) }
 }
 
 /// All of the table's columns in order, dropped ones too.

@@ -1,12 +1,20 @@
 //! The catalogs as the server itself reads them: through its caches and catalog scans.
 //!
-//! Nothing here uses SPI or locks a user's table, and all of it works under the historic snapshot
-//! of logical decoding. With no lock, a table may vanish between two calls: it then reads as absent.
+//! Nothing here uses SPI or waits for a lock on a user's table. What reads one table or its
+//! publications works under the historic snapshot of logical decoding.
+//! With no lock, a table may vanish between two calls: it then reads as absent.
 
 mod class;
 mod compat;
+mod expression;
+mod many;
+mod partitioning;
 mod publication;
 mod row;
+mod size;
 
 pub use class::{Class, attributes, class, lineage, parent, schema_name};
-pub use publication::{publication_for, publications_for};
+pub use many::{Edge, attributes_of, children, classes, identity_indexes, parents, user_classes};
+pub use partitioning::{bounds, key_expressions, key_text};
+pub use publication::{publication_for, publication_names, publications_for, whole_publication};
+pub use size::{pretty_size, size_if_free};

@@ -4,9 +4,9 @@ use partrep_core::error::{Error, Result, sqlstate};
 use partrep_core::model::{Actions, Member, Oid, Publication};
 use pgrx::pg_sys::{self, Datum, SysCacheIdentifier};
 
-use super::class::{Class, attribute};
-use super::compat;
-use super::row::{Row, cached, name};
+use super::class::{Class, attribute, schema_name};
+use super::row::{By, Row, cached, name, scan, scan_all};
+use super::{compat, expression};
 use crate::pg::sys::server;
 use crate::pg::text;
 
@@ -47,7 +47,7 @@ fn member(row: &MemberRow) -> Member {
     };
     let column = |number| Some(attribute(row.prrelid.into(), number)?.name);
     let columns = numbers.map(|numbers| numbers.into_iter().filter_map(column).collect());
-    Member { row_filter: None, filter_tree, columns }
+    Member { filter_tree, columns, ..Member::default() }
 }
 
 fn unknown(name: &str) -> Error {
@@ -76,4 +76,34 @@ pub fn publication_for(name: &str, lineage: &[Class]) -> Option<Publication> {
 /// `publication_for` of each name. One that does not exist is an error.
 pub fn publications_for(names: &[String], lineage: &[Class]) -> Result<Vec<Publication>> {
     names.iter().map(|name| publication_for(name, lineage).ok_or_else(|| unknown(name))).collect()
+}
+
+/// The publication with all its tables and schemas, and its row filters as SQL too.
+pub fn whole_publication(name: &str) -> Result<Publication> {
+    let (oid, mut publication) = named(name).ok_or_else(|| unknown(name))?;
+    let by = By::new(server::PublicationRelPrpubidIndexId, server::Anum_pg_publication_rel_prpubid);
+    scan(by, &[oid], |row: &MemberRow| _ = publication.tables.insert(row.prrelid.into(), member(row)));
+    scan_all(|row: &Row<server::FormData_pg_publication_namespace>| {
+        if row.pnpubid == oid.into() {
+            publication.schemas.extend(schema_name(row.pnnspid.into()));
+        }
+    });
+    for (&table, member) in &mut publication.tables {
+        if let Some(tree) = &member.filter_tree {
+            // SAFETY: the tree is an expression over that table.
+            unsafe {
+                member.row_filter = expression::sql(tree, table);
+                member.filter_columns = expression::columns(tree, table);
+            }
+        }
+    }
+    Ok(publication)
+}
+
+/// Those of this database, in order.
+pub fn publication_names() -> Vec<String> {
+    let mut names = Vec::new();
+    scan_all(|row: &Row<pg_sys::FormData_pg_publication>| names.push(name(&row.pubname)));
+    names.sort();
+    names
 }

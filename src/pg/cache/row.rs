@@ -1,6 +1,6 @@
 //! Rows of a catalog, from a cache or a scan.
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_int};
 use std::marker::PhantomData;
 
 use partrep_core::model::Oid;
@@ -33,6 +33,7 @@ forms! {
     pg_sys::FormData_pg_index => pg_sys::IndexRelationId.to_u32(),
     pg_sys::FormData_pg_publication => pg_sys::PublicationRelationId.to_u32(),
     server::FormData_pg_inherits => server::InheritsRelationId,
+    server::FormData_pg_partitioned_table => server::PartitionedRelationId,
     server::FormData_pg_publication_namespace => server::PublicationNamespaceRelationId,
     server::FormData_pg_publication_rel => server::PublicationRelRelationId,
 }
@@ -94,7 +95,12 @@ impl<F: Form> Row<F> {
 
 pub(super) fn name(name: &pg_sys::NameData) -> String {
     // SAFETY: a name is terminated.
-    unsafe { text::from_server(name.data.as_ptr()) }
+    unsafe {
+        match CStr::from_ptr(name.data.as_ptr()).to_str() {
+            Ok(plain) if plain.is_ascii() => plain.to_owned(),
+            _ => text::from_server(name.data.as_ptr()),
+        }
+    }
 }
 
 /// # Safety
@@ -117,27 +123,58 @@ pub(super) unsafe fn cached<F: Form, T>(
     }
 }
 
-/// The rows with this OID in `column`, which leads `index`.
-pub(super) struct Key {
+/// An index, and the column of OIDs that leads it.
+#[derive(Clone, Copy)]
+pub(super) struct By {
     pub index: Oid,
     pub column: u32,
-    pub value: Oid,
+    /// The index's next column, a `smallint`, if only its positive values are wanted.
+    pub positive: Option<u32>,
 }
 
-/// Visits the catalog's rows: all of them if there is no key.
-pub(super) fn scan<F: Form>(key: Option<Key>, mut visit: impl FnMut(&Row<F>)) {
-    let lock = pg_sys::AccessShareLock as pg_sys::LOCKMODE;
-    let mut entry = pg_sys::ScanKeyData::default();
-    // SAFETY: OIDs are compared by value, and a column that is not in the index raises. After an
-    // error, the abort ends the scan.
-    unsafe {
-        if let Some(key) = &key {
-            let (equal, function) = (pg_sys::BTEqualStrategyNumber as u16, pg_sys::F_OIDEQ.into());
-            pg_sys::ScanKeyInit(&mut entry, key.column as i16, equal, function, key.value.into());
+impl By {
+    pub const fn new(index: Oid, column: u32) -> Self {
+        Self { index, column, positive: None }
+    }
+}
+
+/// Visits every row of the catalog.
+pub(super) fn scan_all<F: Form>(visit: impl FnMut(&Row<F>)) {
+    scan_keys(None, &mut [], visit);
+}
+
+/// Visits the rows of these OIDs in one pass over the index. It leaves nothing in the caches.
+pub(super) fn scan<F: Form>(by: By, oids: &[Oid], mut visit: impl FnMut(&Row<F>)) {
+    // SAFETY: reads a global. Only an index can search for an array.
+    let at_once = if unsafe { pg_sys::IgnoreSystemIndexes } { 1 } else { 50_000 };
+    for oids in oids.chunks(at_once) {
+        let mut keys = [pg_sys::ScanKeyData::default(); 2];
+        let mut elements: Vec<Datum> = oids.iter().map(|&oid| oid.into()).collect();
+        let [equal, greater] = [pg_sys::BTEqualStrategyNumber, pg_sys::BTGreaterStrategyNumber].map(|it| it as u16);
+        // SAFETY: the values are compared by value, and the array is of OIDs as they are stored.
+        unsafe {
+            pg_sys::ScanKeyInit(&mut keys[0], by.column as i16, equal, pg_sys::F_OIDEQ.into(), elements[0]);
+            if elements.len() > 1 {
+                let (count, alignment) = (elements.len() as i32, pg_sys::TYPALIGN_INT as std::ffi::c_char);
+                let array = pg_sys::construct_array(elements.as_mut_ptr(), count, pg_sys::OIDOID, 4, true, alignment);
+                keys[0].sk_flags = pg_sys::SK_SEARCHARRAY as c_int;
+                keys[0].sk_argument = array.into();
+            }
+            if let Some(column) = by.positive {
+                pg_sys::ScanKeyInit(&mut keys[1], column as i16, greater, pg_sys::F_INT2GT.into(), 0.into());
+            }
         }
+        scan_keys(Some(by.index), &mut keys[..1 + usize::from(by.positive.is_some())], &mut visit);
+    }
+}
+
+fn scan_keys<F: Form>(index: Option<Oid>, keys: &mut [pg_sys::ScanKeyData], mut visit: impl FnMut(&Row<F>)) {
+    let lock = pg_sys::AccessShareLock as pg_sys::LOCKMODE;
+    let (indexed, index, count) = (index.is_some(), index.unwrap_or(0).into(), keys.len() as c_int);
+    // SAFETY: a key on a column that is not in the index raises. After an error, the abort ends the scan.
+    unsafe {
         let catalog = pg_sys::table_open(F::CATALOG.into(), lock);
-        let (index, keyed) = (key.as_ref().map_or(0, |key| key.index).into(), key.is_some());
-        let scan = pg_sys::systable_beginscan(catalog, index, keyed, std::ptr::null_mut(), keyed.into(), &mut entry);
+        let scan = pg_sys::systable_beginscan(catalog, index, indexed, std::ptr::null_mut(), count, keys.as_mut_ptr());
         loop {
             let tuple = pg_sys::systable_getnext(scan);
             if tuple.is_null() {
