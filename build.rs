@@ -20,6 +20,7 @@ const SERVER_HEADERS: &[&str] = &[
     "postmaster/interrupt.h",
     "replication/worker_internal.h",
     "tcop/tcopprot.h",
+    "utils/inval.h",
     "utils/partcache.h",
 ];
 
@@ -30,6 +31,7 @@ const SERVER_ITEMS: &[&str] = &[
     "FormData_pg_(inherits|partitioned_table|publication_namespace|publication_rel|subscription)",
     "(Inherits|Partitioned|PublicationRel|PublicationNamespace).*(Index|Relation)Id",
     "get_partition_ancestors",
+    "CacheInvalidateRelcacheByRelid",
     "MySubscription",
     "PartitionKeyData",
     "RelationGetPartitionKey",

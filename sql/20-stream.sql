@@ -9,7 +9,7 @@ CREATE FUNCTION partrep.on_event() RETURNS trigger
 LANGUAGE c AS 'MODULE_PATHNAME', 'partrep_on_event';
 
 CREATE TRIGGER follow BEFORE INSERT ON partrep.outbox FOR EACH ROW EXECUTE FUNCTION partrep.on_event();
-ALTER TABLE partrep.outbox ENABLE ALWAYS TRIGGER follow;
+ALTER TABLE partrep.outbox ENABLE REPLICA TRIGGER follow;
 
 CREATE FUNCTION partrep.on_truncate() RETURNS trigger
 LANGUAGE c AS 'MODULE_PATHNAME', 'partrep_on_truncate';

@@ -31,4 +31,4 @@ pub use server::major_under_test;
 pub use session::{Session, SqlError, quote_ident, quote_literal};
 pub use status::{Status, Step};
 pub use variant::{Mode, Source, Variant};
-pub use wait::{wait_for, wait_within};
+pub use wait::{from_environment, wait_for, wait_within};

@@ -4,13 +4,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 /// Generous, because only a failing test waits this long.
-const DEADLINE: Duration = Duration::from_secs(30);
+const DEADLINE_SECONDS: u64 = 30;
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Polls until `probe` gives `Ok`. Its `Err` says what it saw instead, for the failure message.
 #[track_caller]
 pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Result<T, String>) -> T {
-    wait_within(DEADLINE, what, probe)
+    wait_within(Duration::from_secs(from_environment("PARTREP_DEADLINE", DEADLINE_SECONDS)), what, probe)
 }
 
 #[track_caller]
@@ -25,4 +25,9 @@ pub fn wait_within<T>(deadline: Duration, what: &str, mut probe: impl FnMut() ->
             Err(_) => thread::sleep(POLL_INTERVAL),
         }
     }
+}
+
+/// A number that the caller of the tests may choose, such as a deadline or a seed.
+pub fn from_environment(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().expect("a number"))
 }

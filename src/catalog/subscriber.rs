@@ -102,6 +102,11 @@ impl Subscriber for LocalTables<'_> {
         root.map(|root| root.columns.as_slice().into()).unwrap_or_default()
     }
 
+    fn index_names(&self, table: &Table) -> Vec<String> {
+        let sql = "SELECT c.relname FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid WHERE i.indrelid = $1::oid";
+        spi::query(sql, &[Some(&table.oid.to_string())])
+    }
+
     fn partitions(&self, parent: &Table) -> Vec<Rc<Table>> {
         let read = || self.keep(trees::partitions(&Local, parent.oid));
         self.partitions.borrow_mut().entry(parent.oid).or_insert_with(read).clone()

@@ -112,7 +112,10 @@ pub fn send_changes(command: &Command) {
             Touch::SchemaRenamed(schema) => {
                 let sql =
                     "SELECT oid::int8 AS oid FROM pg_class WHERE relnamespace = $1::oid AND relkind IN ('r', 'p')";
-                changed.extend(oids(&Local, sql, &[Some(&schema.to_string())]));
+                let tables = oids(&Local, sql, &[Some(&schema.to_string())]);
+                // A running sender would otherwise go on using the old name.
+                tables.iter().copied().for_each(relation::invalidate);
+                changed.extend(tables);
             }
         }
     }

@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use partrep_core::finding::Finding;
-use partrep_core::follow::{OnRemove, Source, Waitlist};
+use partrep_core::follow::{Barrier, OnRemove, Source, Waitlist};
 use partrep_core::model::{Forest, Oid};
 use partrep_core::pgoutput::Relation;
 use partrep_core::plan::{Action, Evidence, Request, Timing};
 
 use super::execute::{Executor, Outcome, Step};
-use super::history;
 use super::memory::{self, Records};
+use super::{history, stand_in};
 use crate::catalog::STREAM_PUBLICATION;
 use crate::catalog::publisher::Publisher;
 use crate::catalog::subscriber::Memory;
@@ -107,9 +107,10 @@ impl Pass<'_> {
             return sightings;
         }
         let deadline = Instant::now() + PATIENCE;
+        let mut read = Barrier::new(&self.publisher.position(self.subscription));
         loop {
             let position = self.publisher.position(self.subscription);
-            if sightings.waitlist.all_passed(&position) || Instant::now() > deadline {
+            if read.is_passed(&position) || Instant::now() > deadline {
                 return sightings;
             }
             let progress = self.subscription.progress();
@@ -160,6 +161,10 @@ impl Pass<'_> {
         let plan = executor.plan(&records);
         sightings.waitlist.replace(plan.tasks.iter().map(|task| task.table), &forest, &position);
         let steps = if acting { executor.run(plan.tasks) } else { plan.tasks.into_iter().map(Step::not_run).collect() };
+
+        if acting {
+            stand_in::set_end(*oid, &position);
+        }
 
         let exists = |name: &&String| {
             *name == STREAM_PUBLICATION || forest.publications().iter().any(|found| found.name == **name)

@@ -63,13 +63,24 @@ impl Report {
         state::put(subscription, NONE, self);
     }
 
+    fn age(&self) -> Duration {
+        Duration::from_micros(u64::try_from(xact::now() - self.checked_at).unwrap_or(0))
+    }
+
+    /// Whether `follow` has just made its pass, and the worker that it started has yet to report.
+    pub fn is_fresh_from_follow(&self) -> bool {
+        self.worker.is_none() && self.age() < LONGEST_SILENCE
+    }
+
     /// The verdict, unless nothing stands behind it any more.
     pub fn verdict_now(&self, subscription: &Subscription) -> Verdict {
-        let age = Duration::from_micros(u64::try_from(xact::now() - self.checked_at).unwrap_or(0));
-        let stale = age > STALE_AFTER + 2 * settings::poll_interval();
+        let stale = self.age() > STALE_AFTER + 2 * settings::poll_interval();
         // A standby has the primary's report, and none of its processes.
-        let alive =
-            if process::is_standby() { !stale } else { self.worker.map_or(age < LONGEST_SILENCE, process::is_running) };
+        let alive = if process::is_standby() {
+            !stale
+        } else {
+            self.is_fresh_from_follow() || self.worker.is_some_and(process::is_running)
+        };
         let restart = sql::call("follow", &subscription.name, "");
         match () {
             () if self.verdict.state == State::NoWorker => self.verdict.clone(),

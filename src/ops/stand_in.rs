@@ -15,7 +15,7 @@ use crate::pg::error::OrRaise;
 #[derive(Serialize, Deserialize)]
 struct StandIn {
     table: Oid,
-    /// The leaf was gone by this point of the publisher's log. Unset until it is first looked up.
+    /// The leaf was gone by this point of the publisher's log. The pass that made it sets this.
     needed_until: Option<Lsn>,
 }
 
@@ -27,6 +27,15 @@ pub fn note(subscription: Oid, table: Oid) {
     state::put(subscription, table, &StandIn { table, needed_until: None });
 }
 
+/// For those that a pass has just made, from the position of its read.
+pub fn set_end(subscription: Oid, read_at: &Position) {
+    for StandIn { table, .. } in
+        state::all::<StandIn>(subscription).into_iter().filter(|stand_in| stand_in.needed_until.is_none())
+    {
+        state::put(subscription, table, &StandIn { table, needed_until: Some(read_at.flushed) });
+    }
+}
+
 pub fn count(subscription: Oid) -> usize {
     state::all::<StandIn>(subscription).len()
 }
@@ -35,17 +44,12 @@ pub fn count(subscription: Oid) -> usize {
 /// rows out of them.
 pub fn release(pass: &Pass, position: &Position) {
     let subscription = pass.subscription;
-    let is_due = |stand_in: &StandIn| stand_in.needed_until.is_none_or(|until| position.applied >= until);
+    let is_due = |stand_in: &StandIn| stand_in.needed_until.is_some_and(|until| position.applied >= until);
     if !state::all::<StandIn>(subscription.oid).iter().any(is_due) {
         return;
     }
     pass.lock();
-    for stand_in @ StandIn { table, needed_until } in state::all::<StandIn>(subscription.oid).into_iter().filter(is_due)
-    {
-        if needed_until.is_none() && position.applied < position.flushed {
-            state::put(subscription.oid, table, &StandIn { needed_until: Some(position.flushed), ..stand_in });
-            continue;
-        }
+    for StandIn { table, .. } in state::all::<StandIn>(subscription.oid).into_iter().filter(is_due) {
         let records = Records::on_demand(subscription.oid, pass.on_remove);
         let local = LocalTables::new(subscription.owner, &records);
         if let Some(task) = plan::retire_stand_in(&local, subscription.oid, table) {

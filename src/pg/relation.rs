@@ -1,8 +1,9 @@
 //! Opening relations, and looking them up in the system caches.
 
 use partrep_core::model::{Name, Oid};
-use pgrx::pg_sys;
+use pgrx::pg_sys::{self, ffi::pg_guard_ffi_boundary};
 
+use super::sys::server;
 use super::text;
 
 /// An open relation. Closing it releases the lock, unless that is to be kept.
@@ -93,4 +94,10 @@ pub fn has_no_pages(oid: Oid) -> bool {
         table.kind() == pg_sys::RELKIND_RELATION
             && unsafe { pg_sys::RelationGetNumberOfBlocksInFork(table.relation, pg_sys::ForkNumber::MAIN_FORKNUM) } == 0
     })
+}
+
+/// Has every process, and logical decoding from here on, look at the relation anew.
+pub fn invalidate(oid: Oid) {
+    // SAFETY: raises for an unknown OID.
+    unsafe { pg_guard_ffi_boundary(|| server::CacheInvalidateRelcacheByRelid(oid.into())) }
 }

@@ -72,7 +72,8 @@ impl From<&Finding> for Problem {
             Side::Subscriber => sql.clone(),
             Side::Publisher => comment(&format!("On the publisher: {sql}")),
         });
-        Self { message: finding.consequence.clone(), fix }
+        let by_hand = || comment("Put this right by hand. Following then goes on by itself.");
+        Self::new(&finding.consequence, fix.unwrap_or_else(by_hand))
     }
 }
 

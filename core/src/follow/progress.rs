@@ -82,10 +82,6 @@ impl Waitlist {
         let mut open = self.tables.values_mut().filter(|(_, barrier)| !barrier.passed);
         open.any(|(_, barrier)| barrier.is_passed(now))
     }
-
-    pub fn all_passed(&mut self, now: &Position) -> bool {
-        self.tables.values_mut().all(|(_, barrier)| barrier.is_passed(now))
-    }
 }
 
 fn state_of(publisher: &Forest, oid: Oid) -> u64 {

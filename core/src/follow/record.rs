@@ -20,6 +20,8 @@ pub struct Record {
     pub keys: Keys,
     /// The highest column number seen, which tells an added column from a renamed one.
     pub last_column: i16,
+    /// Published columns that the subscriber was left to add, whose values the older rows will lack.
+    pub missing_columns: Vec<String>,
     /// Whether a publication covered it.
     pub published: bool,
     /// Whether the publisher has dropped it.
@@ -75,6 +77,7 @@ impl Record {
             filenode: table.filenode,
             keys: Keys::of(table),
             last_column: table.columns.iter().map(|column| column.number).max().unwrap_or(0),
+            missing_columns: Vec::new(),
             published,
             dropped: false,
             own_layout: false,

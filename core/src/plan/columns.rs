@@ -24,12 +24,17 @@ impl Planner<'_> {
                 Some(()) => action = Action::AddColumn,
                 None => {
                     last_column = last_column.min(column.number - 1);
-                    self.report_missing_column(local, column);
+                    self.report_missing_column(root, local, column);
                 }
             }
         }
-        other.into_iter().for_each(|column| self.report_missing_column(local, column));
-        self.advance(record, |record| record.last_column = last_column, action, Need::Nothing);
+        other.iter().for_each(|column| self.report_missing_column(root, local, column));
+        let missing_columns: Vec<_> = other.iter().map(|column| column.name.clone()).collect();
+        if record.missing_columns.iter().any(|name| own.iter().any(|own| own.name == *name)) {
+            self.local.queue(root, Work::Fill { delete_extra: false });
+        }
+        let note = |record: &mut Record| (record.last_column, record.missing_columns) = (last_column, missing_columns);
+        self.advance(record, note, action, Need::Nothing);
     }
 
     fn missing_columns<'t>(&self, root: &'t Table, own: &[Column]) -> Vec<&'t Column> {
@@ -81,16 +86,34 @@ impl Planner<'_> {
 
     pub(super) fn report_missing_columns(&mut self, table: &Table, local: &Table) {
         for column in self.missing_columns(table, &self.local.server.columns(local)) {
-            self.report_missing_column(local, column);
+            self.report_missing_column(table, local, column);
         }
     }
 
-    fn report_missing_column(&mut self, local: &Table, column: &Column) {
+    fn report_missing_column(&mut self, table: &Table, local: &Table, column: &Column) {
         let name = identifier(&column.name);
-        let consequence = format!("Table {} lacks the published column {name}, which will stop apply.", local.name);
+        let own = self.local.server.columns(local);
+        let is_unpublished = |own: &&Column| !table.columns.iter().any(|column| column.name == own.name);
+        let former = own
+            .iter()
+            .filter(is_unpublished)
+            .find(|own| own.number == column.number && own.type_name == column.type_name);
+        let (fix, remark) = match (former, self.add_column_statement(local, column)) {
+            (Some(former), _) => {
+                let former = identifier(&former.name);
+                (
+                    Some(format!("ALTER TABLE {} RENAME {former} TO {name}", local.name)),
+                    format!(" (it seems to be {former}, renamed)"),
+                )
+            }
+            (None, Some(add)) => (Some(add), String::new()),
+            (None, None) => (None, format!(" and its type {}", column.type_name)),
+        };
+        let consequence =
+            format!("Table {} lacks the published column {name}{remark}, which will stop apply.", local.name);
         let finding = Finding::new(Severity::Error, "missing_column", &local.name, consequence)
             .sides(format!("{name} {}", column.type_name), "nothing")
-            .fix(Side::Subscriber, self.add_column_statement(local, column));
+            .fix(Side::Subscriber, fix);
         self.plan.findings.push(finding);
     }
 

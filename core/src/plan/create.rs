@@ -155,7 +155,9 @@ impl<'a> Planner<'a> {
     /// nothing. `local` is `None` for a table that is being made, or whose rows have none of their
     /// own. `trusted` says that it is right if its changes have been applied.
     pub(super) fn receive(&mut self, table: &Table, local: Option<&Rc<Table>>, missed: bool, trusted: bool) {
-        let complete = !missed && self.request.evidence.complete.contains(&table.oid);
+        // An event that finds it empty settles whatever went before.
+        let complete =
+            (!missed || self.in_stream() && local.is_none()) && self.request.evidence.complete.contains(&table.oid);
         let fill = Work::Fill { delete_extra: false };
         if self.is_target(table) && !local.is_some_and(|local| self.is_registered(local)) {
             // Until now apply has skipped the changes of an existing table, and stopped at those of a missing one.

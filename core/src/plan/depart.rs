@@ -29,7 +29,9 @@ impl Planner<'_> {
             return self.report_endless_copy(&local);
         }
         if self.may_evict(&record, &local) {
-            let need = self.take_out(record, &local).max(Need::Passed);
+            // Changes under a table's own name reach it outside the tree too, and may no longer fit inside.
+            let by_name = self.local.subtree(&local).iter().any(|table| self.is_registered(table));
+            let need = self.take_out(record, &local).max(if by_name { Need::Reached } else { Need::Passed });
             if self.finish(oid, Action::Detach, &local.name, need)
                 && let Some(record) = self.local.record(oid)
             {

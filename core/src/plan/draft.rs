@@ -186,6 +186,18 @@ impl<'a> Draft<'a> {
                 self.run(format!("ALTER TABLE {now} RENAME TO {}", identifier(&spare.name)));
                 now.name = spare.name;
             }
+            // Its indexes go along, and have names of this server's choosing.
+            for index in self.server.index_names(table) {
+                let there = Name::new(&to.schema, &index);
+                if self.named(&there).is_some() {
+                    let free = self.free_name(&there, &format!("_{}", table.oid));
+                    self.run(format!(
+                        "ALTER INDEX {} RENAME TO {}",
+                        Name::new(&now.schema, &index),
+                        identifier(&free.name)
+                    ));
+                }
+            }
             self.run(format!("ALTER TABLE {now} SET SCHEMA {}", identifier(&to.schema)));
             now.schema.clone_from(&to.schema);
         }

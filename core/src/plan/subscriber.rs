@@ -16,6 +16,8 @@ pub trait Subscriber {
 
     fn columns(&self, table: &Table) -> Rc<[Column]>;
 
+    fn index_names(&self, table: &Table) -> Vec<String>;
+
     fn partitions(&self, parent: &Table) -> Vec<Rc<Table>>;
 
     /// At least the DEFAULT and every partition that overlaps one of the bounds.

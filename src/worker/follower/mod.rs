@@ -17,6 +17,7 @@ use crate::catalog::subscription::Subscription;
 use crate::ops;
 use crate::ops::following::{self, Following};
 use crate::ops::pass::{Caller, Pass};
+use crate::ops::report::Report;
 use crate::pg::error::log;
 use crate::pg::lock::{self, Purpose};
 use crate::pg::process::{self, Assignment};
@@ -40,6 +41,9 @@ pub fn run(Assignment { subscription, .. }: Assignment) {
     // The `follow` that started us may not have committed.
     while step(|| lock::shared(Purpose::Trees, subscription)).is_err() {}
     let mut follower = Follower::default();
+    if !step(|| Report::of(subscription).is_some_and(|report| report.is_fresh_from_follow())).unwrap_or(false) {
+        follower.passes.note_absence();
+    }
     loop {
         process::reload_settings();
         match step(|| assignment(subscription)) {
@@ -112,11 +116,7 @@ impl Follower {
     fn work(&mut self, subscription: &Subscription, following: &mut Following) -> Result<Sample> {
         let publisher = match self.publisher.take() {
             Some(publisher) => publisher,
-            None => {
-                let publisher = step(|| Publisher::connect(&subscription.address()))?;
-                self.passes.note_absence();
-                publisher
-            }
+            None => step(|| Publisher::connect(&subscription.address())).inspect_err(|_| self.passes.note_absence())?,
         };
         let (log, progress) = step(|| (publisher.log_position(subscription), subscription.progress()))?;
         let sample = Sample { position: log.with(&progress), log };

@@ -22,7 +22,7 @@ const RETRY: Duration = Duration::from_secs(1);
 const EXPECTED: Duration = Duration::from_secs(1);
 /// On the stream, passes only check, and may take one part in this many of the time.
 const CHECKING_SHARE: u32 = 30;
-const RETRYING_SHARE: u32 = 100;
+const RETRYING_SHARE: u32 = 20;
 
 /// What the last pass left open.
 #[derive(Default)]

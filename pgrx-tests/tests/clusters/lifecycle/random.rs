@@ -1,0 +1,59 @@
+//! Random DDL among writes, and the real pg_partman among writes.
+//!
+//! `PARTREP_OPERATIONS` sets the length of the random run, and `PARTREP_SEED` its seed.
+
+use partrep_tests::{Pair, Source, Variant, each_variant, from_environment};
+
+use super::{assert_converges, follow_with};
+
+use crate::workload::{self, Workload};
+
+each_variant!(ddl_among_writes);
+fn ddl_among_writes(variant: Variant) {
+    let seed = from_environment("PARTREP_SEED", 6);
+    let pair = Pair::subscribed(variant, workload::SCHEMA, "TABLE item");
+    follow_with(&pair, if seed.is_multiple_of(2) { "mirror" } else { "detach" });
+    let mut workload = Workload::new(seed);
+    // Each stall costs the catalog source a restart of apply, so it gets shorter bursts.
+    let (operations, burst) = if variant.source == Source::Stream { (300, 100) } else { (40, 5) };
+    for done in 1..=from_environment("PARTREP_OPERATIONS", operations) {
+        pair.publisher.run(&workload.next_transaction());
+        if done.is_multiple_of(burst) {
+            assert_converges(&pair, "item");
+        }
+    }
+    assert_converges(&pair, "item");
+}
+
+each_variant!(pg_partman_premakes_drains_and_retires);
+fn pg_partman_premakes_drains_and_retires(variant: Variant) {
+    let pair = Pair::configured(variant, |publisher| publisher.major(15), |subscriber| subscriber);
+    pair.on_both("CREATE TABLE event (at timestamptz PRIMARY KEY, note text) PARTITION BY RANGE (at)");
+    pair.subscribe("TABLE event");
+    follow_with(&pair, "mirror");
+    pair.publisher.run(
+        "CREATE SCHEMA partman; CREATE EXTENSION pg_partman SCHEMA partman;
+         SELECT partman.create_parent('public.event', 'at', 'native', 'daily', p_premake => 2)",
+    );
+    let write = |from: i32, to: i32| {
+        pair.publisher.run(&format!(
+            "INSERT INTO event SELECT clock_timestamp() + n * interval '6 hours' FROM generate_series({from} * 4, {to} * 4) n;
+             UPDATE event SET note = 'seen' WHERE note IS NULL AND at < now()"
+        ));
+    };
+    // Beyond the leaves on both sides, so into the DEFAULT.
+    write(-5, 5);
+    pair.assert_in_step("event");
+    while pair.publisher.number("SELECT partman.partition_data_time('public.event')") > 0 {
+        write(0, 1);
+    }
+    pair.assert_in_step("event");
+    assert_eq!(pair.subscriber.count("event_default"), 0);
+
+    let tables = pair.subscriber.count("pg_tables WHERE tablename LIKE 'event%'");
+    pair.publisher.run("UPDATE partman.part_config SET retention = '1 day', retention_keep_table = false, premake = 1");
+    pair.publisher.run("SELECT partman.run_maintenance()");
+    write(0, 2);
+    pair.assert_in_step("event");
+    pair.subscriber.wait_until(&format!("count(*) < {tables} FROM pg_tables WHERE tablename LIKE 'event%'"));
+}

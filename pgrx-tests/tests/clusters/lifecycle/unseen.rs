@@ -1,0 +1,52 @@
+//! A leaf that is made, filled and dropped while nobody looks.
+
+use partrep_tests::{Mode, Pair, Source, Variant, each_mode, each_variant};
+
+use super::meter_with_leaves;
+use crate::fixtures::{create_leaf_with_rows, insert_rows, subscribed_to_meter};
+
+fn come_and_go(pair: &Pair) {
+    let changes = "UPDATE meter SET reading = 'changed' WHERE id = 300; DELETE FROM meter WHERE id = 301;";
+    pair.publisher.run(&format!("{} {changes} DROP TABLE meter_3; {}", create_leaf_with_rows(3), insert_rows(0)));
+}
+
+fn assert_rows_were_kept(pair: &Pair, table: &str) {
+    pair.subscriber.wait_for_rows(&format!("SELECT count(*), min(reading) FROM {table}"), &["9|changed"]);
+}
+
+fn stand_in(mode: Mode) -> &'static str {
+    if mode == Mode::Root { "meter_orphans" } else { "meter_3_orphans" }
+}
+
+each_variant!(its_rows_end_outside_the_tree);
+fn its_rows_end_outside_the_tree(variant: Variant) {
+    let pair = meter_with_leaves(variant, "detach");
+    pair.disable();
+    come_and_go(&pair);
+    pair.publisher.run(&create_leaf_with_rows(4));
+    pair.enable();
+    pair.assert_in_step("meter");
+    assert_rows_were_kept(&pair, if variant.source == Source::Stream { "meter_3" } else { stand_in(variant.mode) });
+}
+
+each_mode!(unstick_frees_a_subscription_that_is_not_followed);
+fn unstick_frees_a_subscription_that_is_not_followed(mode: Mode) {
+    let pair = subscribed_to_meter(Variant::catalog(mode));
+    pair.install();
+    pair.steps("partrep.sync('sub')");
+    assert!(pair.steps("partrep.unstick('sub')").is_empty());
+    come_and_go(&pair);
+    pair.wait_for_stall();
+
+    let planned = pair.steps("partrep.unstick('sub', dry_run => true)");
+    assert!(planned.iter().any(|step| step.action == "unstick" && step.state == "planned"), "{planned:?}");
+    assert_eq!(pair.subscriber.count("pg_tables WHERE schemaname = 'public'"), 2);
+
+    pair.steps("partrep.unstick('sub')");
+    pair.wait_caught_up();
+    assert_eq!(pair.subscriber.count("meter_0"), 10);
+    // The next call puts the stand-in away.
+    pair.steps("partrep.sync('sub')");
+    pair.assert_trees_equal("meter");
+    assert_rows_were_kept(&pair, stand_in(mode));
+}
