@@ -1,12 +1,12 @@
 //! Tables that take the rows of a leaf which the publisher no longer has, until apply is past them.
 
-use partrep_core::follow::{Position, Source};
+use partrep_core::follow::{OnRemove, Position, Source};
 use partrep_core::model::{Lsn, Oid};
 use partrep_core::plan;
 use serde::{Deserialize, Serialize};
 
 use super::memory::{self, Records};
-use super::pass::Pass;
+use super::pass::{Caller, Pass};
 use super::perform::{LOCK_WAIT, Performer};
 use super::state::{self, Stored};
 use crate::catalog::subscriber::LocalTables;
@@ -50,7 +50,9 @@ pub fn release(pass: &Pass, position: &Position) {
     }
     pass.lock();
     for StandIn { table, .. } in state::all::<StandIn>(subscription.oid).into_iter().filter(is_due) {
-        let records = Records::on_demand(subscription.oid, pass.on_remove);
+        // A subscription that is not followed keeps its leaves, but is no archive for that.
+        let on_remove = if pass.caller == Caller::Alone { OnRemove::Detach } else { pass.on_remove };
+        let records = Records::on_demand(subscription.oid, on_remove);
         let local = LocalTables::new(subscription.owner, &records);
         if let Some(task) = plan::retire_stand_in(&local, subscription.oid, table) {
             Performer { subscription, source: Source::Catalog }.attempt(&task, LOCK_WAIT).or_raise();

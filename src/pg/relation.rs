@@ -22,8 +22,13 @@ impl Open {
     }
 
     pub fn to_write(oid: Oid) -> Self {
+        Self::table(oid, pg_sys::RowExclusiveLock)
+    }
+
+    /// The lock is kept.
+    pub fn table(oid: Oid, lock: u32) -> Self {
         // SAFETY: raises unless the OID is a table's.
-        let relation = unsafe { pg_sys::table_open(oid.into(), pg_sys::RowExclusiveLock as pg_sys::LOCKMODE) };
+        let relation = unsafe { pg_sys::table_open(oid.into(), lock as pg_sys::LOCKMODE) };
         Self { relation, release: pg_sys::NoLock as pg_sys::LOCKMODE }
     }
 

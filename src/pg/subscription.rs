@@ -55,7 +55,7 @@ pub fn under_origin<T>(subscription: Oid, body: impl FnOnce() -> T) -> T {
 
 /// For a worker that is in no database, and so has no SQL.
 pub fn of_all_databases() -> Vec<Assignment> {
-    let Some(catalog) = Open::to_read(server::SubscriptionRelationId) else { return Vec::new() };
+    let catalog = Open::table(server::SubscriptionRelationId, pg_sys::AccessShareLock);
     let mut found = Vec::new();
     // SAFETY: both columns are in the fixed part of the catalog's rows.
     unsafe {

@@ -70,6 +70,9 @@ fn two_publications_in_one_subscription(variant: Variant) {
         .run(&format!("CREATE PUBLICATION other_pub FOR TABLE other WITH (publish_via_partition_root = {via_root})"));
     pair.subscribe("TABLE meter");
     pair.subscriber.run("ALTER SUBSCRIPTION sub ADD PUBLICATION other_pub");
+    // On 15 an idle apply worker notices late, and meanwhile confirms changes that it was not sent.
+    pair.publisher
+        .wait_until("count(*) = 1 FROM pg_stat_activity WHERE backend_type = 'walsender' AND query LIKE '%other_pub%'");
     pair.wait_caught_up();
     pair.follow();
 

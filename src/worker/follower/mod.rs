@@ -12,6 +12,7 @@ use partrep_core::error::{Error, Result};
 use partrep_core::follow::{Apply, Position, Source};
 use partrep_core::model::Oid;
 
+use crate::catalog::STREAM_PUBLICATION;
 use crate::catalog::publisher::{LogPosition, Publisher};
 use crate::catalog::subscription::Subscription;
 use crate::ops;
@@ -92,8 +93,15 @@ impl Follower {
     fn round(&mut self, subscription: &Subscription, mut following: Following) {
         let basis = Some((subscription.clone(), following.clone()));
         if basis != self.basis {
-            if self.basis.as_ref().is_some_and(|(earlier, _)| earlier.address() != subscription.address()) {
-                self.publisher = None;
+            if let Some((earlier, _)) = &self.basis {
+                if earlier.address() != subscription.address() {
+                    self.publisher = None;
+                }
+                // The first changes of a further publication can go by before apply restarts.
+                let is_new = |name: &String| name != STREAM_PUBLICATION && !earlier.publications.contains(name);
+                if subscription.publications.iter().any(is_new) {
+                    self.passes.note_absence();
+                }
             }
             self.basis = basis;
             self.passes.hasten();
