@@ -47,6 +47,8 @@ pub struct Previewer<'a> {
     survey: &'a Survey,
     /// The publications as they would be, if that is not how they are.
     flipped: Option<Vec<Publication>>,
+    /// Why they cannot be so, which bears on every row.
+    refusal: Option<Warning>,
 }
 
 /// A table under the publications.
@@ -66,7 +68,8 @@ impl<'a> Previewer<'a> {
     pub fn new(survey: &'a Survey, via_root: Option<bool>) -> Self {
         let differs = |&via_root: &bool| survey.publications.iter().any(|publication| publication.via_root != via_root);
         let flip = |via_root| survey.publications.iter().map(|it| Publication { via_root, ..it.clone() }).collect();
-        Self { survey, flipped: via_root.filter(differs).map(flip) }
+        let refusal = (via_root == Some(false)).then(|| warning::flip_refused(survey)).flatten();
+        Self { survey, flipped: via_root.filter(differs).map(flip), refusal }
     }
 
     /// Tree by tree, and in each by name.
@@ -94,9 +97,13 @@ impl<'a> Previewer<'a> {
             warnings: Vec::from_iter(case.pending_detach(route.as_ref())),
         };
         match sent {
-            Some(route) => case.fill_in(route, &mut row, self.flipped.is_some()),
+            Some(route) => case.fill_in(route, &mut row),
             None if route.is_some() => row.warnings.push(case.never_logged()),
             None => {}
+        }
+        if self.flipped.is_some() {
+            row.warnings.extend(self.refusal.clone());
+            row.warnings.extend(sent.and_then(|route| case.renamed_by_flip(route)));
         }
         row.warnings.sort_by_key(|warning| warning.severity);
         row
@@ -128,7 +135,7 @@ impl<'a> Case<'a> {
         Some((top, self.parent(top)?))
     }
 
-    fn fill_in(&self, route: &Route<'a>, row: &mut Row<'a>, flipped: bool) {
+    fn fill_in(&self, route: &Route<'a>, row: &mut Row<'a>) {
         let target = self.lineage[route.level];
         row.row_filter = filter_text(route, Action::Insert);
         let differing = |action| {
@@ -145,9 +152,6 @@ impl<'a> Case<'a> {
         row.warnings.extend(self.copied_twice(route));
         row.warnings.extend(warning::truncate(route, target));
         row.warnings.extend(self.unpublished_heirs());
-        if flipped {
-            self.check_flip(route, &mut row.warnings);
-        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Case, Node, commands, in_words};
+use super::{Case, Node, Survey, commands, in_words};
 use crate::finding::{Finding, Severity, Side};
 use crate::model::{Action, Member, Name, Publication};
 use crate::resolve::{self, Conflict, Link, Route};
@@ -54,6 +54,19 @@ pub(super) fn truncate(route: &Route, target: &Node) -> Option<Warning> {
     (route.actions.truncate && route.level > 0).then(|| {
         let sentence = format!("TRUNCATE of a partition is not sent, only that of {} as a whole.", target.name);
         Warning::new(Severity::Info, "truncate_not_sent", target, sentence)
+    })
+}
+
+pub(super) fn flip_refused(survey: &Survey) -> Option<Warning> {
+    survey.nodes.iter().filter(|node| node.is_partitioned()).find_map(|node| {
+        let narrows = |member: &Member| member.is_filtered() || member.columns.is_some();
+        let publication = survey.publications.iter().find(|it| it.tables.get(&node.oid).is_some_and(narrows))?;
+        let sentence = format!(
+            "PostgreSQL will refuse to turn publish_via_partition_root off while publication \"{}\" has a row filter \
+             or column list on the partitioned table {}.",
+            publication.name, node.name
+        );
+        Some(Warning::new(Severity::Error, "flip_refused", node, sentence))
     })
 }
 
@@ -151,22 +164,9 @@ impl Case<'_> {
     }
 
     /// `route` is the one after the flip.
-    pub(super) fn check_flip(&self, route: &Route, warnings: &mut Vec<Warning>) {
-        let narrowed = |member: &Member| member.is_filtered() || member.columns.is_some();
-        for (publication, node, member) in self.members() {
-            if !publication.via_root && node.is_partitioned() && narrowed(member) {
-                let sentence = format!(
-                    "PostgreSQL will refuse to turn publish_via_partition_root off while publication \"{}\" has a row \
-                     filter or column list on the partitioned table {}.",
-                    publication.name, node.name
-                );
-                warnings.push(Warning::new(Severity::Error, "flip_refused", node, sentence));
-            }
-        }
+    pub(super) fn renamed_by_flip(&self, route: &Route) -> Option<Warning> {
         let today = &self.survey.publications;
-        let Some(before) = resolve::route(&self.links, today).filter(|before| before.target != route.target) else {
-            return;
-        };
+        let before = resolve::route(&self.links, today).filter(|before| before.target != route.target)?;
         let changed = today.iter().zip(self.publications).filter(|(now, then)| now.via_root != then.via_root);
         let alter = |(_, then): (_, &Publication)| {
             format!("ALTER PUBLICATION {} SET (publish_via_partition_root = {})", identifier(&then.name), then.via_root)
@@ -180,6 +180,6 @@ impl Case<'_> {
             self.lineage[before.level].name,
             in_words(changed.map(alter))
         );
-        warnings.push(Warning::new(Severity::Warning, "via_root_flip", self.table, sentence));
+        Some(Warning::new(Severity::Warning, "via_root_flip", self.table, sentence))
     }
 }
