@@ -5,10 +5,12 @@ use partrep_core::preview::{Previewer, Row, outline};
 use crate::catalog::{cached, to_json};
 use crate::pg::cache;
 use crate::pg::call::{Call, Value};
+use crate::pg::set::{Cell, Set};
 
 sql_function!("partrep_preview", |call| {
     let survey = cached::survey(&publications(call));
-    call.stream(Previewer::new(&survey, call.boolean(1)).rows().map(preview_row))
+    let mut set = Set::new(call);
+    Previewer::new(&survey, call.boolean(1)).rows().for_each(|row| give_row(&mut set, &row));
 });
 
 sql_function!("partrep_tree", |call| {
@@ -21,26 +23,25 @@ fn publications(call: &Call) -> Vec<String> {
     cached::parse_publications(&call.required_text(0, "publications"))
 }
 
-fn words(words: impl IntoIterator<Item = impl Into<String>>) -> Value {
-    Value::Texts(words.into_iter().map(Into::into).collect())
-}
-
-fn preview_row(row: Row) -> Vec<Value> {
-    vec![
-        Value::Oid(row.table.oid),
-        row.root.map(Value::Oid).into(),
-        row.published_as.map(Value::Oid).into(),
-        words(row.publications),
-        words(row.actions.iter().map(<&str>::from)),
-        row.row_filter.into(),
-        row.columns.map(words).into(),
-        Value::word(row.table.identity),
-        row.reason.into(),
-        words(row.warnings.into_iter().map(|warning| warning.sentence)),
-        row.update_filter.into(),
-        row.delete_filter.into(),
-        words(row.table.identity_columns()),
-    ]
+fn give_row(set: &mut Set<13>, row: &Row) {
+    let actions: Vec<_> = row.actions.iter().map(<&str>::from).collect();
+    let warnings: Vec<_> = row.warnings.iter().map(|warning| warning.sentence.as_str()).collect();
+    let identity_columns: Vec<_> = row.table.identity_columns().collect();
+    set.push([
+        Cell::Oid(Some(row.table.oid)),
+        Cell::Oid(row.root),
+        Cell::Oid(row.published_as),
+        Cell::Texts(Some(&row.publications)),
+        Cell::Texts(Some(&actions)),
+        Cell::Text(row.row_filter.as_deref()),
+        Cell::Texts(row.columns.as_deref()),
+        Cell::Text(Some(&row.table.identity.to_string())),
+        Cell::Text(Some(&row.reason)),
+        Cell::Texts(Some(&warnings)),
+        Cell::Text(row.update_filter.as_deref()),
+        Cell::Text(row.delete_filter.as_deref()),
+        Cell::Texts(Some(&identity_columns)),
+    ]);
 }
 
 fn tree_row(line: outline::Line) -> Vec<Value> {

@@ -129,7 +129,7 @@ pub enum Value {
 }
 
 impl Value {
-    fn into_datum(self, declared: pg_sys::Oid) -> Option<pg_sys::Datum> {
+    pub(super) fn into_datum(self, declared: pg_sys::Oid) -> Option<pg_sys::Datum> {
         match (self, declared) {
             (Self::Null, _) => None,
             (Self::Text(value), pg_sys::TEXTOID) => Some(text_datum(&value)),
@@ -165,7 +165,7 @@ fn text_array(values: &[String]) -> pg_sys::Datum {
     unsafe { pg_sys::construct_array(elements.as_mut_ptr(), count, pg_sys::TEXTOID, -1, false, alignment) }.into()
 }
 
-fn outdated_script() -> Error {
+pub(super) fn outdated_script() -> Error {
     Error::new(sqlstate::NOT_IN_PREREQUISITE_STATE, "the installed pg_partrep does not match its library")
         .hint("Run ALTER EXTENSION pg_partrep UPDATE.")
 }
@@ -235,21 +235,22 @@ impl Returned for Value {
 /// The rows of a set-returning function.
 impl Returned for Vec<Vec<Value>> {
     fn give(self, call: &Call) -> pg_sys::Datum {
-        call.stream(self).give(call)
+        let result = call.begin_set();
+        for row in self {
+            allow_cancel();
+            // SAFETY: the store and the descriptor are those just made for this call.
+            xact::scratch(|| unsafe { pg_sys::tuplestore_puttuple(result.setResult, form_tuple(result.setDesc, row)) });
+        }
+        pg_sys::Datum::null()
     }
 }
 
 impl Call {
-    /// Gives the rows of a set-returning function without holding them all. The function then returns `()`.
-    pub fn stream(&self, rows: impl IntoIterator<Item = Vec<Value>>) {
+    pub(super) fn begin_set(&self) -> &pg_sys::ReturnSetInfo {
         // SAFETY: the first call raises unless the caller accepts a set, and then fills `resultinfo`.
         unsafe {
             pg_sys::InitMaterializedSRF(self.info, 0);
-            let result = &*(*self.info).resultinfo.cast::<pg_sys::ReturnSetInfo>();
-            for row in rows {
-                allow_cancel();
-                xact::scratch(|| pg_sys::tuplestore_puttuple(result.setResult, form_tuple(result.setDesc, row)));
-            }
+            &*(*self.info).resultinfo.cast()
         }
     }
 }

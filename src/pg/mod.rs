@@ -20,6 +20,7 @@ pub mod process;
 pub mod relation;
 pub mod role;
 pub mod rows;
+pub mod set;
 pub mod settings;
 pub mod spi;
 pub mod subscription;

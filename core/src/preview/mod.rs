@@ -6,11 +6,14 @@ pub mod outline;
 mod reason;
 mod warning;
 
+use std::rc::Rc;
+
 pub use node::Node;
 pub use warning::{Warning, distinct};
 
 use crate::model::{Action, Actions, Kind, Oid, Publication};
 use crate::resolve::{self, Link, Route};
+use reason::Reasons;
 
 /// Publications, and every tree that they touch.
 #[derive(Debug, Clone, Default)]
@@ -39,7 +42,7 @@ pub struct Row<'a> {
     pub delete_filter: Option<String>,
     /// `None` if nothing is sent, or the publications disagree.
     pub columns: Option<Vec<&'a str>>,
-    pub reason: String,
+    pub reason: Rc<str>,
     pub warnings: Vec<Warning>,
 }
 
@@ -76,10 +79,12 @@ impl<'a> Previewer<'a> {
     pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
         let nodes = &self.survey.nodes;
         let order = node::depth_first(nodes, |one, other| nodes[one].name.cmp(&nodes[other].name));
-        order.into_iter().map(|at| &nodes[at]).filter(|node| !node.is_partitioned()).map(|table| self.row(table))
+        let mut reasons = Reasons::default();
+        let leaves = order.into_iter().map(|at| &nodes[at]).filter(|node| !node.is_partitioned());
+        leaves.map(move |table| self.row(table, &mut reasons))
     }
 
-    fn row(&self, table: &'a Node) -> Row<'_> {
+    fn row(&self, table: &'a Node, reasons: &mut Reasons) -> Row<'_> {
         let case = Case::new(self.survey, self.flipped.as_ref().unwrap_or(&self.survey.publications), table);
         let route = resolve::route(&case.links, case.publications);
         let sent = route.as_ref().filter(|_| table.kind == Kind::Plain && !table.unlogged);
@@ -93,7 +98,7 @@ impl<'a> Previewer<'a> {
             update_filter: None,
             delete_filter: None,
             columns: None,
-            reason: case.reason(route.as_ref()),
+            reason: reasons.of(&case, route.as_ref()),
             warnings: Vec::from_iter(case.pending_detach(route.as_ref())),
         };
         match sent {

@@ -1,14 +1,32 @@
 //! Why a table goes out as it does, in one sentence.
 
+use std::rc::Rc;
+
 use super::Case;
-use crate::model::Kind;
+use crate::model::{Kind, Oid};
 use crate::resolve::Route;
 use crate::sql::identifier;
 
 const OPTION: &str = "publish_via_partition_root";
 
+/// Keeps the last sentence. Siblings that are covered only through their ancestors all have the same.
+#[derive(Default)]
+pub(super) struct Reasons(Option<(Oid, Rc<str>)>);
+
+impl Reasons {
+    pub fn of(&mut self, case: &Case, route: Option<&Route>) -> Rc<str> {
+        let ordinary = case.table.kind == Kind::Plain && !case.table.unlogged;
+        let from_above = case.covering.iter().all(|&(_, highest)| highest > 0);
+        let Some(parent) = case.lineage.get(1).filter(|_| ordinary && from_above) else {
+            return case.reason(route).into();
+        };
+        self.0.take_if(|(of, _)| *of != parent.oid);
+        self.0.get_or_insert_with(|| (parent.oid, case.reason(route).into())).1.clone()
+    }
+}
+
 impl Case<'_> {
-    pub(super) fn reason(&self, route: Option<&Route>) -> String {
+    fn reason(&self, route: Option<&Route>) -> String {
         let Some(route) = route else {
             return match self.detaching() {
                 Some((table, parent)) => format!(

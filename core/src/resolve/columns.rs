@@ -97,11 +97,10 @@ impl<'a> Route<'a> {
         let differs = |other: &&'a Publication| {
             chosen(other) != columns || lists_stand_apart && self.list(other).is_some() != self.list(first).is_some()
         };
-        others
-            .iter()
-            .copied()
-            .find(differs)
-            .map_or(Ok(columns.clone()), |other| Err(Conflict::ColumnLists(first, other)))
+        match others.iter().copied().find(differs) {
+            Some(other) => Err(Conflict::ColumnLists(first, other)),
+            None => Ok(columns),
+        }
     }
 }
 

@@ -76,9 +76,14 @@ pub fn under(tops: Vec<Class>) -> Vec<Node> {
 
 fn add_columns(nodes: &mut [Node], position: &HashMap<Oid, usize>) {
     let tables: Vec<_> = nodes.iter().map(|node| node.oid).collect();
-    for (table, attributes) in cache::attributes_of(&tables) {
-        nodes[position[&table]].attributes = attributes;
-    }
+    let mut at = 0;
+    cache::each_attribute(&tables, |table, attribute| {
+        if nodes[at].oid != table {
+            at = position[&table];
+        }
+        nodes[at].attributes.push(attribute);
+    });
+    nodes.iter_mut().for_each(|node| node.attributes.sort_by_key(|attribute| attribute.number));
     for index in cache::identity_indexes(&tables) {
         let node = &mut nodes[position[&index.table]];
         node.has_primary_key |= index.primary;

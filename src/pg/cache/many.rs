@@ -1,6 +1,6 @@
 //! Many tables at once, with one scan of each catalog.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use partrep_core::model::Oid;
 use partrep_core::resolve::Attribute;
@@ -73,19 +73,11 @@ pub fn children(parents: &[Oid]) -> Vec<Edge> {
     edges(By::new(server::InheritsParentIndexId, server::Anum_pg_inherits_inhparent), parents)
 }
 
-/// Each table's columns in order, dropped ones too.
-pub fn attributes_of(tables: &[Oid]) -> HashMap<Oid, Vec<Attribute>> {
+/// Visits the tables' columns, dropped ones too.
+pub fn each_attribute(tables: &[Oid], mut visit: impl FnMut(Oid, Attribute)) {
     let by = By::new(pg_sys::AttributeRelidNumIndexId, pg_sys::Anum_pg_attribute_attrelid);
-    let mut found: HashMap<Oid, Vec<Attribute>> = HashMap::with_capacity(tables.len());
-    scan(
-        By { positive: Some(pg_sys::Anum_pg_attribute_attnum), ..by },
-        tables,
-        |row: &Row<pg_sys::FormData_pg_attribute>| {
-            found.entry(row.attrelid.into()).or_default().push(read_attribute(row));
-        },
-    );
-    found.values_mut().for_each(|attributes| attributes.sort_by_key(|attribute| attribute.number));
-    found
+    let by = By { positive: Some(pg_sys::Anum_pg_attribute_attnum), ..by };
+    scan(by, tables, |row: &Row<pg_sys::FormData_pg_attribute>| visit(row.attrelid.into(), read_attribute(row)));
 }
 
 /// A primary key or a chosen index that can serve as a replica identity.

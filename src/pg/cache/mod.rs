@@ -14,7 +14,7 @@ mod row;
 mod size;
 
 pub use class::{Class, attributes, class, lineage, parent, schema_name};
-pub use many::{Edge, attributes_of, children, classes, identity_indexes, parents, user_classes};
+pub use many::{Edge, children, classes, each_attribute, identity_indexes, parents, user_classes};
 pub use partitioning::{bounds, key_expressions, key_text};
 pub use publication::{publication_for, publication_names, publications_for, whole_publication};
 pub use size::{pretty_size, size_if_free};

@@ -1,6 +1,6 @@
 //! `preview` beside the nearest thing that PostgreSQL has, with every row read by a client.
 
-use partrep_tests::{Cluster, ClusterBuilder, Mode, Session};
+use partrep_tests::{Cluster, ClusterBuilder, Session};
 
 use crate::frame::{Measurement, Seeds, Target, Unit, seconds, side_by_side};
 
@@ -28,9 +28,14 @@ pub fn run(_: &mut Seeds) -> Vec<Measurement> {
         let session = publisher.new_session();
         let [ours, view] =
             side_by_side(rounds, [&|| read(&session, PREVIEW, leaves), &|| read(&session, VIEW, leaves)]);
-        let name = format!("preview of {leaves} leaves, {} mode", Mode::Leaf.name());
+        let name = format!("preview of {leaves} leaves");
         let measurement = Measurement::new(name, Unit::Seconds, ours).against("pg_publication_tables", view);
         measurements.push(Measurement { target: target.map(Target::RatioAtMost), ..measurement });
+        if leaves == MIDDLE {
+            let [ours, view] = side_by_side(rounds, [&|| compute(&session, PREVIEW), &|| compute(&session, VIEW)]);
+            let name = format!("preview of {leaves} leaves, computed but not printed");
+            measurements.push(Measurement::new(name, Unit::Seconds, ours).against("pg_publication_tables", view));
+        }
         per_leaf.push(ours / f64::from(leaves));
     }
     let growth = Measurement::new(format!("preview per 1000 leaves, at {LARGE}"), Unit::Seconds, per_leaf[2] * 1e3);
@@ -42,6 +47,11 @@ pub fn run(_: &mut Seeds) -> Vec<Measurement> {
 fn read(session: &Session, sql: &str, leaves: u32) -> f64 {
     // The first message describes the rows, and the last ends them.
     seconds(|| assert_eq!(session.with_client(|client| client.simple_query(sql)).unwrap().len(), leaves as usize + 2))
+}
+
+/// Every column is worked out, and none is turned into text.
+fn compute(session: &Session, sql: &str) -> f64 {
+    seconds(|| session.run(&format!("EXPLAIN (ANALYZE, TIMING OFF) {sql}")))
 }
 
 fn grow(publisher: &Cluster, from: u32, to: u32) {
