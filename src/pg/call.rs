@@ -235,17 +235,21 @@ impl Returned for Value {
 /// The rows of a set-returning function.
 impl Returned for Vec<Vec<Value>> {
     fn give(self, call: &Call) -> pg_sys::Datum {
-        let result = call.begin_set();
-        for row in self {
-            allow_cancel();
-            // SAFETY: the store and the descriptor are those just made for this call.
-            xact::scratch(|| unsafe { pg_sys::tuplestore_puttuple(result.setResult, form_tuple(result.setDesc, row)) });
-        }
-        pg_sys::Datum::null()
+        call.stream(self).give(call)
     }
 }
 
 impl Call {
+    /// Gives the rows of a set-returning function without holding them all. The function then returns `()`.
+    pub fn stream(&self, rows: impl IntoIterator<Item = Vec<Value>>) {
+        let result = self.begin_set();
+        for row in rows {
+            allow_cancel();
+            // SAFETY: the store and the descriptor are those just made for this call.
+            xact::scratch(|| unsafe { pg_sys::tuplestore_puttuple(result.setResult, form_tuple(result.setDesc, row)) });
+        }
+    }
+
     pub(super) fn begin_set(&self) -> &pg_sys::ReturnSetInfo {
         // SAFETY: the first call raises unless the caller accepts a set, and then fills `resultinfo`.
         unsafe {
