@@ -14,7 +14,7 @@ use crate::catalog::{Local, STREAM_PUBLICATION, oids, to_json, trees};
 use crate::pg::call::Value;
 use crate::pg::ddl::{self, Command, Touch};
 use crate::pg::error::{OrRaise, raise, warn};
-use crate::pg::{heap, lock, relation, settings, spi, xact};
+use crate::pg::{cache, heap, lock, relation, settings, spi, xact};
 
 /// Writers queue behind the lock that adding a trigger takes.
 const TRIGGER_LOCK_WAIT: Duration = Duration::from_millis(200);
@@ -119,7 +119,8 @@ pub fn send_changes(command: &Command) {
             }
         }
     }
-    let moved = if linked.is_empty() { linked.clone() } else { trees::with_descendants(&Local, &linked) };
+    let has_children = linked.iter().any(|&table| cache::class(table).is_some_and(|table| table.has_children));
+    let moved = if has_children { trees::with_descendants(&Local, &linked) } else { linked.clone() };
     let changed = Vec::from_iter(changed.iter().chain(&moved).copied().collect::<BTreeSet<_>>());
     let Some((mut event, forest)) = describe(changed, &parents) else { return };
     let moved: Vec<_> = moved.iter().filter_map(|&oid| forest.table(oid)).collect();

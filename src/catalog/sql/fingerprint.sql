@@ -1,7 +1,7 @@
 -- Changes with any DDL that concerns a tree. VACUUM and ANALYZE update in place, and leave it alone.
 SELECT count(*) || ':' || coalesce(sum(hashtext(version)), 0) AS fingerprint
 FROM (
-    SELECT xmin::text FROM pg_class WHERE oid >= 16384 AND relpersistence <> 't' AND relkind IN ('r', 'p', 'f', 'i')
+    SELECT xmin::text FROM pg_class WHERE oid::int8 >= 16384 AND relpersistence <> 't' AND relkind IN ('r', 'p', 'f', 'i')
     UNION ALL SELECT xmin::text FROM pg_inherits
     UNION ALL SELECT xmin::text FROM pg_index WHERE indisreplident
     UNION ALL SELECT a.xmin::text FROM pg_class c CROSS JOIN LATERAL (

@@ -84,5 +84,6 @@ CROSS JOIN LATERAL (SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace 
 LEFT JOIN LATERAL (
     SELECT inhparent, xmin FROM pg_inherits WHERE inhrelid = c.oid AND c.relispartition AND NOT inhdetachpending OFFSET 0
 ) i ON true
-WHERE c.relkind IN ('r', 'p', 'f') AND c.relpersistence <> 't' AND c.oid >= 16384 AND n.nspname <> 'partrep'
+-- A constant of type oid would have the plan made anew whenever the table with that OID changes.
+WHERE c.relkind IN ('r', 'p', 'f') AND c.relpersistence <> 't' AND c.oid::int8 >= 16384 AND n.nspname <> 'partrep'
 ORDER BY c.oid
