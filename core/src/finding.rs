@@ -40,6 +40,11 @@ impl Finding {
         Self { severity, kind, relation, publisher: None, subscriber: None, consequence, fix: None }
     }
 
+    /// About a server, a slot or a subscription as a whole.
+    pub fn general(severity: Severity, kind: &'static str, consequence: String) -> Self {
+        Self { relation: None, ..Self::new(severity, kind, &Name::default(), consequence) }
+    }
+
     pub fn sides(self, publisher: impl ToString, subscriber: impl ToString) -> Self {
         Self { publisher: Some(publisher.to_string()), subscriber: Some(subscriber.to_string()), ..self }
     }

@@ -81,7 +81,8 @@ pub fn extents(key: &Key, bounds: &[&Bound], rank: impl Fn(usize, &[&str]) -> Re
     Ok(extents.collect())
 }
 
-fn values_of(bound: &Bound, part: usize) -> Vec<&str> {
+/// The values that a bound has for one part of the key.
+pub fn values_of(bound: &Bound, part: usize) -> Vec<&str> {
     match bound {
         Bound::List(values) => values.iter().filter_map(Option::as_deref).collect(),
         Bound::Range { from, to } => [from, to].iter().filter_map(|datums| datums.get(part)?.value()).collect(),

@@ -49,7 +49,13 @@ pub fn describe(server: &dyn Server, names: &[String], also: &[Oid]) -> Descript
     let parameters = [Some(oid_array(also.iter().copied())), None, Some(to_json(&names))];
     let tables = read(server, include_str!("sql/wanted_published.sql"), &parameters.each_ref().map(Option::as_deref));
     let publications = publications(server, Some(names), None);
-    Description { format: FORMAT, server_version: server.version(), publications, tables }
+    Description { format: FORMAT, server_version: server.version(), publications, tables, extras: Default::default() }
+}
+
+/// Every tree that holds one of the tables.
+pub fn whole_trees(server: &dyn Server, members: &[Oid]) -> Vec<Table> {
+    let members = oid_array(members.iter().copied());
+    read(server, include_str!("sql/wanted_published.sql"), &[Some(&members), Some("{}"), Some("[]")])
 }
 
 /// The changed and the `related` tables with their ancestors, and every publication as it bears on them.
@@ -57,7 +63,7 @@ pub fn describe_change(server: &dyn Server, changed: &[Oid], related: &[Oid]) ->
     let [all, changed] = [oid_array([changed, related].concat()), oid_array(changed.iter().copied())];
     let tables = read(server, include_str!("sql/wanted_lineage.sql"), &[Some(&all), Some(&changed)]);
     let publications = publications(server, None, Some(&tables));
-    Description { format: FORMAT, server_version: server.version(), publications, tables }
+    Description { format: FORMAT, server_version: server.version(), publications, tables, extras: Default::default() }
 }
 
 /// Changes whenever a tree, a publication or a subscription's list of tables does.

@@ -5,6 +5,7 @@ pub mod execute;
 pub mod fill;
 pub mod following;
 pub mod history;
+pub mod inspect;
 pub mod memory;
 pub mod pass;
 pub mod perform;

@@ -71,3 +71,9 @@ pub fn table_budget() -> usize {
     let locks = unsafe { pg_sys::max_locks_per_xact.saturating_mul(pg_sys::MaxBackends) };
     (locks / LOCKS_PER_TABLE).max(1) as usize
 }
+
+/// Keeps a table from being dropped until the transaction ends.
+pub fn keep_table(table: Oid) {
+    // SAFETY: takes any OID.
+    unsafe { pg_sys::LockRelationOid(table.into(), pg_sys::AccessShareLock as pg_sys::LOCKMODE) }
+}

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Oid, Publication, Table};
+use super::{Extras, Oid, Publication, Table};
 use crate::error::{Error, Result, sqlstate};
 use crate::resolve::{self, Link, Route};
 
@@ -21,6 +21,8 @@ pub struct Description {
     pub publications: Vec<Publication>,
     /// With every ancestor of each.
     pub tables: Vec<Table>,
+    #[serde(default, skip_serializing_if = "Extras::is_empty")]
+    pub extras: Extras,
 }
 
 /// Reads JSON with a top-level `format`, and tells a newer format from a damaged document.
@@ -88,6 +90,10 @@ impl Forest {
         &self.description.tables
     }
 
+    pub fn extras(&self) -> &Extras {
+        &self.description.extras
+    }
+
     pub fn table(&self, oid: Oid) -> Option<&Table> {
         self.position.get(&oid).map(|&at| &self.tables()[at])
     }
@@ -120,5 +126,13 @@ impl Forest {
     pub fn route(&self, table: &Table) -> Option<Route<'_>> {
         let lineage: Vec<_> = self.lineage(table).map(Link::from).collect();
         resolve::route(&lineage, self.publications())
+    }
+
+    /// Whether changes go out under this table's own name.
+    pub fn is_target(&self, table: &Table) -> bool {
+        self.route(table).is_some_and(|route| {
+            let via_root = || route.winners.iter().any(|publication| publication.via_root);
+            route.target == table.oid && if table.is_partitioned() { via_root() } else { table.logs_rows() }
+        })
     }
 }

@@ -2,12 +2,14 @@
 
 mod bound;
 mod description;
+mod extras;
 mod name;
 mod publication;
 mod table;
 
 pub use bound::{Bound, RangeDatum};
 pub use description::{Description, FORMAT, Forest, MAX_DEPTH, parse_versioned};
+pub use extras::{Babelfish, Extras, PartitionFunction, PartitionScheme, SchemeUse, Sequence};
 pub use name::Name;
 pub use publication::{Action, Actions, Member, Publication};
 pub use table::{Column, ColumnDefault, Identity, Key, KeyPart, Kind, Registration, Strategy, Table, UniqueIndex};

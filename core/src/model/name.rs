@@ -23,6 +23,17 @@ impl Name {
         let stem = &self.name[..self.name.floor_char_boundary(MAX_IDENTIFIER_BYTES.saturating_sub(suffix.len()))];
         Self::new(&self.schema, &format!("{stem}{suffix}"))
     }
+
+    /// This name with the suffix, and with a number if that is not free.
+    pub fn first_free(&self, suffix: &str, is_free: impl Fn(&Self) -> bool) -> Self {
+        let mut candidate = self.with_suffix(suffix);
+        let mut number = 0;
+        while !is_free(&candidate) {
+            number += 1;
+            candidate = self.with_suffix(&format!("{suffix}{number}"));
+        }
+        candidate
+    }
 }
 
 impl fmt::Display for Name {

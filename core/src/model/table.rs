@@ -54,6 +54,16 @@ impl Table {
         self.bound == Some(Bound::Default)
     }
 
+    /// Only a root has them.
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+
+    /// The plain columns of its partition key.
+    pub fn key_columns(&self) -> impl Iterator<Item = &str> {
+        self.key.iter().flat_map(|key| &key.parts).filter_map(|part| part.column.as_deref())
+    }
+
     pub fn primary_key(&self) -> Option<&UniqueIndex> {
         self.unique_indexes.iter().find(|index| index.primary)
     }

@@ -2,11 +2,11 @@
 
 use std::rc::Rc;
 
-use super::{Action, Need, Planner};
+use super::{Action, Need, Planner, Subscriber};
 use crate::finding::{Finding, Severity, Side};
 use crate::follow::{Record, Work};
-use crate::model::{Column, ColumnDefault, Table};
-use crate::sql::{identifier, literal};
+use crate::model::{Column, ColumnDefault, Forest, Table};
+use crate::sql::{identifier, identifiers, literal};
 
 impl Planner<'_> {
     /// Adds the columns that were added to a followed root. Any other missing one is a finding.
@@ -77,11 +77,7 @@ impl Planner<'_> {
     }
 
     fn add_column_statement(&self, local: &Table, column: &Column) -> Option<String> {
-        Some(format!("ALTER TABLE {} ADD COLUMN {}", local.name, self.column_definition(column)?))
-    }
-
-    fn column_definition(&self, column: &Column) -> Option<String> {
-        Some(format!("{} {}", identifier(&column.name), self.local.server.type_name(&column.type_name)?))
+        Some(format!("ALTER TABLE {} ADD COLUMN {}", local.name, column_definition(column, self.local.server)?))
     }
 
     pub(super) fn report_missing_columns(&mut self, table: &Table, local: &Table) {
@@ -118,24 +114,31 @@ impl Planner<'_> {
     }
 
     pub(super) fn missing_table(&self, table: &Table) -> Finding {
-        let root = self.request.publisher.root(table);
-        let route = self.request.publisher.route(table);
-        let sent = root.columns.iter().filter(|column| route.as_ref().is_none_or(|route| route.sends(column)));
-        let key =
-            table.identity_index().map(|index| format!("PRIMARY KEY ({})", crate::sql::identifiers(&index.columns)));
-        let parts: Option<Vec<_>> = sent.map(|column| self.column_definition(column)).chain(key.map(Some)).collect();
-        let fix = parts.filter(|_| self.local.named(&table.name).is_none()).map(|parts| {
-            let schema = identifier(&table.name.schema);
-            let by = table.key.as_ref().and_then(|key| key.definition()).map(|key| format!(" PARTITION BY {key}"));
-            format!(
-                "CREATE SCHEMA IF NOT EXISTS {schema};\nCREATE TABLE {} ({}){}",
-                table.name,
-                parts.join(", "),
-                by.unwrap_or_default()
-            )
-        });
+        let fix = create_statement(self.request.publisher, table, self.local.server)
+            .filter(|_| self.local.named(&table.name).is_none());
         let kind = if table.parent.is_some() { "missing_leaf" } else { "missing_table" };
         let consequence = format!("Table {} does not exist here, so its first change will stop apply.", table.name);
         Finding::new(Severity::Error, kind, &table.name, consequence).fix(Side::Subscriber, fix)
     }
+}
+
+fn column_definition(column: &Column, server: &dyn Subscriber) -> Option<String> {
+    Some(format!("{} {}", identifier(&column.name), server.type_name(&column.type_name)?))
+}
+
+/// Makes a table, outside any tree, that takes the published rows. `None` if the subscriber lacks a type.
+pub fn create_statement(forest: &Forest, table: &Table, server: &dyn Subscriber) -> Option<String> {
+    let route = forest.route(table);
+    let sent =
+        forest.root(table).columns.iter().filter(|column| route.as_ref().is_none_or(|route| route.sends(column)));
+    let key = table.identity_index().map(|index| format!("PRIMARY KEY ({})", identifiers(&index.columns)));
+    let parts: Option<Vec<_>> = sent.map(|column| column_definition(column, server)).chain(key.map(Some)).collect();
+    let by = table.key.as_ref().and_then(|key| key.definition()).map(|key| format!(" PARTITION BY {key}"));
+    let (name, schema) = (&table.name, identifier(&table.name.schema));
+    let in_schema = if server.has_schema(&name.schema) {
+        String::new()
+    } else {
+        format!("CREATE SCHEMA IF NOT EXISTS {schema};\n")
+    };
+    Some(format!("{in_schema}CREATE TABLE {name} ({}){}", parts?.join(", "), by.unwrap_or_default()))
 }

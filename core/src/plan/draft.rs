@@ -137,13 +137,7 @@ impl<'a> Draft<'a> {
 
     /// The name with the suffix, and with a number if that is taken.
     pub fn free_name(&self, name: &Name, suffix: &str) -> Name {
-        let mut candidate = name.with_suffix(suffix);
-        let mut number = 0;
-        while self.named(&candidate).is_some() {
-            number += 1;
-            candidate = name.with_suffix(&format!("{suffix}{number}"));
-        }
-        candidate
+        name.first_free(suffix, |candidate| self.named(candidate).is_none())
     }
 
     pub fn push(&mut self, op: Op) {

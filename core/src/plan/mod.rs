@@ -20,6 +20,7 @@ mod walk;
 
 use std::collections::BTreeSet;
 
+pub use columns::create_statement;
 pub use subscriber::Subscriber;
 pub use task::{Action, Op, Role, Task};
 pub use template::Template;
@@ -154,10 +155,7 @@ impl<'a> Planner<'a> {
 
     /// Whether changes arrive under this table's own name.
     fn is_target(&self, table: &Table) -> bool {
-        self.request.publisher.route(table).is_some_and(|route| {
-            let via_root = || route.winners.iter().any(|publication| publication.via_root);
-            route.target == table.oid && if table.is_partitioned() { via_root() } else { table.logs_rows() }
-        })
+        self.request.publisher.is_target(table)
     }
 
     fn is_registered(&self, local: &Table) -> bool {

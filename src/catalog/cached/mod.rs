@@ -6,7 +6,7 @@ use partrep_core::error::{Error, sqlstate};
 use partrep_core::model::{Description, Oid, Publication};
 use partrep_core::preview::{self, Survey, Warning, outline};
 
-use super::{Local, STREAM_PUBLICATION, Server, trees};
+use super::{Local, STREAM_PUBLICATION, Server, inspect, trees};
 use crate::pg::error::{OrRaise, allow_cancel, raise};
 use crate::pg::{cache, compat, text};
 
@@ -99,5 +99,6 @@ pub fn describe(names: &[String]) -> Description {
             key.expressions = cache::key_expressions(table.oid);
         }
     }
+    description.extras = inspect::extras(&Local, &description.tables);
     description
 }

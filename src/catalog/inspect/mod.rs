@@ -1,1 +1,18 @@
-//! What `diff` and `diagnose` read beyond the trees.
+//! What `diff`, `subscription_state` and `diagnose` read.
+
+mod compare;
+
+pub use compare::{Subscribed, compare, compare_with};
+use partrep_core::model::{Extras, Table};
+
+use super::{Server, oid_array, oids, row, rows};
+
+/// What a diff needs beside these tables.
+pub fn extras(server: &dyn Server, tables: &[Table]) -> Extras {
+    let roots = oid_array(tables.iter().filter(|table| table.parent.is_none()).map(|table| table.oid));
+    let has_babelfish = !oids(server, include_str!("sql/has_babelfish.sql"), &[]).is_empty();
+    Extras {
+        sequences: rows(server, include_str!("sql/sequences.sql"), &[Some(&roots)]),
+        babelfish: has_babelfish.then(|| row(server, include_str!("sql/babelfish.sql"), &[])),
+    }
+}

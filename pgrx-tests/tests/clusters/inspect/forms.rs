@@ -1,0 +1,107 @@
+//! The three forms of `diff`, and what they make of bad input.
+
+use std::net::TcpListener;
+use std::time::{Duration, Instant};
+
+use partrep_tests::{Mode, Pair, Variant, each_mode, quote_literal};
+
+use super::{alarms, expect, findings, mend, meter, of_kind, run_fixes};
+use crate::fixtures::{METER, create_leaf, insert_rows};
+
+each_mode!(the_fixes_prepare_a_subscription);
+fn the_fixes_prepare_a_subscription(mode: Mode) {
+    let pair = Pair::new(Variant::catalog(mode));
+    pair.on_both(
+        &(METER.to_owned() + "CREATE TABLE meter_rest PARTITION OF meter DEFAULT; CREATE EXTENSION pg_partrep"),
+    );
+    pair.subscriber.run(&insert_rows(1));
+    pair.publisher.run(&format!(
+        "{} CREATE TABLE sale (id serial, zone text, PRIMARY KEY (id, zone)) PARTITION BY LIST (zone);
+         CREATE TABLE sale_eu PARTITION OF sale FOR VALUES IN ('e''u') PARTITION BY HASH (id);
+         CREATE TABLE sale_eu_0 PARTITION OF sale_eu FOR VALUES WITH (modulus 1, remainder 0);
+         INSERT INTO sale (zone) VALUES ('e''u');
+         CREATE PUBLICATION one FOR TABLE meter WITH (publish_via_partition_root = {});
+         CREATE PUBLICATION \"Two\" FOR TABLE sale",
+        create_leaf(1),
+        mode == Mode::Root
+    ));
+    let conninfo = quote_literal(&pair.publisher.conninfo());
+    let connected = format!("diff({conninfo}, 'ONE , \"Two\"')");
+    let described =
+        format!("diff({}::jsonb)", quote_literal(&pair.publisher.value("SELECT partrep.describe('one, \"Two\"')")));
+    let found = findings(&pair.subscriber, &connected);
+    assert_eq!(found, findings(&pair.subscriber, &described));
+    assert_eq!(of_kind(&found, "missing_table").relation, "public.sale");
+    of_kind(&found, "rows_in_default");
+    run_fixes(&pair, &found);
+    assert_eq!(findings(&pair.subscriber, &connected), []);
+    assert_eq!(pair.subscriber.count("meter_1"), 10);
+
+    pair.subscriber.run("TRUNCATE meter");
+    pair.subscriber.run(&format!("CREATE SUBSCRIPTION sub CONNECTION {conninfo} PUBLICATION one, \"Two\""));
+    pair.assert_trees_equal("meter");
+    pair.assert_trees_equal("sale");
+    expect(&pair, &[]);
+}
+
+#[test]
+fn bad_input_names_its_cause_and_no_password() {
+    let pair = meter(Mode::Root);
+    let refused = |sqlstate, call: &str| {
+        let error = pair.subscriber.expect_error(sqlstate, &format!("SELECT * FROM partrep.{call}"));
+        assert!(!error.mentions("sesame"), "{error:?}");
+        error
+    };
+    let conninfo = quote_literal(&pair.publisher.conninfo());
+    refused("42704", "diff('nothing')");
+    assert!(refused("42704", "diff('host=x password=sesame')").mentions("second argument"));
+    refused("22023", "diff('password=sesame what', 'pub')");
+    refused("42704", &format!("diff({conninfo}, 'nothing')"));
+    refused("22023", &format!("diff({conninfo}, 'a,,b')"));
+    refused("22004", "diff(NULL::text)");
+    refused("0A000", "diff('{\"format\": 99}'::jsonb)");
+    for description in ["[]", "{}", "null", "{\"format\": 1}", "{\"format\": 1, \"tables\": 3}"] {
+        assert!(refused("22023", &format!("diff('{description}'::jsonb)")).mentions("malformed description"));
+    }
+    refused("55000", "unregister('sub', 'meter')");
+    refused("42809", "register('sub', 'meter_pkey')");
+
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    pair.subscriber.run("SET partrep.publisher_timeout = '200ms'");
+    let (start, port) = (Instant::now(), silent.local_addr().unwrap().port());
+    refused("08001", &format!("diff('host=127.0.0.1 port={port} password=sesame', 'pub')"));
+    assert!(start.elapsed() < Duration::from_secs(10));
+
+    pair.subscriber.run("ALTER SUBSCRIPTION sub ADD PUBLICATION gone WITH (refresh = false)");
+    mend(&pair, &["error missing_publication"]);
+}
+
+/// Babelfish needs a patched server, so these stand in for its tables.
+#[test]
+fn babelfish_objects_are_compared_by_name() {
+    let pair = meter(Mode::Root);
+    pair.on_both(
+        "CREATE SCHEMA sys;
+         CREATE TABLE sys.babelfish_partition_function (dbid smallint, function_id int, partition_function_name name,
+             input_parameter_type text, partition_option bool, range_values text[]);
+         CREATE TABLE sys.babelfish_partition_scheme (dbid smallint, partition_scheme_name name, partition_function_name name);
+         CREATE TABLE sys.babelfish_partition_depend (dbid smallint, partition_scheme_name name, schema_name name, table_name name)",
+    );
+    let objects = |id: u32, values: &str| {
+        format!(
+            "INSERT INTO sys.babelfish_partition_function VALUES ({id}, {id}, 'by_id', 'int', true, '{{{values}}}');
+             INSERT INTO sys.babelfish_partition_scheme VALUES ({id}, 'spread', 'by_id');
+             INSERT INTO sys.babelfish_partition_depend VALUES ({id}, 'spread', 'dbo', 'meter')"
+        )
+    };
+    pair.publisher.run(&objects(5, "100,200"));
+    let found = expect(&pair, &["warning babelfish_partitioning"; 3]);
+    assert!(
+        found[0].consequence.ends_with("CREATE PARTITION FUNCTION [by_id] (int) AS RANGE RIGHT FOR VALUES (100, 200);")
+    );
+    assert!(found[1].consequence.contains("CREATE PARTITION SCHEME [spread] AS PARTITION [by_id]"));
+    pair.subscriber.run(&objects(9, "100"));
+    assert!(expect(&pair, &["warning babelfish_partitioning"])[0].consequence.contains("differently"));
+    pair.subscriber.run("UPDATE sys.babelfish_partition_function SET range_values = '{100,200}'");
+    assert!(alarms(&super::diff(&pair)).is_empty());
+}

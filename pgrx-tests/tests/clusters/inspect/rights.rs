@@ -1,0 +1,36 @@
+//! What apply may not do, and who may call what.
+
+use partrep_tests::{Mode, quote_literal};
+
+use super::{diff, mend, meter, stall};
+use crate::fixtures::insert_rows;
+
+#[test]
+fn rights_on_the_root_are_not_enough() {
+    let pair = meter(Mode::Root);
+    pair.subscriber.run("CREATE ROLE keeper LOGIN SUPERUSER; ALTER TABLE meter OWNER TO keeper");
+    if pair.subscriber.major() == 15 {
+        pair.subscriber.run("ALTER SUBSCRIPTION sub OWNER TO keeper");
+    }
+    assert_eq!(diff(&pair), []);
+    pair.subscriber.run("ALTER ROLE keeper NOSUPERUSER");
+    stall(&pair, &insert_rows(0), "permission denied for table meter_0");
+    mend(&pair, &["error no_privilege meter_0"]);
+    pair.assert_rows_equal("meter");
+}
+
+#[test]
+fn a_stranger_can_compare_only_a_description() {
+    let pair = meter(Mode::Root);
+    pair.publisher.create_extension();
+    pair.subscriber.run("CREATE ROLE stranger LOGIN");
+    let stranger = pair.subscriber.new_session_as("stranger", "postgres");
+    let conninfo = quote_literal(&pair.publisher.conninfo());
+    for call in
+        ["diff('sub')", &format!("diff({conninfo}, 'pub')"), "register('sub', 'meter_0')", "unregister('sub', 'meter')"]
+    {
+        stranger.expect_error("42501", &format!("SELECT partrep.{call}"));
+    }
+    let description = quote_literal(&pair.publisher.value("SELECT partrep.describe('pub')"));
+    assert_eq!(stranger.count(&format!("partrep.diff({description}::jsonb) WHERE kind <> 'no_privilege'")), 0);
+}

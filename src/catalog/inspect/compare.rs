@@ -1,0 +1,155 @@
+//! Reads both sides for a diff.
+
+use std::collections::{BTreeSet, HashSet};
+
+use partrep_core::diff::{self, ColumnRule, Denial, LocalState, Probe};
+use partrep_core::error::{Error, sqlstate};
+use partrep_core::finding::Finding;
+use partrep_core::follow::{Backlog, Record};
+use partrep_core::model::{Bound, Description, Forest, Oid, Table};
+
+use super::extras;
+use crate::catalog::publisher::Publisher;
+use crate::catalog::subscriber::{LocalTables, Memory};
+use crate::catalog::subscription::Subscription;
+use crate::catalog::{Local, STREAM_PUBLICATION, Server, oid_array, oids, rows, trees};
+use crate::pg::error::{OrRaise, allow_cancel, raise};
+use crate::pg::{partition, relation, role, spi, xact};
+
+/// A subscription, with what is stored about it.
+#[derive(Clone, Copy)]
+pub struct Subscribed<'a> {
+    pub subscription: &'a Subscription,
+    pub followed: bool,
+    pub memory: &'a dyn Memory,
+    pub records: &'a [Record],
+    pub backlog: &'a [Backlog],
+}
+
+struct NoMemory;
+
+impl Memory for NoMemory {}
+
+/// The findings between a publisher and this database. Without a subscription, a publication that
+/// does not exist is an error.
+pub fn compare(publisher: &Publisher, publications: &[String], subscribed: Option<Subscribed>) -> Vec<Finding> {
+    let recorded: Vec<_> = subscribed.iter().flat_map(|it| it.records).map(|record| record.publisher).collect();
+    let mut description = trees::describe(publisher, publications, &recorded);
+    description.extras = extras(publisher, &description.tables);
+    let exists =
+        |name: &String| name == STREAM_PUBLICATION || description.publications.iter().any(|it| it.name == *name);
+    let missing: Vec<_> = publications.iter().filter(|name| !exists(name)).cloned().collect();
+    if let Some(name) = missing.first().filter(|_| subscribed.is_none()) {
+        let message = format!("publication \"{name}\" does not exist on the publisher");
+        raise(Error::new(sqlstate::UNDEFINED_OBJECT, message).hint("Check the name, and the connection's database."));
+    }
+    run(description, Some(publisher), subscribed, &missing)
+}
+
+/// The same with no connection.
+pub fn compare_with(description: Description) -> Vec<Finding> {
+    run(description, None, None, &[])
+}
+
+fn run(
+    description: Description,
+    publisher: Option<&Publisher>,
+    subscribed: Option<Subscribed>,
+    missing_publications: &[String],
+) -> Vec<Finding> {
+    let forest = Forest::new(description).or_raise();
+    let subscription = subscribed.map(|it| it.subscription);
+    let tables = local_trees(&forest, subscribed);
+    let caller = spi::query("SELECT current_user", &[]).pop().unwrap_or_default();
+    let owner = subscription.map_or_else(role::current, |subscription| subscription.owner);
+    let probe = Prober {
+        publisher,
+        subscription,
+        owner,
+        is_all_superuser: role::is_superuser(owner) && owners(&tables).all(role::is_superuser),
+    };
+    let local_extras = if forest.extras().is_empty() { Default::default() } else { extras(&Local, &tables) };
+    let server = LocalTables::new(owner, subscribed.map_or(&NoMemory, |it| it.memory));
+    let subscribed = subscribed.map(|Subscribed { subscription, followed, records, backlog, .. }| diff::Subscribed {
+        oid: subscription.oid,
+        name: &subscription.name,
+        followed,
+        binary: is_binary(subscription),
+        two_way: subscription.two_way,
+        missing_publications,
+        records,
+        backlog,
+    });
+    diff::diff(&forest, subscribed, LocalState { tables, extras: local_extras, caller }, &server, &probe)
+}
+
+fn owners(tables: &[Table]) -> impl Iterator<Item = Oid> {
+    tables.iter().map(|table| table.owner.as_str()).collect::<HashSet<_>>().into_iter().map(role::named)
+}
+
+fn is_binary(subscription: &Subscription) -> bool {
+    let sql = "SELECT oid FROM pg_subscription WHERE oid = $1::oid AND subbinary";
+    !spi::query(sql, &[Some(&subscription.oid.to_string())]).is_empty()
+}
+
+/// Most tables come with the trees of the roots' names, so few names have to be looked up.
+fn local_trees(forest: &Forest, subscribed: Option<Subscribed>) -> Vec<Table> {
+    let namesake = |table: &Table| {
+        allow_cancel();
+        relation::named(&table.name)
+    };
+    let roots: Vec<_> = forest.tables().iter().filter(|table| table.parent.is_none()).filter_map(namesake).collect();
+    let mut tables = trees::whole_trees(&Local, &roots);
+
+    let (names, read): (HashSet<_>, HashSet<_>) = tables.iter().map(|table| (&table.name, table.oid)).unzip();
+    let mut others: Vec<_> =
+        forest.tables().iter().filter(|it| !names.contains(&it.name)).filter_map(namesake).collect();
+    if let Some(Subscribed { subscription, records, .. }) = subscribed {
+        let sql = "SELECT srrelid::int8 AS oid FROM pg_subscription_rel WHERE srsubid = $1::oid";
+        others.extend(oids(&Local, sql, &[Some(&subscription.oid.to_string())]));
+        others.extend(records.iter().filter_map(|record| record.local));
+    }
+    others.retain(|oid| !read.contains(oid));
+    if !others.is_empty() {
+        tables.extend(trees::whole_trees(&Local, &others).into_iter().filter(|table| !read.contains(&table.oid)));
+    }
+    tables
+}
+
+struct Prober<'a> {
+    publisher: Option<&'a Publisher>,
+    subscription: Option<&'a Subscription>,
+    /// Of the subscription, or whoever would create it.
+    owner: Oid,
+    is_all_superuser: bool,
+}
+
+impl Probe for Prober<'_> {
+    fn condition(&self, parent: &Table, bound: &Bound) -> Option<String> {
+        xact::attempt(|| role::run_as(role::named(&parent.owner), || partition::condition(parent.oid, bound))).ok()
+    }
+
+    fn column_rules(&self, tables: &[Oid], column: &str) -> Vec<ColumnRule> {
+        rows(&Local, include_str!("sql/column_rules.sql"), &[Some(&oid_array(tables.iter().copied())), Some(column)])
+    }
+
+    fn denials(&self, writes: &[(Oid, Oid)]) -> Vec<Denial> {
+        if self.is_all_superuser {
+            return Vec::new();
+        }
+        let as_owner = self.subscription.map_or(Local.version() < 160000, |subscription| subscription.runs_as_owner);
+        let (tables, targets) = (oid_array(writes.iter().map(|it| it.0)), oid_array(writes.iter().map(|it| it.1)));
+        let parameters = [tables, targets, self.owner.to_string(), as_owner.to_string()];
+        rows(&Local, include_str!("sql/denials.sql"), &parameters.each_ref().map(|it| Some(it.as_str())))
+    }
+
+    fn is_enum(&self, type_name: &str) -> bool {
+        let sql = "SELECT oid FROM pg_type WHERE typtype = 'e' AND format_type(oid, NULL) = $1";
+        type_name.contains('.') && !spi::query(sql, &[Some(type_name)]).is_empty()
+    }
+
+    fn complete_leaves(&self, leaves: &[Oid]) -> BTreeSet<Oid> {
+        let slot = self.subscription.and_then(|subscription| subscription.slot.as_deref());
+        self.publisher.map(|publisher| publisher.complete_leaves(leaves, slot)).unwrap_or_default()
+    }
+}
