@@ -1,4 +1,5 @@
 # make install [PG_CONFIG=path] [DESTDIR=dir]   release build, into that server
+# make package [PG_CONFIG=path]                 a .deb and a tarball for that server
 # make demo [PG=18]                             the stall and the cure, on two throwaway clusters
 # make test [PG=15] [ARGS='filter']             unit tests, then cluster tests on 15 and 18
 # make test-all                                 the same on 15, 16, 17 and 18
@@ -13,7 +14,7 @@ PG_CONFIG ?= pg_config
 MAJORS = $(or $(PG),15 18)
 MAJOR = $(firstword $(MAJORS))
 
-.PHONY: build install demo test test-all bench check lint
+.PHONY: build install package demo test test-all bench check lint
 .NOTPARALLEL:
 
 build:
@@ -21,6 +22,9 @@ build:
 
 install:
 	@DESTDIR='$(DESTDIR)' scripts/install.sh '$(PG_CONFIG)' release
+
+package:
+	@scripts/package.sh '$(PG_CONFIG)'
 
 demo:
 	@scripts/demo.sh $(MAJOR)

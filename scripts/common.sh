@@ -61,6 +61,11 @@ find_pg_config() {
     return 1
 }
 
+extension_version() {
+    sed -nE "s/^default_version *= *'(.*)'.*/\1/p" pg_partrep.control | grep . ||
+        die "pg_partrep.control has no default_version"
+}
+
 major_of() {
     "$1" --version | sed -E 's/^PostgreSQL ([0-9]+).*/\1/'
 }

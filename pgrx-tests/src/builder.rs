@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use crate::cluster::Cluster;
+use crate::process::run;
 use crate::server::{Server, major_under_test};
 use crate::session::quote_literal;
 
@@ -75,6 +76,15 @@ impl ClusterBuilder {
         original.stop();
         self.original = Some(original.data_dir());
         self.major(original.major())
+    }
+
+    /// A physical standby of `primary`, which keeps running.
+    pub fn standby_of(mut self, primary: &Cluster) -> Self {
+        let backup = primary.scratch_dir().join("backup");
+        let arguments = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--pgdata"];
+        run(primary.command("pg_basebackup").args(arguments).arg(&backup));
+        self.original = Some(backup);
+        self.major(primary.major())
     }
 
     /// Puts pg_partrep in `shared_preload_libraries`.

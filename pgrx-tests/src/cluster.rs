@@ -144,6 +144,22 @@ impl Cluster {
         self.end_postmaster("QUIT");
     }
 
+    /// Replaces this empty cluster's data with that of `old`, which is stopped and stays so.
+    pub fn upgrade_from(&self, old: &Cluster) {
+        let has_checksums = |cluster: &Cluster| cluster.value("SHOW data_checksums") == "on";
+        let must_drop_checksums = has_checksums(self) && !has_checksums(old);
+        old.stop();
+        self.stop();
+        if must_drop_checksums {
+            run(self.command("pg_checksums").args(["--disable", "--no-sync"]).arg(self.data_dir()));
+        }
+        let mut upgrade = self.command("pg_upgrade");
+        upgrade.env_remove("PGHOST").args(["--no-sync", "--username=postgres", "--socketdir=."]);
+        upgrade.arg("--old-bindir").arg(old.bin_dir()).arg("--old-datadir").arg(old.data_dir());
+        run(upgrade.arg("--new-bindir").arg(self.bin_dir()).arg("--new-datadir").arg(self.data_dir()));
+        self.start();
+    }
+
     pub fn restart(&self) {
         self.stop();
         self.start();

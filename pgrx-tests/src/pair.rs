@@ -53,6 +53,12 @@ impl Pair {
         pair
     }
 
+    /// The same publisher, with a server that has taken the subscriber's place.
+    pub fn with_subscriber(mut self, successor: Cluster) -> Self {
+        self.subscriber = successor;
+        self
+    }
+
     #[track_caller]
     pub fn on_both(&self, sql: &str) {
         self.publisher.run(sql);

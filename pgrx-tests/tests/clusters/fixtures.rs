@@ -1,6 +1,6 @@
 //! The tree that most scenarios use: `meter`, where leaf `meter_N` holds ids `N * 100` and up.
 
-use partrep_tests::{Pair, Status, Variant};
+use partrep_tests::{Pair, Source, Status, Variant, wait_for};
 
 pub const METER: &str = "
     CREATE TABLE meter (id int PRIMARY KEY, reading text) PARTITION BY RANGE (id);
@@ -46,4 +46,28 @@ pub fn wait_for_complaint(pair: &Pair, culprit: &str) -> Status {
     });
     assert!(!status.healthy, "{status:?}");
     status
+}
+
+pub fn follow_with(pair: &Pair, on_remove: &str) {
+    pair.install();
+    pair.steps(&format!("partrep.follow('sub', on_remove => '{on_remove}')"));
+    pair.wait_for_source(pair.variant.source);
+}
+
+/// On the stream, the trees become equal by themselves. From the catalogs, rows that the publisher
+/// removed unseen may be left, and then the `resync` that `status` names is run.
+#[track_caller]
+pub fn assert_converges(pair: &Pair, root: &str) {
+    if pair.variant.source == Source::Catalog {
+        let oracle = pair.oracle();
+        wait_for(&format!("equal trees under {root}"), || {
+            let status = Status::read(&pair.subscriber, "sub")?;
+            if let Some(resync) = status.fix.find("SELECT * FROM partrep.resync") {
+                pair.subscriber.try_query(&status.fix[resync..]).map_err(|error| error.message)?;
+            }
+            oracle.same_tree(root).and_then(|()| oracle.same_placement(root))?;
+            if status.state == "ok" { Ok(()) } else { Err(format!("{status:?}")) }
+        });
+    }
+    pair.assert_recovered(root);
 }

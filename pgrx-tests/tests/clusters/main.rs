@@ -17,6 +17,7 @@ mod making_leaves;
 mod names;
 mod plugin;
 mod preview;
+mod production;
 mod publications;
 mod publishing;
 mod shapes;

@@ -10,9 +10,9 @@ mod reshaping;
 mod topologies;
 mod unseen;
 
-use partrep_tests::{Pair, Source, Status, Variant, wait_for};
+use partrep_tests::{Pair, Variant};
 
-use crate::fixtures::{create_leaf_with_rows, subscribed_to_meter};
+use crate::fixtures::{self, create_leaf_with_rows, follow_with, subscribed_to_meter};
 
 /// `meter`, followed with this `on_remove`, and with ten rows each in leaves 1 and 2.
 fn meter_with_leaves(variant: Variant, on_remove: &str) -> Pair {
@@ -23,27 +23,10 @@ fn meter_with_leaves(variant: Variant, on_remove: &str) -> Pair {
     pair
 }
 
-fn follow_with(pair: &Pair, on_remove: &str) {
-    pair.install();
-    pair.steps(&format!("partrep.follow('sub', on_remove => '{on_remove}')"));
-    pair.wait_for_source(pair.variant.source);
-}
-
-/// On the stream, the trees become equal by themselves. From the catalogs, rows that the publisher
-/// removed unseen may be left, and then the `resync` that `status` names is run.
+/// `fixtures::assert_converges`, and on the stream apply never failed.
 #[track_caller]
 fn assert_converges(pair: &Pair, root: &str) {
-    if pair.variant.source == Source::Catalog {
-        let oracle = pair.oracle();
-        wait_for(&format!("equal trees under {root}"), || {
-            let status = Status::read(&pair.subscriber, "sub")?;
-            if let Some(resync) = status.fix.find("SELECT * FROM partrep.resync") {
-                pair.subscriber.try_query(&status.fix[resync..]).map_err(|error| error.message)?;
-            }
-            oracle.same_tree(root).and_then(|()| oracle.same_placement(root))?;
-            if status.state == "ok" { Ok(()) } else { Err(format!("{status:?}")) }
-        });
-    }
+    fixtures::assert_converges(pair, root);
     pair.assert_in_step(root);
 }
 

@@ -1,0 +1,125 @@
+//! Random faults under DDL and writes.
+//!
+//! `PARTREP_FAULTS` sets their number and `PARTREP_SEED` the seed. `PARTREP_SOAK_SECONDS` sets the
+//! length of the run that watches memory and history.
+
+use std::time::{Duration, Instant};
+
+use partrep_tests::{Cluster, ClusterBuilder, Mode, Pair, Source, Variant, each_variant, from_environment};
+
+use crate::fixtures::{METER, assert_converges, create_leaf, create_leaf_with_rows, follow_with, insert_rows};
+use crate::workload::{self, Workload};
+
+fn preloaded(variant: Variant, schema: &str, target: &str) -> Pair {
+    let pair = Pair::configured(variant, |publisher| publisher, ClusterBuilder::preload);
+    pair.on_both(schema);
+    pair.subscribe(target);
+    follow_with(&pair, "mirror");
+    pair
+}
+
+fn terminate(server: &Cluster, which: &str) {
+    server.run(&format!(
+        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid <> pg_backend_pid() AND ({which})"
+    ));
+}
+
+each_variant!(crashes_kills_and_cuts);
+fn crashes_kills_and_cuts(variant: Variant) {
+    let seed = from_environment("PARTREP_SEED", 8);
+    let pair = preloaded(variant, workload::SCHEMA, "TABLE item");
+    let (mut workload, mut rng) = (Workload::new(seed), fastrand::Rng::with_seed(seed));
+    for fault in 0..from_environment("PARTREP_FAULTS", 6) {
+        (0..rng.u32(1..6)).for_each(|_| pair.publisher.run(&workload.next_transaction()));
+        match fault % 6 {
+            0 | 3 => crash_and_start(&pair.subscriber),
+            1 | 4 => crash_and_start(&pair.publisher),
+            2 => terminate(&pair.subscriber, "backend_type ~ 'pg_partrep|logical replication (apply )?worker'"),
+            _ => terminate(&pair.publisher, "backend_type = 'walsender' OR application_name = 'pg_partrep'"),
+        }
+        pair.publisher.run(&workload.next_transaction());
+        if variant.source == Source::Catalog || rng.bool() {
+            assert_converges(&pair, "item");
+        }
+    }
+    assert_converges(&pair, "item");
+    pair.publisher.wait_for_rows("SELECT slot_name FROM pg_replication_slots", &["sub"]);
+}
+
+fn crash_and_start(server: &Cluster) {
+    server.crash();
+    server.start();
+}
+
+each_variant!(a_promoted_standby_goes_on_following);
+fn a_promoted_standby_goes_on_following(variant: Variant) {
+    let pair = preloaded(variant, METER, "TABLE meter");
+    pair.publisher.run(&create_leaf_with_rows(1));
+    pair.assert_in_step("meter");
+
+    let standby = ClusterBuilder::new("standby").preload().standby_of(&pair.subscriber).start();
+    standby.wait_for_rows("SELECT subscription, state FROM partrep.status", &["sub|ok"]);
+    assert_eq!(standby.count("partrep.history WHERE action = 'create'"), 1);
+    standby.expect_error("25006", "SELECT partrep.sync('sub')");
+    pair.subscriber.stop();
+    pair.publisher.run(&(create_leaf_with_rows(2) + "DROP TABLE meter_1"));
+    standby.run("SELECT pg_promote()");
+
+    let pair = pair.with_subscriber(standby);
+    pair.assert_recovered("meter");
+    pair.subscriber.wait_until("to_regclass('meter_1') IS NULL");
+    assert_eq!(pair.status().source, variant.source.name());
+}
+
+#[test]
+fn memory_is_flat_and_history_bounded_as_leaves_come_and_go() {
+    const LEAVES_PER_ROUND: u32 = 50;
+    const WARM_UP_ROUNDS: u32 = 4;
+    const ALLOWED_GROWTH_KB: i64 = 4096;
+    let length = Duration::from_secs(from_environment("PARTREP_SOAK_SECONDS", 0));
+    let pair = preloaded(Variant::stream(Mode::Leaf), METER, "TABLE meter");
+    let workers = "backend_type ~ 'pg_partrep worker|logical replication (apply )?worker'";
+    let memory = || -> Vec<(i64, i64)> {
+        pair.wait_caught_up();
+        let pids = pair.subscriber.rows(&format!("SELECT pid FROM pg_stat_activity WHERE {workers} ORDER BY 1"));
+        let pids = pids.iter().map(|pid| pid.parse().expect("a pid"));
+        pids.chain([pair.publisher.number("SELECT pg_backend_pid()")])
+            .map(|pid| (pid, private_memory_kb(pid)))
+            .collect()
+    };
+    let round = || {
+        for leaf in 1..=LEAVES_PER_ROUND {
+            pair.publisher.run(&format!("{} {} DROP TABLE meter_{leaf}", create_leaf(leaf), insert_rows(leaf)));
+        }
+        pair.wait_caught_up();
+    };
+    (0..WARM_UP_ROUNDS).for_each(|_| round());
+    let (before, start, mut rounds) = (memory(), Instant::now(), WARM_UP_ROUNDS);
+    while rounds < 2 * WARM_UP_ROUNDS || start.elapsed() < length {
+        round();
+        rounds += 1;
+        // A soak is about time passing, and need not fill the machine.
+        if !length.is_zero() {
+            pair.wait_for_next_check();
+        }
+    }
+    let after = memory();
+    println!("{} leaves; private kB by pid: {before:?}, then {after:?}", rounds * LEAVES_PER_ROUND);
+    assert_eq!(before.len(), 3);
+    for ((pid, before), (same_pid, after)) in before.into_iter().zip(after) {
+        assert!(
+            pid == same_pid && after - before < ALLOWED_GROWTH_KB,
+            "process {pid} went from {before} to {after} kB"
+        );
+    }
+    pair.assert_in_step("meter");
+    let kept = (3 * rounds * LEAVES_PER_ROUND).min(10_000);
+    pair.subscriber.wait_until(&format!("count(*) = {kept} FROM partrep.history"));
+    assert!(pair.subscriber.count("partrep.stored_state") < 10);
+}
+
+fn private_memory_kb(pid: i64) -> i64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).expect("a running process");
+    let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).expect("a line for anonymous memory");
+    line.trim_end_matches("kB").trim().parse().expect("a size")
+}

@@ -1,0 +1,9 @@
+//! What a DBA must be able to rely on: faults, privileges, upgrades, and the manual's recipes.
+
+mod faults;
+mod fuzzing;
+mod living;
+mod mixed_versions;
+mod privileges;
+mod recipes;
+mod updating;

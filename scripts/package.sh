@@ -1,0 +1,49 @@
+#!/usr/bin/env bash
+# Usage: package.sh PG_CONFIG
+# Builds a tarball and a .deb for that server, in target/package.
+
+# Resolved first, because common.sh changes to the checkout.
+pg_config=$(command -v "${1:-}") && pg_config=$(realpath --no-symlinks "$pg_config")
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+[[ -x $pg_config ]] || die "\"${1:-}\" was not found. Name the server with PG_CONFIG=/path/to/pg_config."
+have dpkg-deb || die "dpkg-deb was not found. On Debian, install dpkg."
+
+major=$(major_of "$pg_config")
+version=$(extension_version)
+architecture=$(dpkg --print-architecture)
+package=postgresql-$major-partrep
+out=${CARGO_TARGET_DIR:-target}/package
+root=$(mktemp -d)
+trap 'rm -rf "$root"' EXIT
+chmod 755 "$root"
+mkdir -p "$out"
+
+DESTDIR=$root scripts/install.sh "$pg_config" release
+
+# Files only, so that unpacking in / leaves the modes of existing directories alone.
+tarball=$out/pg_partrep-$version-pg$major-$architecture.tar.gz
+(cd "$root" && find . -type f -print0 | LC_ALL=C sort -z | tar --null --files-from=- --owner=0 --group=0 -cz) >"$tarball"
+
+install -D -m 644 LICENSE "$root/usr/share/doc/$package/copyright"
+install -m 644 README.md docs/*.md "$root/usr/share/doc/$package"
+# A server from elsewhere is no package that dpkg knows.
+depends="libc6 (>= $(getconf GNU_LIBC_VERSION | cut -d' ' -f2)), libgcc-s1"
+[[ $("$pg_config" --bindir) != "/usr/lib/postgresql/$major/bin" ]] || depends+=", libpq5, postgresql-$major"
+mkdir "$root/DEBIAN"
+cat >"$root/DEBIAN/control" <<CONTROL
+Package: $package
+Version: $version
+Architecture: $architecture
+Maintainer: The pg_partrep authors
+Depends: $depends
+Section: database
+Priority: optional
+Description: partition trees that follow logical replication
+ Keeps a subscriber's partitions in step with its publisher's, explains
+ what a publication sends, and decodes changes as JSON.
+CONTROL
+deb=$out/${package}_${version}_$architecture.deb
+dpkg-deb --root-owner-group --build "$root" "$deb" >/dev/null
+printf '%s\n' "$tarball" "$deb"
