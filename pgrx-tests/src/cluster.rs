@@ -154,7 +154,7 @@ impl Cluster {
             run(self.command("pg_checksums").args(["--disable", "--no-sync"]).arg(self.data_dir()));
         }
         let mut upgrade = self.command("pg_upgrade");
-        upgrade.env_remove("PGHOST").args(["--no-sync", "--username=postgres", "--socketdir=."]);
+        upgrade.env_remove("PGHOST").args(["--no-sync", "--username=postgres", "--socketdir"]).arg(self.scratch_dir());
         upgrade.arg("--old-bindir").arg(old.bin_dir()).arg("--old-datadir").arg(old.data_dir());
         run(upgrade.arg("--new-bindir").arg(self.bin_dir()).arg("--new-datadir").arg(self.data_dir()));
         self.start();

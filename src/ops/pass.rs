@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use partrep_core::finding::Finding;
 use partrep_core::follow::{Barrier, OnRemove, Source, Waitlist};
-use partrep_core::model::{Forest, Oid};
+use partrep_core::model::{Forest, OWN_SCHEMA, Oid};
 use partrep_core::pgoutput::Relation;
 use partrep_core::plan::{Action, Evidence, Request, Timing};
 
@@ -141,7 +141,9 @@ impl Pass<'_> {
         let dropped = recorded.into_iter().filter(|&oid| forest.table(oid).is_none());
         let scope: Vec<Oid> = forest.tables().iter().map(|table| table.oid).chain(dropped).collect();
         let timing = Timing::Catalog {
-            early: self.source == Source::Catalog,
+            // If apply is stuck on an event, trying its steps here finds the cause, or gets past it.
+            early: self.source == Source::Catalog
+                || sightings.at_stall.last().is_some_and(|met| met.name.schema == OWN_SCHEMA),
             passed: sightings.waitlist.passed(&forest, &position),
             at_stall: sightings.at_stall.clone(),
         };

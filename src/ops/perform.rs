@@ -7,6 +7,8 @@ use partrep_core::follow::{Record, Source};
 use partrep_core::model::{Name, Oid};
 use partrep_core::plan::{Action, Op, Role, Task};
 
+use partrep_core::sql::{identifier, identifiers};
+
 use super::memory::{self, Queued};
 use super::{history, stand_in, state};
 use crate::catalog::subscription::Subscription;
@@ -27,7 +29,7 @@ impl Performer<'_> {
     /// After an error nothing of the task is left.
     pub fn attempt(&self, task: &Task, lock_wait: Duration) -> Result<()> {
         let run = || {
-            task.ops.iter().for_each(|op| self.perform(op));
+            task.ops.iter().for_each(|op| self.perform(op, task));
             if task.action != Action::Remember {
                 let name = &self.subscription.name;
                 history::add(name, task.action, &task.relation, task.script(name), self.source);
@@ -46,17 +48,17 @@ impl Performer<'_> {
         })
     }
 
-    fn perform(&self, op: &Op) {
+    fn perform(&self, op: &Op, task: &Task) {
         let own = self.subscription.oid;
         match op {
             Op::Sql { role: Role::SubscriptionOwner, statement } => {
                 role::run_as(self.subscription.owner, || spi::execute(statement));
             }
             Op::Sql { role: Role::Named(owner), statement } => {
-                role::run_as(self.acting_as(owner), || spi::execute(statement));
+                self.as_owner(owner, task, || _ = spi::execute(statement));
             }
             // A reader or a foreign key can keep TRUNCATE out, but not DELETE.
-            Op::Empty { table, owner } => role::run_as(self.acting_as(owner), || {
+            Op::Empty { table, owner } => self.as_owner(owner, task, || {
                 xact::attempt(|| spi::execute(&format!("TRUNCATE {table}")))
                     .unwrap_or_else(|_| spi::execute(&format!("DELETE FROM {table}")));
             }),
@@ -77,7 +79,8 @@ impl Performer<'_> {
         }
     }
 
-    fn acting_as(&self, owner: &str) -> Oid {
+    /// An owner who may not use a schema is lent that right, which no other transaction sees.
+    fn as_owner(&self, owner: &str, task: &Task, body: impl FnOnce()) {
         let role = role::named(owner);
         if !role::can_become(self.subscription.owner, role) {
             let message =
@@ -86,7 +89,18 @@ impl Performer<'_> {
                 Error::new(sqlstate::INSUFFICIENT_PRIVILEGE, message).hint("Grant it that role, which owns the table."),
             );
         }
-        role
+        let is_closed =
+            |schema: &&String| relation::schema_named(schema).is_some_and(|schema| !role::may_use(role, schema));
+        let closed = identifiers(task.schemas.iter().filter(is_closed));
+        let change_usage = |verb: &str, preposition: &str| {
+            if !closed.is_empty() {
+                let statement = format!("{verb} USAGE ON SCHEMA {closed} {preposition} {}", identifier(owner));
+                role::run_as(self.subscription.owner, || spi::execute(&statement));
+            }
+        };
+        change_usage("GRANT", "TO");
+        role::run_as(role, body);
+        change_usage("REVOKE", "FROM");
     }
 }
 

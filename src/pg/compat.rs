@@ -16,13 +16,13 @@ pub(super) fn can_set_role(member: Oid, role: Oid) -> bool {
     }
 }
 
-pub(super) fn may_create_in(role: Oid, schema: Oid) -> bool {
+pub(super) fn has_schema_right(role: Oid, schema: Oid, right: u32) -> bool {
     // SAFETY: raises for an unknown schema.
     let result = unsafe {
         #[cfg(feature = "pg15")]
-        let result = pg_sys::pg_namespace_aclcheck(schema, role, pg_sys::ACL_CREATE);
+        let result = pg_sys::pg_namespace_aclcheck(schema, role, right);
         #[cfg(not(feature = "pg15"))]
-        let result = pg_sys::object_aclcheck(pg_sys::NamespaceRelationId, schema, role, pg_sys::ACL_CREATE.into());
+        let result = pg_sys::object_aclcheck(pg_sys::NamespaceRelationId, schema, role, right.into());
         result
     };
     result == pg_sys::AclResult::ACLCHECK_OK

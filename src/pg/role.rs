@@ -34,7 +34,11 @@ pub fn can_become(member: Oid, role: Oid) -> bool {
 }
 
 pub fn may_create_in(role: Oid, schema: Oid) -> bool {
-    compat::may_create_in(role.into(), schema.into())
+    compat::has_schema_right(role.into(), schema.into(), pg_sys::ACL_CREATE)
+}
+
+pub fn may_use(role: Oid, schema: Oid) -> bool {
+    compat::has_schema_right(role.into(), schema.into(), pg_sys::ACL_USAGE)
 }
 
 /// Runs `body` as the role, in a context where its code cannot change the session.

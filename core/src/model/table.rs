@@ -136,6 +136,8 @@ pub struct Column {
     pub not_null: bool,
     pub generated: bool,
     pub default: ColumnDefault,
+    /// The default's value, where it is written as one literal.
+    pub default_literal: Option<String>,
     /// The value that `ADD COLUMN` gave to the rows that were already there, where it is known.
     pub initial_value: Option<String>,
 }

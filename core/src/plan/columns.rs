@@ -46,13 +46,14 @@ impl Planner<'_> {
     /// `None` if the subscriber lacks the type.
     fn add_column(&mut self, root: &Table, local: &Table, column: &Column) -> Option<()> {
         let add = self.add_column_statement(local, column)?;
-        // A value that is no constant is right for the rows that exist at the publisher's position only.
-        let exact = match (&column.initial_value, column.default) {
-            (None, ColumnDefault::None) => true,
-            (None, _) => self.in_stream() && !self.local.server.holds_rows(local),
-            (Some(_), default) => default == ColumnDefault::Constant || self.in_stream(),
+        let value = match (&column.initial_value, column.default) {
+            (Some(value), ColumnDefault::Constant) => Some(value),
+            (None, ColumnDefault::Constant) => column.default_literal.as_ref(),
+            // Without its default, the value would not reach older rows that are still queued.
+            (value, _) => value.as_ref().filter(|_| self.in_stream()),
         };
-        match column.initial_value.as_deref().filter(|_| exact) {
+        let lost = value.is_none() && (column.default != ColumnDefault::None || column.initial_value.is_some());
+        match value {
             Some(value) => {
                 let not_null = if column.not_null { " NOT NULL" } else { "" };
                 self.local.run_as(&local.owner, format!("{add}{not_null} DEFAULT {}", literal(value)));
@@ -65,15 +66,23 @@ impl Planner<'_> {
             }
             None => self.local.run_as(&local.owner, add),
         }
-        if !exact {
+        if lost && (!self.in_stream() || self.local.server.holds_rows(local)) {
             let problem = format!(
                 "Column {} was added to {}, but its values in the older rows could not be carried.",
                 identifier(&column.name),
                 local.name,
             );
             self.local.queue(root, Work::Decide { problem, fix: self.resync_fix(local) });
+        } else if !self.in_stream() && column.initial_value.is_none() && (value.is_some() || self.was_rewritten(root)) {
+            // The catalogs no longer say what the older rows were given.
+            self.local.queue(root, Work::Fill { delete_extra: false });
         }
         Some(())
+    }
+
+    fn was_rewritten(&self, root: &Table) -> bool {
+        let mut tables = self.request.publisher.subtree(root).into_iter();
+        tables.any(|table| self.record(table).is_some_and(|record| record.filenode != table.filenode))
     }
 
     fn add_column_statement(&self, local: &Table, column: &Column) -> Option<String> {

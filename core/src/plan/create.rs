@@ -21,6 +21,7 @@ impl<'a> Planner<'a> {
         let forest = self.request.publisher;
         let (like, staged) = (&level.parent, self.must_stage(top, level));
         let template = self.local.server.template(&self.local.root(like)).unwrap_or_default();
+        self.local.mention(&like.name);
         let mut need = Need::Nothing;
         let mut tables = forest.subtree(top);
         tables.retain(|table| table.kind != Kind::Foreign && (table.oid == top.oid || forest.route(table).is_some()));
@@ -75,6 +76,7 @@ impl<'a> Planner<'a> {
 
     /// A plain table with the columns of a tree.
     pub(super) fn create_like(&mut self, name: &Name, like: &Table) {
+        self.local.mention(&like.name);
         self.create_for(&like.owner, name, like_statement(name, like), false);
     }
 
@@ -119,6 +121,7 @@ impl<'a> Planner<'a> {
     /// subscriber of this server would lose them.
     fn attach_now(&mut self, table: &Table, name: &Name, level: &Level) {
         let Table { name: parent, owner, .. } = &*level.parent;
+        self.local.mention(parent);
         let attach = attach_statement(parent, name, table);
         if table.is_default() {
             self.local.note_default(&level.parent);

@@ -1,10 +1,10 @@
 //! The subscriber as it will be once the tasks so far have run, and the operations of the next task.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
 use std::rc::Rc;
 
-use super::{Op, Role, Subscriber};
+use super::{Action, Op, Role, Subscriber, Task};
 use crate::follow::{Backlog, Record, Work};
 use crate::model::{Name, Oid, Registration, Table};
 use crate::sql::identifier;
@@ -42,6 +42,7 @@ impl<K: Hash + Eq, V: Clone> Overlay<K, V> {
 pub struct Draft<'a> {
     pub server: &'a dyn Subscriber,
     ops: Vec<Op>,
+    schemas: BTreeSet<String>,
     tables: Overlay<Oid, Option<Rc<Table>>>,
     names: Overlay<Name, Option<Oid>>,
     records: Overlay<Oid, Option<Record>>,
@@ -54,15 +55,32 @@ pub struct Draft<'a> {
 impl<'a> Draft<'a> {
     pub fn new(server: &'a dyn Subscriber) -> Self {
         let (tables, names, records, claims) = (Overlay::new(), Overlay::new(), Overlay::new(), Overlay::new());
-        Self { server, ops: Vec::new(), tables, names, records, claims, defaults: Overlay::new() }
+        Self {
+            server,
+            ops: Vec::new(),
+            schemas: BTreeSet::new(),
+            tables,
+            names,
+            records,
+            claims,
+            defaults: Overlay::new(),
+        }
     }
 
-    pub fn keep(&mut self) -> Vec<Op> {
-        self.close(true)
+    /// Ends the task that is being drafted. Unless it is `waiting`, later planning counts on it.
+    pub fn finish(&mut self, table: Oid, action: Action, relation: &Name, waiting: bool) -> Option<Task> {
+        self.mention(relation);
+        let schemas = std::mem::take(&mut self.schemas);
+        let ops = self.close(!waiting);
+        (!ops.is_empty()).then(|| Task { table, action, relation: relation.clone(), ops, schemas, waiting })
     }
 
-    pub fn discard(&mut self) -> Vec<Op> {
-        self.close(false)
+    pub fn discard(&mut self) {
+        self.close(false);
+    }
+
+    pub fn mention(&mut self, name: &Name) {
+        self.schemas.insert(name.schema.clone());
     }
 
     fn close(&mut self, keep: bool) -> Vec<Op> {
@@ -154,6 +172,7 @@ impl<'a> Draft<'a> {
     }
 
     pub fn claim_name(&mut self, name: &Name) {
+        self.mention(name);
         self.names.set(name.clone(), Some(UNBORN));
     }
 
@@ -205,6 +224,8 @@ impl<'a> Draft<'a> {
 
     pub fn detach(&mut self, table: &Table) {
         if let Some(parent) = self.parent(table) {
+            self.mention(&parent.name);
+            self.mention(&table.name);
             self.run_as(&parent.owner, format!("ALTER TABLE {} DETACH PARTITION {}", parent.name, table.name));
             self.edit(table.oid, |table| (table.parent, table.bound) = (None, None));
         }

@@ -138,10 +138,7 @@ impl<'a> Planner<'a> {
     /// planning does not count on it.
     fn finish(&mut self, table: Oid, action: Action, relation: &Name, need: Need) -> bool {
         let ready = self.allows(need, table);
-        let ops = if ready { self.local.keep() } else { self.local.discard() };
-        if !ops.is_empty() {
-            self.plan.tasks.push(Task { table, action, relation: relation.clone(), ops, waiting: !ready });
-        }
+        self.plan.tasks.extend(self.local.finish(table, action, relation, !ready));
         ready
     }
 

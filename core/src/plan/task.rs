@@ -1,5 +1,7 @@
 //! What the planner hands to the executor.
 
+use std::collections::BTreeSet;
+
 use crate::follow::{Backlog, Place, Record};
 use crate::model::{Name, Oid};
 use crate::sql::literal;
@@ -12,6 +14,8 @@ pub struct Task {
     pub action: Action,
     pub relation: Name,
     pub ops: Vec<Op>,
+    /// Those that its statements name. The owner of a table may have no right to use them.
+    pub schemas: BTreeSet<String>,
     /// It cannot run until apply has come further.
     pub waiting: bool,
 }

@@ -119,5 +119,5 @@ pub fn retire_stand_in(subscriber: &dyn Subscriber, subscription: Oid, table: Oi
         local.rename(&table, &local.free_name(&table.name, "_orphans"));
         Action::Keep
     };
-    Some(Task { table: 0, action, relation: table.name.clone(), ops: local.keep(), waiting: false })
+    local.finish(0, action, &table.name, false)
 }

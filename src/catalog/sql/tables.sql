@@ -63,6 +63,9 @@ SELECT json_build_object(
                 WHEN (SELECT d.adbin::text ~ ':funcformat [03]|OPEXPR|SQLVALUEFUNCTION'
                       FROM pg_attrdef d WHERE d.adrelid = c.oid AND d.adnum = a.attnum) THEN 'computed'
                 ELSE 'constant' END,
+            'default_literal', CASE WHEN a.atthasdef AND a.attgenerated = '' THEN (
+                SELECT coalesce(substring(text FROM '^([0-9.]+|true|false)$'), replace(substring(text FROM '^''((?:[^'']|'''')*)''::[^'':]+$'), '''''', ''''))
+                FROM pg_attrdef d, pg_get_expr(d.adbin, 0) text WHERE d.adrelid = c.oid AND d.adnum = a.attnum) END,
             -- Only tables with storage keep it, so the oldest leaf is asked.
             'initial_value', CASE WHEN c.relkind = 'p' AND ($2 IS NULL OR c.oid = ANY ($2::oid[])) THEN (
                 WITH RECURSIVE oldest(oid) AS (

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use partrep_core::error::Error;
 use partrep_core::follow::{Apply, Observation, Problem, SourceOption, Work};
+use partrep_core::model::OWN_SCHEMA;
 use partrep_core::sql::{self, literal};
 
 use super::Sample;
@@ -83,7 +84,12 @@ fn observe(round: &Round, backlog: &[Queued], pending: usize) -> Observation {
         unreachable: failure.clone().filter(|_| is_connection),
         slot_lost: round.sample.as_ref().is_some_and(|sample| sample.log.slot.is_none()),
         stalled: round.apply.is_stalled(),
-        stalled_at: passes.sightings.at_stall.last().map(|relation| relation.name.clone()),
+        stalled_at: passes
+            .sightings
+            .at_stall
+            .last()
+            .map(|met| met.name.clone())
+            .filter(|name| name.schema != OWN_SCHEMA),
         blocked: failure.or(passes.summary.blocked.clone()),
         attention: passes.summary.attention.clone().or_else(undecided).or(no_stream),
         filling: passes.summary.copying > 0,

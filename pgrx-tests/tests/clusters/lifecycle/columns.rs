@@ -19,6 +19,14 @@ fn a_column_arrives_with_its_constant_default(variant: Variant) {
     assert_eq!(pair.oracle().same_result(columns), Ok(()));
 }
 
+each_source!(a_tree_without_leaves_gets_the_default_too);
+fn a_tree_without_leaves_gets_the_default_too(source: Source) {
+    let pair = meter_with_leaves(Variant { mode: Mode::Root, source }, "keep");
+    pair.publisher.run("DROP TABLE meter_0, meter_1, meter_2");
+    pair.publisher.run("ALTER TABLE meter ADD unit text NOT NULL DEFAULT 'it''s', ADD scale bigint DEFAULT 5");
+    pair.subscriber.wait_for_rows("SELECT DISTINCT unit, scale FROM meter", &["it's|5"]);
+}
+
 each_source!(a_default_that_differs_by_row_is_reported_with_its_repair);
 fn a_default_that_differs_by_row_is_reported_with_its_repair(source: Source) {
     let pair = meter_with_leaves(Variant { mode: Mode::Root, source }, "detach");
