@@ -17,7 +17,10 @@ fn row(subscription: &Subscription) -> Option<Vec<Value>> {
     let (report, verdict) = match Following::of(subscription.oid) {
         Some(_) => Report::of(subscription.oid).map(|report| (report.clone(), report.verdict_now(subscription)))?,
         None => {
-            let problem = Problem::new("the server was upgraded", sql::call("follow", &subscription.name, ""));
+            let problem = Problem::new(
+                "the server was upgraded, or the subscription made anew",
+                sql::call("follow", &subscription.name, ""),
+            );
             let report = Report::of(Following::outdated(subscription)?.subscription)?;
             (report, Verdict { state: State::NeedsAttention, problem: Some(problem) })
         }

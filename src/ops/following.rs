@@ -58,11 +58,12 @@ impl Following {
         state::get::<Self>(NONE, subscription).filter(|following| following.cluster == process::system_identifier())
     }
 
-    /// What was stored for this subscription before an upgrade.
+    /// What was stored for this subscription before an upgrade, or before it was made anew.
     pub fn outdated(subscription: &Subscription) -> Option<Self> {
-        Self::all()
-            .into_iter()
-            .find(|earlier| earlier.name == subscription.name && earlier.cluster != process::system_identifier())
+        let is_orphan = |earlier: &Self| {
+            earlier.cluster != process::system_identifier() || Subscription::with_oid(earlier.subscription).is_none()
+        };
+        Self::all().into_iter().filter(|earlier| earlier.name == subscription.name).find(is_orphan)
     }
 
     pub fn store(&self) {

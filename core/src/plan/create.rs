@@ -3,6 +3,8 @@
 
 use std::rc::Rc;
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use super::level::Level;
 use super::walk::bound_of;
 use super::{Action, Need, Op, Planner, Template};
@@ -53,42 +55,47 @@ impl<'a> Planner<'a> {
 
     fn create_table(&mut self, table: &Table, like: &Rc<Table>, template: &Template) -> Result<(), Box<Finding>> {
         let root = self.local.root(like);
-        let mut statement = like_statement(&table.name, like);
+        let mut definition = like_clause(like);
         if let Some(key) = &table.key {
-            let definition = key.definition().or_else(|| self.local.server.key_definition(&root, key)).ok_or_else(|| {
+            let by = key.definition().or_else(|| self.local.server.key_definition(&root, key)).ok_or_else(|| {
                 let consequence = format!(
                     "Partition {} has to be made by hand, because no table of this tree has its key expression yet.",
                     table.name
                 );
-                Finding::new(Severity::Error, "missing_leaf", &table.name, consequence).sides(format!("{} PARTITION BY {key}", bound_of(table)), "nothing")
+                Finding::new(Severity::Error, "missing_leaf", &table.name, consequence)
+                    .sides(format!("{} PARTITION BY {key}", bound_of(table)), "nothing")
             })?;
-            statement = format!("{statement} PARTITION BY {definition}");
+            definition = format!("{definition} PARTITION BY {by}");
         } else {
-            statement.push_str(&template.storage_clause());
+            definition.push_str(&template.storage_clause());
         }
         if let Some(tablespace) = template.tablespace.as_ref().or(like.tablespace.as_ref()) {
-            statement = format!("{statement} TABLESPACE {}", identifier(tablespace));
+            definition = format!("{definition} TABLESPACE {}", identifier(tablespace));
         }
-        let runs_code = table.key.as_ref().is_some_and(|key| key.expressions.is_some());
-        self.create_for(&like.owner, &table.name, statement, runs_code);
+        self.create_for(&like.owner, "TABLE", &table.name, &definition);
         Ok(())
     }
 
     /// A plain table with the columns of a tree.
     pub(super) fn create_like(&mut self, name: &Name, like: &Table) {
         self.local.mention(&like.name);
-        self.create_for(&like.owner, name, like_statement(name, like), false);
+        self.create_for(&like.owner, "TABLE", name, &like_clause(like));
     }
 
-    /// The owner of a tree must own its partitions, yet may have no rights on their schema. A key
-    /// expression is evaluated at creation, so it never runs with the rights of another.
-    fn create_for(&mut self, owner: &str, name: &Name, statement: String, runs_code: bool) {
+    /// Creating a table evaluates its checks and its key, so only its owner may do it. One who has
+    /// no rights on the schema makes it in a schema of the moment, from where it is moved.
+    fn create_for(&mut self, owner: &str, kind: &str, name: &Name, definition: &str) {
         self.local.ensure_schema(&name.schema);
-        if runs_code || self.local.server.may_create(owner, &name.schema) {
-            self.local.run_as(owner, statement);
+        if self.local.server.may_create(owner, &name.schema) {
+            self.local.run_as(owner, format!("CREATE {kind} {name} {definition}"));
         } else {
-            self.local.run(statement);
-            self.local.run(format!("ALTER TABLE {name} OWNER TO {}", identifier(owner)));
+            let schema = format!("partrep_new_{:x}", xxh3_64(name.to_string().as_bytes()));
+            let made = Name::new(&schema, &name.name);
+            self.local.run(format!("CREATE SCHEMA {schema} AUTHORIZATION {}", identifier(owner)));
+            self.local.run_as(owner, format!("CREATE {kind} {made} {definition}"));
+
+            self.local.run(format!("ALTER TABLE {made} SET SCHEMA {}", identifier(&name.schema)));
+            self.local.run(format!("DROP SCHEMA {schema}"));
         }
         self.local.claim_name(name);
     }
@@ -138,9 +145,9 @@ impl<'a> Planner<'a> {
         self.local.run_as(owner, format!("LOCK TABLE ONLY {parent} IN SHARE ROW EXCLUSIVE MODE"));
         self.create_for(
             owner,
+            "UNLOGGED TABLE",
             &held,
-            format!("CREATE UNLOGGED TABLE {held} AS SELECT {columns} FROM ONLY {parent} WITH NO DATA"),
-            false,
+            &format!("AS SELECT {columns} FROM ONLY {parent} WITH NO DATA"),
         );
         for statement in [
             format!(
@@ -192,8 +199,8 @@ impl<'a> Planner<'a> {
     }
 }
 
-fn like_statement(name: &Name, like: &Table) -> String {
-    format!("CREATE TABLE {name} (LIKE {} {INHERITED})", like.name)
+fn like_clause(like: &Table) -> String {
+    format!("(LIKE {} {INHERITED})", like.name)
 }
 
 fn attach_statement(parent: &Name, name: &Name, table: &Table) -> String {
