@@ -18,6 +18,7 @@ const SERVER_HEADERS: &[&str] = &[
     "catalog/pg_subscription_rel.h",
     "parser/parse_utilcmd.h",
     "postmaster/interrupt.h",
+    "replication/logicallauncher.h",
     "replication/worker_internal.h",
     "tcop/tcopprot.h",
     "utils/inval.h",
@@ -41,6 +42,8 @@ const SERVER_ITEMS: &[&str] = &[
     "SignalHandlerForConfigReload",
     "die",
     "get_partition_parent",
+    "logicalrep_worker_stop",
+    "ApplyLauncher(ForgetWorkerStartTime|WakeupAtCommit)",
     "transformPartitionBound",
 ];
 

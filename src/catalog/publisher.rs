@@ -1,7 +1,10 @@
 //! A publisher, over a connection of our own.
 
+mod replication;
+mod snapshot;
+
 use std::collections::BTreeSet;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use partrep_core::error::{Error, sqlstate};
 use partrep_core::follow::Position;
@@ -10,6 +13,8 @@ use partrep_core::pgoutput::{Message, Relation};
 use partrep_core::sql::{identifiers, literal};
 use serde::Deserialize;
 
+pub use self::replication::Sender;
+pub use self::snapshot::Reader;
 use super::subscription::{ApplyProgress, Subscription};
 use super::{Server, oid_array, oids, row, rows};
 use crate::pg::error::{OrRaise, raise};
@@ -17,6 +22,20 @@ use crate::pg::libpq::{Address, Connection};
 use crate::pg::settings;
 
 const OLDEST_SUPPORTED: u32 = 130000;
+
+/// For what takes as long as the data or another session makes it. Such a wait can be cancelled.
+const UNHURRIED: Duration = Duration::from_secs(7 * 24 * 3600);
+/// A copy must outlast these, whichever of them the publisher's version has.
+const NO_TIMEOUTS: &str = "
+    SELECT pg_catalog.set_config(name, '0', false) FROM pg_catalog.pg_settings
+    WHERE name IN ('statement_timeout', 'lock_timeout', 'transaction_timeout', 'idle_session_timeout',
+                   'idle_in_transaction_session_timeout', 'wal_sender_timeout')";
+
+fn set_pinned_and(more: &[(&str, &str)]) -> String {
+    let set =
+        |(name, value): &(&str, &str)| format!("pg_catalog.set_config({}, {}, false)", literal(name), literal(value));
+    format!("SELECT {}", settings::PINNED.iter().chain(more).map(set).collect::<Vec<_>>().join(", "))
+}
 
 pub struct Publisher {
     connection: Connection,
@@ -67,13 +86,7 @@ impl Publisher {
         // A query that we have given up on must not go on holding a slot or waiting for a lock.
         let timeout = timeout.as_millis().to_string();
         let own = [("statement_timeout", timeout.as_str()), ("default_transaction_isolation", "read committed")];
-        let set = |(name, value): &(&str, &str)| {
-            format!("pg_catalog.set_config({}, {}, false)", literal(name), literal(value))
-        };
-        publisher.query(
-            &format!("SELECT {}", settings::PINNED.iter().chain(&own).map(set).collect::<Vec<_>>().join(", ")),
-            &[],
-        );
+        publisher.query(&set_pinned_and(&own), &[]);
         publisher
     }
 
@@ -122,7 +135,7 @@ impl Publisher {
                     Message::Begin { .. } if stuck => break,
                     Message::Begin { commit_lsn } => stuck = commit_lsn >= applied,
                     Message::Relation(relation) => relations.push(relation),
-                    Message::Other => {}
+                    _ => {}
                 }
             }
             if stuck || messages.is_empty() {

@@ -85,6 +85,11 @@ impl Subscription {
         }
     }
 
+    /// Those that its user chose.
+    pub fn own_publications(&self) -> Vec<String> {
+        self.publications.iter().filter(|name| *name != STREAM_PUBLICATION).cloned().collect()
+    }
+
     pub fn lists_stream(&self) -> bool {
         self.publications.iter().any(|name| name == STREAM_PUBLICATION)
     }

@@ -81,14 +81,7 @@ impl Performer<'_> {
 
     /// An owner who may not use a schema is lent that right, which no other transaction sees.
     fn as_owner(&self, owner: &str, task: &Task, body: impl FnOnce()) {
-        let role = role::named(owner);
-        if !role::can_become(self.subscription.owner, role) {
-            let message =
-                format!("the owner of subscription \"{}\" cannot act as role \"{owner}\"", self.subscription.name);
-            raise(
-                Error::new(sqlstate::INSUFFICIENT_PRIVILEGE, message).hint("Grant it that role, which owns the table."),
-            );
-        }
+        let role = acting_as(self.subscription, owner);
         let is_closed =
             |schema: &&String| relation::schema_named(schema).is_some_and(|schema| !role::may_use(role, schema));
         let closed = identifiers(task.schemas.iter().filter(is_closed));
@@ -102,6 +95,16 @@ impl Performer<'_> {
         role::run_as(role, body);
         change_usage("REVOKE", "FROM");
     }
+}
+
+/// A table's owner, if the subscription's may act as that role.
+pub(super) fn acting_as(subscription: &Subscription, owner: &str) -> Oid {
+    let role = role::named(owner);
+    if !role::can_become(subscription.owner, role) {
+        let message = format!("the owner of subscription \"{}\" cannot act as role \"{owner}\"", subscription.name);
+        raise(Error::new(sqlstate::INSUFFICIENT_PRIVILEGE, message).hint("Grant it that role, which owns the table."));
+    }
+    role
 }
 
 fn existing(name: &Name) -> Oid {

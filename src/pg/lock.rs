@@ -16,22 +16,28 @@ pub enum Purpose {
     History = 3,
     /// Its row of `partrep.status`.
     Report = 4,
+    /// Being its filler.
+    Filler = 10,
+    /// Repairing its tables, which the filler and `resync` take turns at.
+    Repair = 11,
+}
+
+fn tag(purpose: Purpose, object: Oid) -> pg_sys::LOCKTAG {
+    pg_sys::LOCKTAG {
+        locktag_field1: super::process::own_database(),
+        locktag_field2: server::SubscriptionRelationId,
+        locktag_field3: object,
+        // Advisory, because no other session lock outlasts an abort. Those of SQL have 1 or 2 in this field.
+        locktag_field4: 0x7000 + purpose as u16,
+        locktag_type: pg_sys::LockTagType::LOCKTAG_ADVISORY as u8,
+        locktag_lockmethodid: pg_sys::USER_LOCKMETHOD as u8,
+    }
 }
 
 fn acquire(purpose: Purpose, object: Oid, mode: u32, for_session: bool, wait: bool) -> bool {
-    // Advisory, because no other session lock outlasts an abort. Those of SQL have 1 or 2 in this field.
-    let field4 = 0x7000 + purpose as u16;
     // SAFETY: the tag is only read.
     unsafe {
-        let tag = pg_sys::LOCKTAG {
-            locktag_field1: pg_sys::MyDatabaseId.into(),
-            locktag_field2: server::SubscriptionRelationId,
-            locktag_field3: object,
-            locktag_field4: field4,
-            locktag_type: pg_sys::LockTagType::LOCKTAG_ADVISORY as u8,
-            locktag_lockmethodid: pg_sys::USER_LOCKMETHOD as u8,
-        };
-        let result = pg_sys::LockAcquire(&tag, mode as pg_sys::LOCKMODE, for_session, !wait);
+        let result = pg_sys::LockAcquire(&tag(purpose, object), mode as pg_sys::LOCKMODE, for_session, !wait);
         pg_sys::AcceptInvalidationMessages();
         result != pg_sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL
     }
@@ -53,6 +59,47 @@ pub fn try_exclusive(purpose: Purpose, object: Oid) -> bool {
 pub fn for_life(purpose: Purpose, object: Oid) {
     acquire(purpose, object, pg_sys::ExclusiveLock, true, true);
 }
+
+/// Held until the process ends or calls [`release`].
+pub fn try_for_life(purpose: Purpose, object: Oid) -> bool {
+    acquire(purpose, object, pg_sys::ExclusiveLock, true, false)
+}
+
+pub fn release(purpose: Purpose, object: Oid) {
+    // SAFETY: the tag is only read. A lock that is not held gives a warning.
+    unsafe { pg_sys::LockRelease(&tag(purpose, object), pg_sys::ExclusiveLock as pg_sys::LOCKMODE, true) };
+}
+
+/// Whether no other process holds it.
+pub fn is_free(purpose: Purpose, object: Oid) -> bool {
+    let free = try_for_life(purpose, object);
+    if free {
+        release(purpose, object);
+    }
+    free
+}
+
+/// Whom a lock on a table keeps out.
+#[derive(Debug, Clone, Copy)]
+#[repr(u32)]
+pub enum Excluding {
+    Writers = pg_sys::ShareRowExclusiveLock,
+    Everyone = pg_sys::AccessExclusiveLock,
+}
+
+/// Held until the transaction ends or calls [`unlock_table`]. The table may have been dropped.
+pub fn table(table: Oid, excluding: Excluding) {
+    // SAFETY: takes any OID.
+    unsafe { pg_sys::LockRelationOid(table.into(), excluding as pg_sys::LOCKMODE) }
+}
+
+pub fn unlock_table(table: Oid, excluding: Excluding) {
+    // SAFETY: takes any OID. A lock that is not held gives a warning.
+    unsafe { pg_sys::UnlockRelationOid(table.into(), excluding as pg_sys::LOCKMODE) }
+}
+
+/// The launcher starts no apply worker while this table is locked.
+pub const SUBSCRIPTIONS: Oid = server::SubscriptionRelationId;
 
 /// Takes the lock that adding a trigger needs, if it is free and the table still exists.
 pub fn try_for_trigger(table: Oid) -> bool {

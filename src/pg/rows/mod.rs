@@ -1,1 +1,15 @@
-//! Moving a table's rows in bulk.
+//! A table's rows in bulk: loading them, reading them, and finding the partition of one.
+
+mod compat;
+mod load;
+mod route;
+mod scan;
+mod spill;
+mod value;
+
+pub use compat::stop_apply_worker;
+pub use load::{Format, Load};
+pub use route::Router;
+pub use scan::Snapshot;
+pub use spill::{TemporaryFile, maintenance_memory};
+pub use value::Converter;

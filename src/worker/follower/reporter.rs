@@ -5,11 +5,11 @@ use std::time::Instant;
 use partrep_core::error::Error;
 use partrep_core::follow::{Apply, Observation, Problem, SourceOption, Work};
 use partrep_core::model::OWN_SCHEMA;
-use partrep_core::sql::{self, literal};
 
 use super::Sample;
 use super::passes::Passes;
 use crate::catalog::subscription::Subscription;
+use crate::ops::fill::{self, Filling};
 use crate::ops::following::Following;
 use crate::ops::memory::Queued;
 use crate::ops::report::{self, Report};
@@ -78,7 +78,12 @@ fn observe(round: &Round, backlog: &[Queued], pending: usize) -> Observation {
             "On the publisher: SELECT partrep.publish()",
         )
     });
-    let undecided = || backlog.iter().find_map(|queued| problem_of(queued, subscription));
+    let undecided = || backlog.iter().find_map(problem_of);
+    let (filling, fill_problem) = match fill::supervise(subscription, backlog) {
+        Filling::Idle => (false, None),
+        Filling::UnderWay => (true, None),
+        Filling::Blocked(problem) => (true, Some(problem)),
+    };
     Observation {
         enabled: subscription.enabled,
         unreachable: failure.clone().filter(|_| is_connection),
@@ -90,22 +95,14 @@ fn observe(round: &Round, backlog: &[Queued], pending: usize) -> Observation {
             .last()
             .map(|met| met.name.clone())
             .filter(|name| name.schema != OWN_SCHEMA),
-        blocked: failure.or(passes.summary.blocked.clone()),
+        blocked: failure.or(passes.summary.blocked.clone()).or(fill_problem),
         attention: passes.summary.attention.clone().or_else(undecided).or(no_stream),
-        filling: passes.summary.copying > 0,
+        filling: filling || passes.summary.copying > 0,
         behind: !passes.is_current || pending > 0 || !round.apply.is_caught_up(),
     }
 }
 
-fn problem_of(Queued { backlog, .. }: &Queued, subscription: &Subscription) -> Option<Problem> {
-    Some(match &backlog.work {
-        Work::Decide { problem, fix } => Problem::new(problem, fix),
-        Work::Fill { .. } => {
-            let fix = sql::call("resync", &subscription.name, &format!(", {}", literal(&backlog.relation.to_string())));
-            Problem::new(
-                format!("Table {} may hold rows on the publisher that were never sent.", backlog.relation),
-                fix,
-            )
-        }
-    })
+fn problem_of(Queued { backlog, .. }: &Queued) -> Option<Problem> {
+    let Work::Decide { problem, fix } = &backlog.work else { return None };
+    Some(Problem::new(problem, fix))
 }

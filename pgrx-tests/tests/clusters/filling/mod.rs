@@ -1,1 +1,38 @@
-//! Filling.
+//! Filling, `verify` and `resync`.
+
+mod attach;
+mod repair;
+mod torture;
+
+use partrep_tests::Pair;
+
+use crate::fixtures::bound;
+
+/// Loads `meter_N` with `rows` rows and attaches it.
+fn attach_filled(leaf: u32, rows: u32) -> String {
+    format!(
+        "CREATE TABLE meter_{leaf} (LIKE meter);
+         INSERT INTO meter_{leaf} SELECT {leaf} * 100 + n, 'loaded ' || n FROM generate_series(0, {rows} - 1) n;
+         ALTER TABLE meter ATTACH PARTITION meter_{leaf} {};",
+        bound(leaf)
+    )
+}
+
+/// `relation|equal|missing|different|extra`, in order.
+#[track_caller]
+fn verify(pair: &Pair) -> Vec<String> {
+    pair.subscriber
+        .rows("SELECT relation::text, equal, missing, different, extra FROM partrep.verify('sub') ORDER BY 1")
+}
+
+#[track_caller]
+fn assert_nothing_left_behind(pair: &Pair) {
+    pair.publisher.wait_for_rows("SELECT slot_name FROM pg_replication_slots", &["sub"]);
+    pair.subscriber.wait_until("count(*) = 0 FROM pg_stat_activity WHERE backend_type ~ 'pg_partrep (filler|resync)'");
+    assert_eq!(pair.subscriber.value("SELECT subenabled FROM pg_subscription"), "t");
+}
+
+/// How many snapshots the publisher has given to us.
+fn snapshots_taken(pair: &Pair) -> usize {
+    pair.publisher.log().matches("replication command: CREATE_REPLICATION_SLOT \"pg_partrep_shadow").count()
+}

@@ -1,11 +1,14 @@
 //! Background workers, waiting, and other processes.
 
+mod errand;
+
 use std::ffi::c_char;
 use std::time::Duration;
 
 use partrep_core::model::Oid;
 use pgrx::pg_sys;
 
+pub use self::errand::{answer, no_worker_slot};
 use super::error::allow_cancel;
 use super::{compat, text};
 

@@ -3,6 +3,8 @@
 //! The server's own client, libpqwalreceiver, takes a WAL sender slot on 15 and 16, has no
 //! timeouts, and cannot pass parameters.
 
+mod copy;
+
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::{null, null_mut};
 use std::time::{Duration, Instant};
@@ -10,6 +12,7 @@ use std::time::{Duration, Instant};
 use partrep_core::error::{Error, Result, sqlstate};
 use pgrx::pg_sys;
 
+pub use self::copy::{Data, Received};
 use super::sys::libpq::{self as pq, ConnStatusType, ExecStatusType, PostgresPollingStatusType as Polling};
 use super::{process, text};
 
@@ -77,12 +80,21 @@ fn password_required() -> Error {
 
 impl Connection {
     pub fn open(address: &Address, timeout: Duration) -> Result<Self> {
+        Self::open_as(address, c"false", timeout)
+    }
+
+    /// To a WAL sender, which takes [`command`](Self::command) but not [`query`](Self::query).
+    pub fn open_replication(address: &Address, timeout: Duration) -> Result<Self> {
+        Self::open_as(address, c"database", timeout)
+    }
+
+    fn open_as(address: &Address, replication: &CStr, timeout: Duration) -> Result<Self> {
         extern "C" fn ignore_notice(_: *mut c_void, _: *const c_char) {}
         address.check()?;
         let conninfo = text::to_c(&address.conninfo);
         // Later entries override the string. Its application name may be that of a synchronous standby.
         let keys = [c"dbname", c"replication", c"client_encoding", c"application_name"].map(CStr::as_ptr);
-        let values = [&conninfo, c"false", c"UTF8", c"pg_partrep"].map(CStr::as_ptr);
+        let values = [&conninfo, replication, c"UTF8", c"pg_partrep"].map(CStr::as_ptr);
         let [keys, values] = [keys, values].map(|list| [list.as_slice(), &[null()]].concat());
         // SAFETY: both arrays end with null. Every libpq function takes the null that stands for no memory.
         unsafe {
@@ -197,25 +209,39 @@ impl Connection {
     }
 
     fn first_column(&self, response: &Response) -> Result<Vec<String>> {
-        let result = response.0;
-        // SAFETY: the result is valid, and libpq checks the positions.
+        self.check(response)?;
+        // SAFETY: the result is valid.
+        let rows = unsafe { pq::PQntuples(response.0) };
+        Ok((0..rows).filter_map(|row| response.value(row, 0)).collect())
+    }
+
+    fn check(&self, response: &Response) -> Result<()> {
+        if matches!(response.status(), ExecStatusType::PGRES_TUPLES_OK | ExecStatusType::PGRES_COMMAND_OK) {
+            return Ok(());
+        }
+        // SAFETY: the result is valid.
+        let field = |code: u8| unsafe { owned(pq::PQresultErrorField(response.0, code.into())) };
+        let (Some(sqlstate), Some(message)) = (field(pq::PG_DIAG_SQLSTATE), field(pq::PG_DIAG_MESSAGE_PRIMARY)) else {
+            return Err(self.failure());
+        };
+        // The publisher's cancel is not ours.
+        let sqlstate = if sqlstate.starts_with("57") { sqlstate::CONNECTION_FAILURE.to_owned() } else { sqlstate };
+        let (detail, hint) = (field(pq::PG_DIAG_MESSAGE_DETAIL), field(pq::PG_DIAG_MESSAGE_HINT));
+        Err(Error { sqlstate, message: format!("the publisher reports: {message}"), detail, hint })
+    }
+}
+
+impl Response {
+    fn status(&self) -> ExecStatusType::Type {
+        // SAFETY: the result is valid.
+        unsafe { pq::PQresultStatus(self.0) }
+    }
+
+    fn value(&self, row: i32, column: i32) -> Option<String> {
+        // SAFETY: the result is valid, and a position outside it reads as NULL.
         unsafe {
-            if matches!(pq::PQresultStatus(result), ExecStatusType::PGRES_TUPLES_OK | ExecStatusType::PGRES_COMMAND_OK)
-            {
-                let rows = (0..pq::PQntuples(result)).filter(|&row| pq::PQgetisnull(result, row, 0) == 0);
-                return Ok(rows
-                    .map(|row| CStr::from_ptr(pq::PQgetvalue(result, row, 0)).to_string_lossy().into_owned())
-                    .collect());
-            }
-            let field = |code: u8| owned(pq::PQresultErrorField(result, code.into()));
-            let (Some(sqlstate), Some(message)) = (field(pq::PG_DIAG_SQLSTATE), field(pq::PG_DIAG_MESSAGE_PRIMARY))
-            else {
-                return Err(self.failure());
-            };
-            // The publisher's cancel is not ours.
-            let sqlstate = if sqlstate.starts_with("57") { sqlstate::CONNECTION_FAILURE.to_owned() } else { sqlstate };
-            let (detail, hint) = (field(pq::PG_DIAG_MESSAGE_DETAIL), field(pq::PG_DIAG_MESSAGE_HINT));
-            Err(Error { sqlstate, message: format!("the publisher reports: {message}"), detail, hint })
+            (pq::PQgetisnull(self.0, row, column) == 0)
+                .then(|| CStr::from_ptr(pq::PQgetvalue(self.0, row, column)).to_string_lossy().into_owned())
         }
     }
 }

@@ -1,0 +1,113 @@
+//! A WAL sender of the publisher: slots, and their stream.
+
+use std::time::Duration;
+
+use partrep_core::error::{Error, sqlstate};
+use partrep_core::model::Lsn;
+use partrep_core::pgoutput::{self, parse_lsn};
+use partrep_core::sql::{identifier, identifiers, literal};
+
+use super::{NO_TIMEOUTS, UNHURRIED, set_pinned_and};
+use crate::pg::error::{OrRaise, raise};
+use crate::pg::libpq::{Address, Connection, Data, Received};
+use crate::pg::{settings, xact};
+
+/// A temporary slot goes when this is dropped.
+pub struct Sender {
+    connection: Connection,
+}
+
+pub struct NewSlot {
+    /// The snapshot sees the transactions that end here or earlier, and the slot sends the rest.
+    pub consistent_point: Lsn,
+    /// For [`Reader::open`](super::Reader::open), until the sender's next command.
+    pub snapshot: String,
+}
+
+impl Sender {
+    pub fn connect(address: &Address) -> Self {
+        let sender =
+            Self { connection: Connection::open_replication(address, settings::publisher_timeout()).or_raise() };
+        sender.command(&set_pinned_and(&[]));
+        sender.command(NO_TIMEOUTS);
+        sender
+    }
+
+    fn command(&self, sql: &str) -> Vec<Option<String>> {
+        self.connection.command(sql, settings::publisher_timeout()).or_raise()
+    }
+
+    /// A name for a temporary slot that no other sender would choose.
+    pub fn scratch_name(&self, purpose: &str) -> String {
+        let pid = self.command("SELECT pg_catalog.pg_backend_pid()").pop().flatten();
+        format!("pg_partrep_{purpose}_{}", pid.and_then(|pid| pid.parse::<u32>().ok()).unwrap_or(0))
+    }
+
+    /// Waits for the publisher's open write transactions.
+    pub fn create_slot(&self, name: &str, temporary: bool) -> NewSlot {
+        let lifetime = if temporary { "TEMPORARY" } else { "" };
+        let create = format!("CREATE_REPLICATION_SLOT {} {lifetime} LOGICAL pgoutput EXPORT_SNAPSHOT", quoted(name));
+        // A sender that waits does not notice that we have gone. With a limit, its slot goes soon after.
+        let mut wait = Duration::from_secs(2);
+        let row = loop {
+            self.command(&format!("SET lock_timeout = {}", wait.as_millis()));
+            match self.connection.command(&create, UNHURRIED) {
+                Err(error) if error.is(sqlstate::LOCK_NOT_AVAILABLE) => wait = (wait * 2).min(UNHURRIED),
+                row => break row.or_raise(),
+            }
+        };
+        match row.as_slice() {
+            [_, Some(point), Some(snapshot), ..] => {
+                NewSlot { consistent_point: parse_lsn(point).or_raise(), snapshot: snapshot.clone() }
+            }
+            _ => raise(Error::new(sqlstate::PROTOCOL_VIOLATION, "the publisher exported no snapshot")),
+        }
+    }
+
+    pub fn drop_slot(&self, name: &str) {
+        self.command(&format!("DROP_REPLICATION_SLOT {}", quoted(name)));
+    }
+
+    /// Makes a temporary copy of a slot, which may be in use. Returns where its stream begins.
+    pub fn copy_slot(&self, original: &str, name: &str) -> Lsn {
+        let (original, name) = (literal(original), literal(name));
+        let row = self.command(&format!("SELECT lsn FROM pg_copy_logical_replication_slot({original}, {name}, true)"));
+        parse_lsn(&row.into_iter().flatten().collect::<String>()).or_raise()
+    }
+
+    /// From now on it takes only `receive` and `acknowledge`.
+    pub fn start(&self, slot: &str, publications: &[String]) {
+        let publications = replication_literal(&identifiers(publications));
+        self.command("SET lock_timeout = 0");
+        self.command(&format!(
+            "START_REPLICATION SLOT {} LOGICAL 0/0 (proto_version '1', publication_names {publications})",
+            quoted(slot)
+        ));
+    }
+
+    pub fn receive(&self, patience: Duration) -> Option<Data> {
+        match self.connection.receive(patience).or_raise() {
+            Received::Data(data) => Some(data),
+            Received::NothingYet => None,
+            Received::End => raise(Error::new(sqlstate::CONNECTION_FAILURE, "the publisher has ended the stream")),
+        }
+    }
+
+    /// Says how far we have read, and with `ask` asks how far it has.
+    pub fn acknowledge(&self, received: Lsn, ask: bool) {
+        self.connection.send(&pgoutput::status_update(received, xact::now(), ask)).or_raise();
+    }
+}
+
+/// The replication grammar has keywords of its own, so a name is always quoted.
+fn quoted(name: &str) -> String {
+    match identifier(name) {
+        quoted if quoted.starts_with('"') => quoted.into_owned(),
+        plain => format!("\"{plain}\""),
+    }
+}
+
+/// That grammar has no backslash escapes and no `E` prefix.
+fn replication_literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}

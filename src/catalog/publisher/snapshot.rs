@@ -1,0 +1,64 @@
+//! The publisher's rows and catalogs, as of a slot's snapshot.
+
+use partrep_core::error::{Error, sqlstate};
+use partrep_core::sql::literal;
+
+use super::{NO_TIMEOUTS, Publisher, UNHURRIED};
+use crate::catalog::Server;
+use crate::pg::error::{OrRaise, raise};
+use crate::pg::libpq::{Address, Data, Received};
+use crate::pg::settings;
+
+pub struct Reader(Publisher);
+
+impl Server for Reader {
+    fn version(&self) -> u32 {
+        self.0.version()
+    }
+
+    fn query(&self, sql: &str, parameters: &[Option<&str>]) -> Vec<String> {
+        self.0.query(sql, parameters)
+    }
+}
+
+impl Reader {
+    pub fn open(address: &Address, snapshot: &str) -> Self {
+        let reader = Self(Publisher::connect(address));
+        reader.command(NO_TIMEOUTS);
+        // A parallel or a synchronized scan would gain nothing, and shuffle the rows.
+        reader.command(&format!(
+            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT {};
+             SET max_parallel_workers_per_gather = 0; SET synchronize_seqscans = off; SAVEPOINT unlocked",
+            literal(snapshot)
+        ));
+        reader
+    }
+
+    fn command(&self, sql: &str) {
+        self.0.connection.command(sql, settings::publisher_timeout()).or_raise();
+    }
+
+    /// Starts a `COPY ... TO STDOUT`, whose every row must then be read.
+    ///
+    /// A snapshot does not protect from TRUNCATE or a rewrite. Check afterwards that there was none.
+    pub fn start_copy(&self, statement: &str) {
+        self.0.connection.command(statement, UNHURRIED).or_raise();
+    }
+
+    /// The next row, with its line end. After the last, the table's lock is released.
+    pub fn next_row(&self) -> Option<Data> {
+        match self.0.connection.receive(UNHURRIED).or_raise() {
+            Received::Data(row) => Some(row),
+            Received::NothingYet => raise(Error::new(sqlstate::CONNECTION_FAILURE, "the publisher sends no rows")),
+            Received::End => {
+                self.reset();
+                None
+            }
+        }
+    }
+
+    /// Releases its locks, and makes it usable again after the publisher has reported an error.
+    pub fn reset(&self) {
+        self.command("ROLLBACK TO unlocked");
+    }
+}

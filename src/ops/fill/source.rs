@@ -1,0 +1,96 @@
+//! Copying a unit's rows from the publisher into its shadow.
+
+use partrep_core::model::{Forest, Oid};
+use partrep_core::shadow::{Shadow, Unit, outdated, row};
+use partrep_core::sql::identifiers;
+use serde::Deserialize;
+
+use crate::catalog::publisher::Reader;
+use crate::catalog::{oid_array, rows};
+use crate::pg::error::raise;
+use crate::pg::rows::Converter;
+
+/// Gives the publisher's values the text that they will have in local columns of another type.
+pub struct Conformer(Vec<Option<Converter>>);
+
+impl Conformer {
+    pub fn of(unit: &Unit) -> Option<Self> {
+        let converter =
+            |(at, name): (usize, &String)| unit.converted.contains(&at).then(|| Converter::new(unit.local.oid, name));
+        (!unit.converted.is_empty()).then(|| Self(unit.columns.iter().enumerate().map(converter).collect()))
+    }
+
+    /// Call it as the table's owner.
+    pub fn conform(&self, line: &[u8]) -> Vec<u8> {
+        row::converted(line, |at, value| Some(self.0.get(at)?.as_ref()?.convert(value)))
+    }
+}
+
+/// The rows that have yet to be read.
+pub struct Source {
+    statements: Vec<String>,
+    conformer: Option<Conformer>,
+    /// While it is, the reader can do nothing else.
+    pub is_copying: bool,
+    pub size: u64,
+}
+
+#[derive(Deserialize)]
+struct Readable {
+    name: String,
+    conditions: Vec<String>,
+    bytes: u64,
+}
+
+impl Source {
+    pub fn new(reader: &Reader, forest: &Forest, unit: &Unit) -> Self {
+        let mut source = Self { statements: Vec::new(), conformer: Conformer::of(unit), is_copying: false, size: 0 };
+        let columns = identifiers(&unit.columns);
+        for leaf in unit.sources.iter().rev().filter_map(|&oid| forest.table(oid)) {
+            let lineage: Vec<Oid> = forest.lineage(leaf).map(|table| table.oid).collect();
+            let Some(Readable { name, mut conditions, bytes }) =
+                rows(reader, include_str!("sql/readable.sql"), &[Some(&oid_array(lineage))]).pop()
+            else {
+                raise(outdated("It was dropped on the publisher."))
+            };
+            reader.reset();
+            let only = if conditions.is_empty() { "ONLY" } else { "" };
+            conditions.extend((!unit.filters.is_empty()).then(|| format!("({})", unit.filters.join(") OR ("))));
+            let all_columns = &forest.root(leaf).columns;
+            let generated = all_columns.iter().any(|column| column.generated && unit.columns.contains(&column.name));
+            source.size += bytes;
+            // The name and the conditions are the publisher's own text, and run only there.
+            source.statements.push(match conditions.join(") AND (") {
+                none if none.is_empty() && !generated => format!("COPY {name} ({columns}) TO STDOUT"),
+                none if none.is_empty() => format!("COPY (SELECT {columns} FROM ONLY {name}) TO STDOUT"),
+                all => format!("COPY (SELECT {columns} FROM {only} {name} WHERE ({all})) TO STDOUT"),
+            });
+        }
+        source
+    }
+
+    pub fn is_done(&self) -> bool {
+        !self.is_copying && self.statements.is_empty()
+    }
+
+    /// Reads about so many bytes. Call it as the table's owner.
+    pub fn load(&mut self, reader: &Reader, shadow: &mut Shadow, mut bytes: u64) {
+        while bytes > 0 {
+            if !self.is_copying {
+                let Some(statement) = self.statements.pop() else { return };
+                reader.start_copy(&statement);
+            }
+            self.is_copying = true;
+            let Some(data) = reader.next_row() else {
+                self.is_copying = false;
+                continue;
+            };
+            bytes = bytes.saturating_sub(data.len() as u64);
+            let line = data.strip_suffix(b"\n").unwrap_or(&data);
+            match &self.conformer {
+                Some(conformer) => shadow.push(&conformer.conform(line)),
+                None => shadow.push(line),
+            }
+        }
+    }
+}

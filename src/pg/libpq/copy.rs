@@ -1,0 +1,110 @@
+//! Commands of the simple protocol, and the data of `COPY TO STDOUT` and `START_REPLICATION`.
+
+use std::ops::Deref;
+use std::ptr::null_mut;
+use std::time::{Duration, Instant};
+
+use partrep_core::error::Result;
+use pgrx::pg_sys;
+
+use super::{Connection, ExecStatusType, pq};
+use crate::pg::{process, text};
+
+/// One message of a copy: a row, or a message of a WAL sender.
+pub struct Data {
+    bytes: *mut u8,
+    length: usize,
+}
+
+impl Deref for Data {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: libpq gave this many bytes, which last until the drop.
+        unsafe { std::slice::from_raw_parts(self.bytes, self.length) }
+    }
+}
+
+impl Drop for Data {
+    fn drop(&mut self) {
+        // SAFETY: freed only here.
+        unsafe { pq::PQfreemem(self.bytes.cast()) }
+    }
+}
+
+pub enum Received {
+    Data(Data),
+    NothingYet,
+    /// The copy has ended well, and the connection takes commands again.
+    End,
+}
+
+impl Connection {
+    /// Runs one or more statements, and returns the first row of the last. One that starts a copy
+    /// returns at once, and [`receive`](Self::receive) gives its data.
+    pub fn command(&self, sql: &str, timeout: Duration) -> Result<Vec<Option<String>>> {
+        let sql = text::to_c(sql);
+        // SAFETY: the text is copied.
+        if unsafe { pq::PQsendQuery(self.0, sql.as_ptr()) } == 0 {
+            return Err(self.failure());
+        }
+        self.conclude(Instant::now() + timeout)
+    }
+
+    fn conclude(&self, deadline: Instant) -> Result<Vec<Option<String>>> {
+        let mut row = Ok(Vec::new());
+        while let Some(response) = self.next_response(deadline)? {
+            match response.status() {
+                ExecStatusType::PGRES_COPY_OUT | ExecStatusType::PGRES_COPY_BOTH => break,
+                // A WAL sender has ended its half. The result would repeat for ever.
+                ExecStatusType::PGRES_COPY_IN => return Err(self.failure()),
+                _ => {}
+            }
+            // SAFETY: the result is valid.
+            let columns = unsafe { if pq::PQntuples(response.0) > 0 { pq::PQnfields(response.0) } else { 0 } };
+            row = row.and(self.check(&response)).map(|()| (0..columns).map(|at| response.value(0, at)).collect());
+        }
+        row
+    }
+
+    /// The next message of the copy, if one comes within `patience`.
+    pub fn receive(&self, patience: Duration) -> Result<Received> {
+        let mut deadline = None;
+        loop {
+            let mut bytes = null_mut();
+            // SAFETY: the connection is valid, and the call does not block.
+            match unsafe { pq::PQgetCopyData(self.0, &mut bytes, 1) } {
+                0 => {}
+                -1 => return self.conclude(Instant::now() + CONCLUSION).map(|_| Received::End),
+                ..0 => return Err(self.failure()),
+                length => return Ok(Received::Data(Data { bytes: bytes.cast(), length: length as usize })),
+            }
+            let deadline = *deadline.get_or_insert_with(|| Instant::now() + patience);
+            // SAFETY: the connection is valid.
+            let socket = unsafe { pq::PQsocket(self.0) };
+            if socket < 0 {
+                return Err(self.failure());
+            }
+            let left = deadline.saturating_duration_since(Instant::now());
+            if !process::wait(left, Some((socket, pg_sys::WL_SOCKET_READABLE))) && Instant::now() >= deadline {
+                return Ok(Received::NothingYet);
+            }
+            // SAFETY: as above.
+            if unsafe { pq::PQconsumeInput(self.0) } == 0 {
+                return Err(self.failure());
+            }
+        }
+    }
+
+    /// Sends a short message to a WAL sender. What does not fit now goes with the next.
+    pub fn send(&self, message: &[u8]) -> Result<()> {
+        // SAFETY: the bytes are copied.
+        let failed = unsafe {
+            pq::PQputCopyData(self.0, message.as_ptr().cast(), message.len() as i32) < 0 || pq::PQflush(self.0) < 0
+        };
+        if failed { Err(self.failure()) } else { Ok(()) }
+    }
+}
+
+/// The result of a copy follows its last row at once.
+const CONCLUSION: Duration = Duration::from_secs(60);

@@ -1,0 +1,90 @@
+//! A worker that takes one request from a backend, and sends one reply.
+
+use std::ptr::null_mut;
+
+use partrep_core::error::{Error, sqlstate};
+use pgrx::pg_sys::{self, shm_mq_result::SHM_MQ_SUCCESS};
+
+use super::{Assignment, Worker, own_pid};
+use crate::pg::error::raise;
+
+/// The segment holds a queue of this size in each direction.
+const QUEUE: usize = 16 * 1024;
+
+struct Running(*mut pg_sys::BackgroundWorkerHandle);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        // SAFETY: it does not raise, and does nothing to a worker that has ended.
+        unsafe { pg_sys::TerminateBackgroundWorker(self.0) }
+    }
+}
+
+/// # Safety
+/// `queue` is attached, with this process as its sender.
+unsafe fn send(queue: *mut pg_sys::shm_mq_handle, message: &str) {
+    // SAFETY: as the caller promises. If the other side has gone, nobody needs the message.
+    unsafe { pg_sys::shm_mq_send(queue, message.len(), message.as_ptr().cast(), false, true) };
+}
+
+/// # Safety
+/// `queue` is attached, with this process as its receiver.
+unsafe fn receive(queue: *mut pg_sys::shm_mq_handle) -> Option<String> {
+    let (mut length, mut bytes) = (0, null_mut());
+    // SAFETY: as the caller promises. The message is copied before the next call.
+    unsafe {
+        (pg_sys::shm_mq_receive(queue, &mut length, &mut bytes, false) == SHM_MQ_SUCCESS)
+            .then(|| String::from_utf8_lossy(std::slice::from_raw_parts(bytes.cast(), length)).into_owned())
+    }
+}
+
+impl Worker<'_> {
+    /// Starts it and waits. A cancel ends it too. `None` if it ended without a reply.
+    pub fn ask(&self, assignment: Assignment, request: &str) -> Option<String> {
+        // SAFETY: both queues lie within the segment, which is detached below or by the abort.
+        unsafe {
+            let segment = pg_sys::dsm_create(2 * QUEUE, 0);
+            let start = pg_sys::dsm_segment_address(segment);
+            let [requests, replies] = [0, QUEUE].map(|at| pg_sys::shm_mq_create(start.byte_add(at), QUEUE));
+            pg_sys::shm_mq_set_sender(requests, pg_sys::MyProc);
+            pg_sys::shm_mq_set_receiver(replies, pg_sys::MyProc);
+            let mut description = self.describe(assignment);
+            description.bgw_main_arg = pg_sys::dsm_segment_handle(segment).into();
+            description.bgw_notify_pid = own_pid();
+            let mut handle = null_mut();
+            if !pg_sys::RegisterDynamicBackgroundWorker(&mut description, &mut handle) {
+                raise(no_worker_slot());
+            }
+            let _running = Running(handle);
+            send(pg_sys::shm_mq_attach(requests, segment, handle), request);
+            let reply = receive(pg_sys::shm_mq_attach(replies, segment, handle));
+            pg_sys::WaitForBackgroundWorkerShutdown(handle);
+            pg_sys::dsm_detach(segment);
+            reply
+        }
+    }
+}
+
+pub fn no_worker_slot() -> Error {
+    Error::new(sqlstate::INSUFFICIENT_RESOURCES, "no background worker slot is free")
+        .hint("Raise \"max_worker_processes\".")
+}
+
+/// For a worker that [`Worker::ask`] has started, outside any transaction.
+pub fn answer(reply_to: impl FnOnce(&str) -> String) {
+    // SAFETY: the segment, if the caller still has it, is as `ask` set it up. It lasts until we exit.
+    unsafe {
+        let segment = pg_sys::dsm_attach((*pg_sys::MyBgworkerEntry).bgw_main_arg.value() as pg_sys::dsm_handle);
+        if segment.is_null() {
+            return;
+        }
+        let start = pg_sys::dsm_segment_address(segment);
+        let [requests, replies] = [0, QUEUE].map(|at| start.byte_add(at).cast::<pg_sys::shm_mq>());
+        pg_sys::shm_mq_set_receiver(requests, pg_sys::MyProc);
+        pg_sys::shm_mq_set_sender(replies, pg_sys::MyProc);
+        let [requests, replies] = [requests, replies].map(|queue| pg_sys::shm_mq_attach(queue, segment, null_mut()));
+        if let Some(request) = receive(requests) {
+            send(replies, &reply_to(&request));
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! `COPY FROM`, fed by a function.
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_int, c_void};
+use std::ptr::{null, null_mut};
+
+use partrep_core::model::Oid;
+use pgrx::pg_sys;
+
+use crate::pg::error::guard;
+use crate::pg::relation::Open;
+use crate::pg::{text, xact};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    /// In UTF-8.
+    Text,
+    Binary,
+}
+
+pub struct Load<'a> {
+    pub table: Oid,
+    pub columns: &'a [String],
+    pub format: Format,
+    /// Only for a plain table that this subtransaction has made or truncated.
+    pub freeze: bool,
+}
+
+struct Source<'a> {
+    refill: &'a mut dyn FnMut(&mut Vec<u8>),
+    buffer: Vec<u8>,
+    used: usize,
+    ended: bool,
+}
+
+thread_local! {
+    /// The server's callback takes no argument of ours.
+    static SOURCE: Cell<*mut c_void> = const { Cell::new(null_mut()) };
+}
+
+impl Source<'_> {
+    fn next(&mut self, at_most: usize) -> &[u8] {
+        if self.used == self.buffer.len() && !self.ended {
+            self.buffer.clear();
+            self.used = 0;
+            (self.refill)(&mut self.buffer);
+            self.ended = self.buffer.is_empty();
+        }
+        let start = self.used;
+        self.used = self.buffer.len().min(start + at_most);
+        &self.buffer[start..self.used]
+    }
+}
+
+/// The server asks for at least one byte, and takes none as the end.
+unsafe extern "C-unwind" fn read(into: *mut c_void, _at_least: c_int, at_most: c_int) -> c_int {
+    // SAFETY: only the copy that `run` has begun calls this, while its source is set. `into` has that room.
+    guard(|| unsafe {
+        let bytes = (*SOURCE.get().cast::<Source>()).next(at_most as usize);
+        into.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+        bytes.len() as c_int
+    })
+}
+
+impl Load<'_> {
+    /// `refill` appends data to an empty buffer, or nothing at the end. Returns the number of rows.
+    ///
+    /// It checks no privilege and no policy, and runs the table's triggers and defaults: call it as
+    /// the table's owner.
+    pub fn run(&self, mut refill: impl FnMut(&mut Vec<u8>)) -> u64 {
+        struct Restore(*mut c_void);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                SOURCE.set(self.0);
+            }
+        }
+        let mut source = Source { refill: &mut refill, buffer: Vec::new(), used: 0, ended: false };
+        let _restore = Restore(SOURCE.replace((&raw mut source).cast()));
+        // SAFETY: as table sync does it. The copy raises for a relation or a column that it cannot fill.
+        xact::scratch(|| unsafe {
+            let table = Open::to_write(self.table);
+            let state = pg_sys::make_parsestate(null_mut());
+            let lock = pg_sys::RowExclusiveLock as c_int;
+            pg_sys::addRangeTableEntryForRelation(state, table.relation, lock, null_mut(), false, false);
+            let columns = self.columns.iter().map(|column| string(&text::to_server(column)));
+            let columns = columns.fold(null_mut(), |list, name| pg_sys::lappend(list, name.cast()));
+            let format = match self.format {
+                Format::Text => (c"encoding", c"UTF8"),
+                Format::Binary => (c"format", c"binary"),
+            };
+            let options = [format, (c"freeze", if self.freeze { c"true" } else { c"false" })];
+            let options = options.iter().fold(null_mut(), |list, (name, value)| {
+                pg_sys::lappend(list, pg_sys::makeDefElem(name.as_ptr().cast_mut(), string(value), -1).cast())
+            });
+            pg_sys::CommandCounterIncrement();
+            let copy =
+                pg_sys::BeginCopyFrom(state, table.relation, null_mut(), null(), false, Some(read), columns, options);
+            let rows = pg_sys::CopyFrom(copy);
+            pg_sys::EndCopyFrom(copy);
+            pg_sys::CommandCounterIncrement();
+            rows
+        })
+    }
+}
+
+fn string(text: &CStr) -> *mut pg_sys::Node {
+    // SAFETY: the node gets a copy.
+    unsafe { pg_sys::makeString(pg_sys::pstrdup(text.as_ptr())).cast() }
+}

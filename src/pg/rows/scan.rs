@@ -1,0 +1,66 @@
+//! Reading a table's rows as `COPY TO` would write them.
+
+use std::ptr::null_mut;
+
+use partrep_core::model::Oid;
+use partrep_core::shadow::{Place, row};
+use pgrx::pg_sys;
+
+use super::value::{Attribute, Printer, open};
+use crate::pg::error::allow_cancel;
+use crate::pg::xact;
+
+pub struct Snapshot(pg_sys::Snapshot);
+
+impl Snapshot {
+    /// Runs `body` with a snapshot of this moment, at any isolation level.
+    pub fn with<T>(body: impl FnOnce(&Self) -> T) -> T {
+        // SAFETY: it is unregistered below, or by the abort after an error.
+        unsafe {
+            let snapshot = Self(pg_sys::RegisterSnapshot(pg_sys::GetLatestSnapshot()));
+            let value = body(&snapshot);
+            pg_sys::UnregisterSnapshot(snapshot.0);
+            value
+        }
+    }
+
+    /// Gives `each` these columns of every row of a plain table, without a line end. It checks no
+    /// privilege and no policy.
+    pub fn scan(&self, oid: Oid, columns: &[String], mut each: impl FnMut(&[u8], Place)) {
+        // SAFETY: the table is a plain one, and the slot has its columns. What a row allocates is
+        // freed after it.
+        xact::scratch(|| unsafe {
+            let table = open(oid);
+            assert_eq!(table.kind(), pg_sys::RELKIND_RELATION);
+            let attributes = columns.iter().map(|name| Attribute::named(&table, name));
+            let mut printers: Vec<_> = attributes.map(|column| (column.position, Printer::new(column))).collect();
+            let slot = pg_sys::table_slot_create(table.relation, null_mut());
+            let scan = pg_sys::table_beginscan_strat(table.relation, self.0, 0, null_mut(), true, false);
+            let (outer, mut line) = (pg_sys::CurrentMemoryContext, Vec::new());
+            let per_row = (*pg_sys::CreateStandaloneExprContext()).ecxt_per_tuple_memory;
+            while pg_sys::table_scan_getnextslot(scan, pg_sys::ScanDirection::ForwardScanDirection, slot) {
+                allow_cancel();
+                pg_sys::CurrentMemoryContext = per_row;
+                pg_sys::slot_getallattrs(slot);
+                line.clear();
+                for (at, (position, printer)) in printers.iter_mut().enumerate() {
+                    if at > 0 {
+                        line.push(row::DELIMITER);
+                    }
+                    if *(*slot).tts_isnull.add(*position) {
+                        line.extend_from_slice(row::NULL);
+                    } else {
+                        printer.append(*(*slot).tts_values.add(*position), &mut line);
+                    }
+                }
+                let xmin = pg_sys::slot_getsysattr(slot, pg_sys::MinTransactionIdAttributeNumber, &mut false);
+                let (block, offset) = pgrx::itemptr::item_pointer_get_both((*slot).tts_tid);
+                pg_sys::CurrentMemoryContext = outer;
+                each(&line, Place { table: oid, block, offset, xmin: xmin.value() as u32 });
+                pg_sys::MemoryContextReset(per_row);
+            }
+            pg_sys::ExecDropSingleTupleTableSlot(slot);
+            pg_sys::table_endscan(scan);
+        });
+    }
+}

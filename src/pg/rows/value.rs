@@ -1,0 +1,108 @@
+//! Columns of a local table, between datums and UTF-8 text. These run the code of the columns'
+//! types, so use them as the table's owner.
+
+use std::ffi::{CStr, c_char};
+
+use partrep_core::error::{Error, sqlstate};
+use partrep_core::model::Oid;
+use partrep_core::shadow::row;
+use pgrx::{PgTupleDesc, pg_sys};
+
+use crate::pg::error::raise;
+use crate::pg::relation::Open;
+use crate::pg::{text, xact};
+
+const UTF8: i32 = pg_sys::pg_enc::PG_UTF8 as i32;
+
+#[derive(Clone, Copy)]
+pub(super) struct Attribute {
+    /// From zero.
+    pub position: usize,
+    type_oid: pg_sys::Oid,
+    modifier: i32,
+}
+
+pub(super) fn open(table: Oid) -> Open {
+    Open::to_read(table)
+        .unwrap_or_else(|| raise(Error::new(sqlstate::UNDEFINED_OBJECT, format!("table with OID {table} was dropped"))))
+}
+
+impl Attribute {
+    pub fn named(table: &Open, name: &str) -> Self {
+        let server_name = text::to_server(name);
+        // SAFETY: the table is open, and so is its descriptor valid.
+        let (number, columns) = unsafe {
+            let table = &*table.relation;
+            (pg_sys::get_attnum(table.rd_id, server_name.as_ptr()), PgTupleDesc::from_pg_unchecked(table.rd_att))
+        };
+        let found = usize::try_from(number - 1).ok().and_then(|position| Some((position, columns.get(position)?)));
+        let Some((position, column)) = found else {
+            raise(Error::new(sqlstate::UNDEFINED_OBJECT, format!("column \"{name}\" does not exist")))
+        };
+        Self { position, type_oid: column.atttypid, modifier: column.atttypmod }
+    }
+
+    pub fn parse(&self, value: &[u8]) -> pg_sys::Datum {
+        text::input(self.type_oid, self.modifier, &String::from_utf8_lossy(value))
+    }
+}
+
+/// Prints the values of one column. It lasts as long as the memory context that it was made in.
+pub(super) struct Printer {
+    type_oid: pg_sys::Oid,
+    function: pg_sys::FmgrInfo,
+    is_utf8: bool,
+}
+
+impl Printer {
+    pub fn new(attribute: Attribute) -> Self {
+        let (mut oid, mut varlena, mut function) = (pg_sys::InvalidOid, false, pg_sys::FmgrInfo::default());
+        // SAFETY: both raise for an unknown OID.
+        let encoding = unsafe {
+            pg_sys::getTypeOutputInfo(attribute.type_oid, &mut oid, &mut varlena);
+            pg_sys::fmgr_info(oid, &mut function);
+            pg_sys::GetDatabaseEncoding()
+        };
+        Self { type_oid: attribute.type_oid, function, is_utf8: encoding == UTF8 }
+    }
+
+    /// Appends the value as `COPY TO` writes it.
+    ///
+    /// # Safety
+    /// `datum` is a value of the column, and not null.
+    pub unsafe fn append(&mut self, datum: pg_sys::Datum, line: &mut Vec<u8>) {
+        // SAFETY: as the caller promises. The results are terminated, or of the stated length.
+        unsafe {
+            match self.type_oid {
+                pg_sys::INT2OID => row::append_integer((datum.value() as i16).into(), line),
+                pg_sys::INT4OID => row::append_integer((datum.value() as i32).into(), line),
+                pg_sys::INT8OID => row::append_integer(datum.value() as i64, line),
+                pg_sys::TEXTOID | pg_sys::VARCHAROID if self.is_utf8 => {
+                    let value = pg_sys::pg_detoast_datum_packed(datum.cast_mut_ptr());
+                    row::append_escaped(pgrx::varlena_to_byte_slice(value), line);
+                }
+                _ => {
+                    let mut value: *const c_char = pg_sys::OutputFunctionCall(&mut self.function, datum);
+                    if !self.is_utf8 {
+                        value = pg_sys::pg_server_to_any(value, CStr::from_ptr(value).count_bytes() as i32, UTF8);
+                    }
+                    row::append_escaped(CStr::from_ptr(value).to_bytes(), line);
+                }
+            }
+        }
+    }
+}
+
+/// Turns the publisher's text for a column of another type into what this server will print.
+pub struct Converter(Attribute);
+
+impl Converter {
+    pub fn new(table: Oid, column: &str) -> Self {
+        Self(Attribute::named(&open(table), column))
+    }
+
+    pub fn convert(&self, value: &[u8]) -> Vec<u8> {
+        // SAFETY: the input function has just made the datum.
+        xact::scratch(|| unsafe { text::output(self.0.type_oid, self.0.parse(value)) }).into_bytes()
+    }
+}
