@@ -145,6 +145,7 @@ impl<'a> Planner<'a> {
         trusted: bool,
         need: Need,
     ) -> Result<Pairing, Box<Finding>> {
+        let is_renamed = self.is_target(table) && twin.name != table.name;
         let (twin, renaming) =
             if self.is_target(table) { self.take_name(table, twin.clone())? } else { (twin.clone(), Need::Nothing) };
         let is_news = !trusted || self.is_target(table) && !self.is_registered(&twin);
@@ -153,7 +154,7 @@ impl<'a> Planner<'a> {
         }
         self.receive(table, Some(&twin), missed, trusted);
         self.local.remember(self.new_record(table, Some(&twin), Place::Mirrored));
-        Ok(self.pair(table, &twin, if is_news { Action::Adopt } else { Action::Remember }, need.max(renaming)))
+        Ok(self.pair(table, &twin, if is_news || is_renamed { Action::Adopt } else { Action::Remember }, need.max(renaming)))
     }
 
     /// The publisher uses a bound again whose earlier partition has to stay here.
