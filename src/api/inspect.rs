@@ -1,5 +1,6 @@
 //! `diff`, `subscription_state` and `diagnose`.
 
+use partrep_core::diagnose::state::Row;
 use partrep_core::error::{Error, sqlstate};
 use partrep_core::finding::Finding;
 use partrep_core::model::parse_versioned;
@@ -8,6 +9,7 @@ use crate::catalog::publisher::Publisher;
 use crate::catalog::subscription::Subscription;
 use crate::catalog::{cached, inspect};
 use crate::ops;
+use crate::ops::inspect::{leaves, registration};
 use crate::pg::call::{Call, Value};
 use crate::pg::error::{OrRaise, raise};
 use crate::pg::libpq::Address;
@@ -34,14 +36,30 @@ sql_function!("partrep_diff_description", |call| {
     call.stream(findings.into_iter().map(|finding| finding_row(None, finding)))
 });
 
+sql_function!("partrep_diagnose", |call| {
+    call.stream(ops::inspect::diagnose().into_iter().map(|(name, finding)| finding_row(name.as_deref(), finding)))
+});
+
+sql_function!("partrep_subscription_state", |call| {
+    let subscriptions = match call.text(0).map(|name| Subscription::named(&name)) {
+        Some(subscription) if subscription.is_visible() => vec![subscription],
+        Some(subscription) => {
+            let message = format!("must be owner of subscription {} or a member of pg_monitor", subscription.name);
+            raise(Error::new(sqlstate::INSUFFICIENT_PRIVILEGE, message))
+        }
+        None => Subscription::all().into_iter().filter(Subscription::is_visible).collect(),
+    };
+    call.stream(subscriptions.iter().flat_map(|it| leaves::map_rows(it, |row| state_row(&it.name, row))))
+});
+
 sql_function!("partrep_register", |call| {
     xact::require_writable("register()");
-    ops::inspect::register(&owned(call), call.required_oid(1, "relation"), call.required_boolean(2, "copy_data"));
+    registration::register(&owned(call), call.required_oid(1, "relation"), call.required_boolean(2, "copy_data"));
 });
 
 sql_function!("partrep_unregister", |call| {
     xact::require_writable("unregister()");
-    ops::inspect::unregister(&owned(call), call.required_oid(1, "relation"));
+    registration::unregister(&owned(call), call.required_oid(1, "relation"));
 });
 
 const DESCRIPTION_HINT: &str = "Pass the result of partrep.describe() on the publisher.";
@@ -83,5 +101,19 @@ fn finding_row(subscription: Option<&str>, finding: Finding) -> Vec<Value> {
         text(Some(finding.consequence)),
         fix.into(),
         run_on.map(Value::word).into(),
+    ]
+}
+
+fn state_row(subscription: &str, row: Row) -> Vec<Value> {
+    vec![
+        Value::word(subscription),
+        Value::Oid(row.table),
+        row.registered.map(|registered| Value::Oid(registered.table)).into(),
+        Value::word(row.state),
+        row.receives_changes.into(),
+        row.registered.and_then(|registered| registered.lsn.clone()).into(),
+        row.worker.map(Value::word).into(),
+        row.rows_copied.map(Value::BigInt).into(),
+        row.detail.as_deref().map(printable).into(),
     ]
 }

@@ -88,3 +88,13 @@ pub fn identifiers(list: &str) -> Option<Vec<String>> {
         valid.then(|| pgrx::PgList::<c_char>::from_pg(names).iter_ptr().map(|name| from_server(name)).collect())
     }
 }
+
+/// A comma-separated list of libraries, read as the server reads its settings. `None` if it is malformed.
+pub fn file_names(list: &str) -> Option<Vec<String>> {
+    let (list, mut names) = (to_server(list), std::ptr::null_mut());
+    // SAFETY: the copy is the function's to change, and the list holds strings of its own.
+    unsafe {
+        let valid = pg_sys::SplitDirectoriesString(pg_sys::pstrdup(list.as_ptr()), b',' as c_char, &mut names);
+        valid.then(|| pgrx::PgList::<c_char>::from_pg(names).iter_ptr().map(|name| from_server(name)).collect())
+    }
+}

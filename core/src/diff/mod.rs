@@ -11,6 +11,7 @@ mod columns;
 mod gaps;
 mod identity;
 mod leftovers;
+mod publications;
 mod roots;
 mod sequences;
 mod sketch;
@@ -95,6 +96,7 @@ pub fn diff(
     let unfilled = differ.report_plan();
 
     let targets = differ.targets();
+    differ.check_decoding(&targets);
     differ.check_columns(&targets);
     differ.check_keys(&targets);
     differ.check_gaps(&targets);
@@ -176,21 +178,6 @@ impl<'a> Differ<'a> {
 
     fn give_to(&self, owner: &str, table: &Name) -> Option<String> {
         (owner != self.caller).then(|| format!("ALTER TABLE {table} OWNER TO {}", identifier(owner)))
-    }
-
-    fn check_publications(&mut self) {
-        let Some(subscription) = self.subscription else { return };
-        for name in subscription.missing_publications {
-            let consequence = format!(
-                "The publisher has no publication \"{name}\", which stops apply, or from PostgreSQL 18 on sends nothing."
-            );
-            let (subscription, publication) = (identifier(subscription.name), identifier(name));
-            let drop =
-                format!("ALTER SUBSCRIPTION {subscription} DROP PUBLICATION {publication} WITH (refresh = false)");
-            let has_others = !self.forest.publications().is_empty();
-            let finding = Finding::general(Severity::Error, "missing_publication", consequence).sides("nothing", name);
-            self.findings.push(finding.fix(Side::Subscriber, has_others.then_some(drop)));
-        }
     }
 }
 

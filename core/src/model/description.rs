@@ -14,7 +14,7 @@ pub const FORMAT: u32 = 1;
 /// Levels in one tree.
 pub const MAX_DEPTH: usize = 100;
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Description {
     pub format: u32,
     pub server_version: u32,

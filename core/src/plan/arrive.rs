@@ -154,7 +154,12 @@ impl<'a> Planner<'a> {
         }
         self.receive(table, Some(&twin), missed, trusted);
         self.local.remember(self.new_record(table, Some(&twin), Place::Mirrored));
-        Ok(self.pair(table, &twin, if is_news || is_renamed { Action::Adopt } else { Action::Remember }, need.max(renaming)))
+        Ok(self.pair(
+            table,
+            &twin,
+            if is_news || is_renamed { Action::Adopt } else { Action::Remember },
+            need.max(renaming),
+        ))
     }
 
     /// The publisher uses a bound again whose earlier partition has to stay here.

@@ -1,6 +1,7 @@
 //! What `diff`, `subscription_state` and `diagnose` read.
 
 mod compare;
+pub mod health;
 
 pub use compare::{Subscribed, compare, compare_with};
 use partrep_core::model::{Extras, Table};

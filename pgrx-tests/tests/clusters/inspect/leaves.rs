@@ -164,6 +164,7 @@ fn foreign_and_unlogged_leaves() {
     let expected = [
         "error unsupported_leaf t_1",
         "error missing_leaf t_1",
+        "error missing_rows t_1",
         "warning unsupported_leaf t_2",
         "warning missing_rows t_2",
     ];

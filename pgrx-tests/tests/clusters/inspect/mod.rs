@@ -2,11 +2,14 @@
 //! consequence, runs the fixes, and sees replication recover.
 
 mod columns;
+mod diagnose;
 mod forms;
 mod identity;
 mod layouts;
 mod leaves;
+mod random;
 mod rights;
+mod state;
 
 use partrep_tests::{Mode, Pair, Session, Variant};
 

@@ -1,39 +1,19 @@
-//! A subscription's diff, with what it remembers, and the two changes that its fixes call for.
+//! A subscription's list of tables, changed for one table and inside a transaction.
 
 use std::time::{Duration, Instant};
 
 use partrep_core::error::{Error, sqlstate};
-use partrep_core::finding::Finding;
-use partrep_core::follow::{Barrier, OnRemove};
-use partrep_core::model::{Kind, Oid, Table};
+use partrep_core::follow::Barrier;
+use partrep_core::model::{Forest, Kind, Oid, Table};
 
-use super::following::Following;
-use super::memory::{self, Queued, Records};
-use super::state;
-use crate::catalog::inspect::{self, Subscribed};
 use crate::catalog::publisher::Publisher;
 use crate::catalog::subscription::Subscription;
 use crate::catalog::{Local, trees};
-use crate::pg::error::raise;
+use crate::pg::error::{OrRaise, raise};
 use crate::pg::lock::{self, Purpose};
 use crate::pg::{process, settings, subscription};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
-
-/// The worst first. It changes nothing.
-pub fn diff(subscription: &Subscription, publisher: &Publisher) -> Vec<Finding> {
-    let following = Following::of(subscription.oid);
-    let records = memory::records_of_publisher(subscription.oid, &trees::capture(publisher).identity);
-    let on_remove = following.as_ref().map_or(OnRemove::Keep, |following| following.on_remove);
-    let subscribed = Subscribed {
-        subscription,
-        followed: following.is_some(),
-        memory: &Records::of(records.clone(), subscription.oid, on_remove),
-        records: &records,
-        backlog: &state::all::<Queued>(subscription.oid).into_iter().map(|queued| queued.backlog).collect::<Vec<_>>(),
-    };
-    inspect::compare(publisher, &subscription.publications, Some(subscribed))
-}
 
 fn writable_table(oid: Oid) -> Table {
     lock::keep_table(oid);
@@ -61,7 +41,7 @@ pub fn unregister(subscription: &Subscription, table: Oid) {
     }
     let publisher = Publisher::connect(&subscription.address());
     let forest = trees::describe(&publisher, &subscription.publications, &[]);
-    let forest = partrep_core::model::Forest::new(forest).unwrap_or_else(|error| raise(error));
+    let forest = Forest::new(forest).or_raise();
     if forest.tables().iter().any(|published| published.name == table.name && forest.is_target(published)) {
         raise(cannot().detail("It is published, so its changes would be skipped."));
     }

@@ -1,0 +1,8 @@
+-- diagnose::trees::ExtensionTable. Our outbox is in such a publication only on request.
+SELECT json_build_object('schema', n.nspname, 'name', c.relname) AS name, e.extname AS extension, p.pubname AS publication
+FROM (SELECT pubname FROM pg_publication WHERE puballtables ORDER BY pubname LIMIT 1) p, pg_extension e
+JOIN pg_depend d ON d.refclassid = 'pg_extension'::regclass AND d.refobjid = e.oid AND d.deptype = 'e'
+JOIN pg_class c ON d.classid = 'pg_class'::regclass AND c.oid = d.objid
+JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE c.relkind IN ('r', 'p') AND c.relpersistence = 'p' AND e.extname <> 'pg_partrep'
+ORDER BY n.nspname, c.relname
