@@ -4,5 +4,5 @@ SELECT worker.pid,
         - '0/0' AS applied,
     (SELECT apply_error_count FROM pg_stat_get_subscription_stats($1::oid)) AS errors
 FROM (SELECT) one
-LEFT JOIN pg_stat_get_subscription($1::oid) worker ON worker.relid IS NULL AND to_json(worker) ->> 'leader_pid' IS NULL
+LEFT JOIN pg_stat_get_subscription(NULL) worker ON worker.subid = $1::oid AND worker.relid IS NULL AND to_json(worker) ->> 'leader_pid' IS NULL
 LIMIT 1
