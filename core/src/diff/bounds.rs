@@ -58,7 +58,7 @@ impl<'a> Differ<'a> {
         Some((local, parent))
     }
 
-    fn set_aside(&mut self, local: &Table) -> String {
+    pub(super) fn set_aside(&mut self, local: &Table) -> String {
         let aside = self.local.free_name(&local.name, "_old");
         self.local.rename(local, &aside);
         format!("ALTER TABLE {} RENAME TO {}", local.name, identifier(&aside.name))

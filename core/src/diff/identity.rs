@@ -9,7 +9,7 @@ use std::rc::Rc;
 use super::sketch::Sketch;
 use super::{Differ, Target, script};
 use crate::finding::{Finding, Severity, Side};
-use crate::model::{Identity, Kind, Table, UniqueIndex};
+use crate::model::{Identity, KeyPart, Kind, Table, UniqueIndex};
 use crate::plan::Subscriber;
 use crate::sql::{identifier, identifiers};
 
@@ -155,6 +155,7 @@ impl<'a> Differ<'a> {
             _ => ("no key".to_owned(), "no key"),
         };
         let fix = match announced {
+            Columns::Key(key) if self.may_share_key(&target.local, key) => Some(self.give_key(&target.local, key)),
             Columns::Key(key) => script(unusable.iter().map(|local| self.give_key(local, key))),
             _ => None,
         };
@@ -162,6 +163,16 @@ impl<'a> Differ<'a> {
             format!("Table {} has {problem} here, so the first UPDATE or DELETE will stop apply.", first.name);
         let finding = Finding::new(Severity::Error, "replica_identity", &target.local.name, consequence);
         Some(finding.sides(announced.text(), own).fix(Side::Subscriber, fix))
+    }
+
+    /// Whether the whole tree can have this primary key, which later leaves then inherit.
+    fn may_share_key(&self, top: &Rc<Table>, key: &[String]) -> bool {
+        let is_in_key = |part: &KeyPart| part.column.as_ref().is_some_and(|column| key.contains(column));
+        self.local.subtree(top).iter().all(|table| {
+            table.kind != Kind::Foreign
+                && table.identity_index().or(table.primary_key()).is_none_or(|own| own.primary && own.columns == key)
+                && table.key.iter().flat_map(|own| &own.parts).all(is_in_key)
+        })
     }
 
     fn give_key(&self, local: &Table, key: &[String]) -> String {

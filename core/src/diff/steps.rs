@@ -7,7 +7,7 @@ use super::sketch::Sketch;
 use super::{Differ, bound_text, script, without_triggers};
 use crate::finding::{Finding, Severity, Side};
 use crate::follow::{Backlog, Record, Work};
-use crate::model::{Name, Oid, Table};
+use crate::model::{MAX_DEPTH, Name, Oid, Table};
 use crate::plan::{self, Action, Evidence, Op, Plan, Request, Role, Subscriber, Task, Timing};
 use crate::sql;
 
@@ -17,7 +17,7 @@ type Defaults = HashMap<Oid, (Rc<Table>, Rc<Table>)>;
 impl<'a> Differ<'a> {
     /// Returns the findings about rows, whose fixes need all the others to have run.
     pub(super) fn report_plan(&mut self) -> Vec<Finding> {
-        let Plan { mut tasks, findings, .. } = self.plan();
+        let Plan { mut tasks, findings, .. } = self.plan_with_free_names();
         self.note_pairs(&tasks);
         // A copy into a partitioned table fails until its partitions are there.
         tasks.sort_by_key(|task| {
@@ -48,6 +48,26 @@ impl<'a> Differ<'a> {
         let mut seen = HashSet::new();
         unfilled.retain(|finding| seen.insert((finding.kind, finding.relation.clone())));
         unfilled
+    }
+
+    /// Where a table's name is in the way, the planner goes no further until it is set aside.
+    fn plan_with_free_names(&mut self) -> Plan {
+        for _ in 0..MAX_DEPTH {
+            let plan = self.plan();
+            let frees_name = |it: &Finding| {
+                it.kind == "leaf_name" && it.fix.as_ref().is_some_and(|fix| fix.1.contains(" RENAME TO "))
+            };
+            if !plan.findings.iter().any(frees_name) {
+                return plan;
+            }
+            for finding in plan.findings.into_iter().filter(frees_name) {
+                if let Some(holder) = finding.relation.as_ref().and_then(|name| self.local.table_named(name)) {
+                    let fix = self.set_aside(&holder);
+                    self.findings.push(finding.fix(Side::Subscriber, fix));
+                }
+            }
+        }
+        self.plan()
     }
 
     /// The publisher is asked about its rows only where the first plan has doubts.

@@ -2,7 +2,7 @@
 WITH workers AS (
     SELECT w.pid, w.relid,
         coalesce((SELECT backend_start FROM pg_stat_get_activity(w.pid)) > clock_timestamp() - interval '1 s', true) AS is_new
-    FROM pg_stat_get_subscription($1::oid) w
+    FROM pg_stat_get_subscription(NULL) w
     WHERE w.subid = $1::oid AND to_json(w) ->> 'leader_pid' IS NULL
 ), pending AS (
     SELECT srrelid, srsubstate FROM pg_subscription_rel WHERE srsubid = $1::oid AND srsubstate <> 'r'
