@@ -131,12 +131,14 @@ fn code_in_a_tree_runs_only_as_its_owner(source: Source) {
     ));
     pair.subscriber.wait_until("to_regclass('meter_2') IS NOT NULL");
     pair.subscriber.run("SELECT partrep.diff('sub')");
-    assert_eq!(pair.subscriber.count("elsewhere.meter_1"), 1);
+
     assert_eq!(
         pair.subscriber.value(&format!("SELECT has_schema_privilege('{TABLE_OWNER}', 'elsewhere', 'USAGE, CREATE')")),
         "f"
     );
+    // The planner folds constants as whoever queries a table, so the log is read first.
     let log = pair.subscriber.log();
+    assert_eq!(pair.subscriber.count("elsewhere.meter_1"), 1);
     let mut roles = log[before..].lines().filter_map(|line| Some(line.split_once("LOG:  spy ran as ")?.1)).peekable();
     assert!(roles.peek().is_some());
     assert_eq!(roles.find(|&role| role != TABLE_OWNER), None);
