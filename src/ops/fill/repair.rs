@@ -4,19 +4,18 @@ use std::time::{Duration, Instant};
 
 use partrep_core::error::{Result, sqlstate};
 use partrep_core::model::{Lsn, Table};
-use partrep_core::shadow::{Cursor, Doomed, Kind, Outcome, Place, Queue, Unit, Window};
-use partrep_core::sql::literal;
+use partrep_core::shadow::{Cursor, Doomed, Kind, Outcome, Queue, Unit, Window};
 
 use super::progress::Phase;
 use super::task::{Task, hold, out_of_reach};
 use super::{PATIENCE, POLL, as_owner, resources};
 use crate::catalog::subscription::Subscription;
-use crate::pg::rows::{Format, Load};
-use crate::pg::{process, settings, spi, subscription};
+use crate::pg::rows::{self, Deleted, Format, Load};
+use crate::pg::{process, settings, subscription};
 
 /// How long a round goes on once it has the lock. The last rows and the commit come on top.
 const ROUND: Duration = Duration::from_millis(60);
-const DELETE_BATCH: usize = 500;
+const DELETE_BATCH: usize = 200;
 /// Of rows, between two looks at the clock.
 const PIECE: u64 = 8 * 1024;
 const NUDGE_INTERVAL: Duration = Duration::from_millis(250);
@@ -26,49 +25,29 @@ const COMPARISONS: u32 = 20;
 
 /// As in the apply worker, foreign keys and ordinary triggers stay out of it.
 fn as_apply<T>(subscription: &Subscription, table: &Table, body: impl FnOnce() -> T) -> T {
-    let settings = [("session_replication_role", "replica"), ("enable_seqscan", "off")];
+    let settings = [("session_replication_role", "replica"), ("lock_timeout", "50ms")];
     settings::with(&settings, || subscription::under_origin(subscription.oid, || as_owner(subscription, table, body)))
 }
 
-#[derive(Default)]
-pub struct Deleted {
-    pub rows: u64,
-    /// Apply had changed some of them, so the comparison is out of date.
-    pub were_changed: bool,
-}
-
-impl Deleted {
-    /// One round. `follow` also deletes later versions of a row, and needs the snapshot that saw it.
-    pub fn round(&mut self, subscription: &Subscription, unit: &Unit, doomed: &mut Doomed, follow: bool) -> bool {
-        if doomed.is_empty() || !hold(unit) {
-            return false;
-        }
-        let deadline = Instant::now() + ROUND;
-        while !doomed.is_empty() && Instant::now() < deadline {
-            let batch = doomed.take(DELETE_BATCH);
-            let Some(leaf) = unit.leaves.iter().find(|leaf| leaf.oid == batch[0].table) else { continue };
-            let array = |item: fn(&Place) -> String| batch.iter().map(item).collect::<Vec<_>>().join(",");
-            let places = format!("'{{{}}}'::tid[]", array(|place| format!("\"({},{})\"", place.block, place.offset)));
-            let xmins = format!("'{{{}}}'::xid[]", array(|place| place.xmin.to_string()));
-            let delete = |rest: String| {
-                as_apply(subscription, leaf, || spi::execute(&format!("DELETE FROM ONLY {} t {rest}", leaf.name)))
-            };
-            let rows = delete(format!(
-                "USING unnest({places}, {xmins}) d(place, made) WHERE t.ctid = ANY ({places}) AND t.ctid = d.place AND t.xmin = d.made"
-            ));
-            self.rows += rows;
-            if rows < batch.len() as u64 {
-                self.were_changed = true;
-                if follow {
-                    let name = literal(&leaf.name.to_string());
-                    self.rows += delete(format!(
-                        "WHERE t.ctid = ANY (ARRAY(SELECT currtid2({name}, p) FROM unnest({places}) p))"
-                    ));
-                }
-            }
-        }
-        true
+/// Returns false if there was nothing to do, or no lock. `follow` is as for [`rows::delete`].
+pub fn delete_round(
+    subscription: &Subscription,
+    unit: &Unit,
+    doomed: &mut Doomed,
+    follow: bool,
+    deleted: &mut Deleted,
+) -> bool {
+    if doomed.is_empty() || !hold(unit) {
+        return false;
     }
+    let deadline = Instant::now() + ROUND;
+    while !doomed.is_empty() && Instant::now() < deadline {
+        let batch = doomed.take(DELETE_BATCH);
+        if let Some(leaf) = unit.leaves.iter().find(|leaf| leaf.oid == batch[0].table) {
+            as_apply(subscription, leaf, || rows::delete(leaf.oid, &batch, follow, deleted));
+        }
+    }
+    true
 }
 
 /// Why a round inserted nothing.
@@ -101,7 +80,7 @@ impl Task<'_, '_> {
             let (mut deleted, mut rest) = (Deleted::default(), Doomed::new(resources()));
             let counts = self.compare(|task, _, doomed| {
                 rest = doomed;
-                deleted.round(task.job.subscription, task.unit, &mut rest, !task.unit.key.is_whole_row());
+                delete_round(task.job.subscription, task.unit, &mut rest, !task.unit.key.is_whole_row(), &mut deleted);
             })?;
             if comparison == 0 {
                 self.outcome.found = counts;
@@ -117,7 +96,7 @@ impl Task<'_, '_> {
                 self.let_apply_catch_up()?;
                 let round = |task: &mut Self| {
                     task.require_same_shape();
-                    deleted.round(task.job.subscription, task.unit, &mut rest, false)
+                    delete_round(task.job.subscription, task.unit, &mut rest, false, &mut deleted)
                 };
                 if self.step(round)? {
                     since = Instant::now();

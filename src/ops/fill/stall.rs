@@ -9,11 +9,11 @@ use partrep_core::shadow::{Arrivals, Collision, Doomed, Kind, Queue, Unit};
 
 use super::gauge::Gauge;
 use super::job::{Job, Order, Purpose};
-use super::repair::Deleted;
+use super::repair::delete_round;
 use super::task::{hold, out_of_reach, release};
 use super::{Host, PATIENCE, POLL, as_owner, resources};
 use crate::catalog::subscription::Subscription;
-use crate::pg::rows::Snapshot;
+use crate::pg::rows::{Deleted, Snapshot};
 use crate::pg::{process, settings};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -80,7 +80,7 @@ fn delete_collisions(job: &mut Job, lane: usize, order: &Order) -> Result<u64> {
     let mut doomed = None;
     while doomed.as_ref().is_none_or(|doomed: &Doomed| !doomed.is_empty()) {
         let moved = host.step(|| match &mut doomed {
-            Some(doomed) => deleted.round(job.subscription, &order.unit, doomed, false),
+            Some(doomed) => delete_round(job.subscription, &order.unit, doomed, false, &mut deleted),
             None => {
                 hold(&order.unit)
                     && doomed.replace(Snapshot::with(|snapshot| collisions(job, lane, order, snapshot))).is_none()

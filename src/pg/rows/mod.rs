@@ -1,6 +1,7 @@
-//! A table's rows in bulk: loading them, reading them, and finding the partition of one.
+//! A table's rows in bulk: loading, reading and deleting them, and finding the partition of one.
 
 mod compat;
+mod delete;
 mod load;
 mod route;
 mod scan;
@@ -8,6 +9,7 @@ mod spill;
 mod value;
 
 pub use compat::stop_apply_worker;
+pub use delete::{Deleted, delete};
 pub use load::{Format, Load};
 pub use route::Router;
 pub use scan::Snapshot;

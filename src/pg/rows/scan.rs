@@ -10,7 +10,14 @@ use super::value::{Attribute, Printer, open};
 use crate::pg::error::allow_cancel;
 use crate::pg::xact;
 
-pub struct Snapshot(pg_sys::Snapshot);
+pub struct Snapshot(pub(super) pg_sys::Snapshot);
+
+/// # Safety
+/// The slot holds a row of a table.
+pub(super) unsafe fn xmin(slot: *mut pg_sys::TupleTableSlot) -> u32 {
+    // SAFETY: as the caller promises.
+    unsafe { pg_sys::slot_getsysattr(slot, pg_sys::MinTransactionIdAttributeNumber, &mut false) }.value() as u32
+}
 
 impl Snapshot {
     /// Runs `body` with a snapshot of this moment, at any isolation level.
@@ -53,10 +60,9 @@ impl Snapshot {
                         printer.append(*(*slot).tts_values.add(*position), &mut line);
                     }
                 }
-                let xmin = pg_sys::slot_getsysattr(slot, pg_sys::MinTransactionIdAttributeNumber, &mut false);
                 let (block, offset) = pgrx::itemptr::item_pointer_get_both((*slot).tts_tid);
                 pg_sys::CurrentMemoryContext = outer;
-                each(&line, Place { table: oid, block, offset, xmin: xmin.value() as u32 });
+                each(&line, Place { table: oid, block, offset, xmin: xmin(slot) });
                 pg_sys::MemoryContextReset(per_row);
             }
             pg_sys::ExecDropSingleTupleTableSlot(slot);
