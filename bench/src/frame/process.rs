@@ -20,9 +20,12 @@ impl Process {
 
     /// Resident memory without shared buffers and mapped files, which grow as they are touched.
     pub fn private_bytes(&self) -> f64 {
-        let status = self.read("status");
-        let kilobytes = status.lines().find_map(|line| line.strip_prefix("RssAnon:"));
-        first_number(kilobytes.expect("status has RssAnon")) * 1024.0
+        self.private_bytes_if_running().expect("a running process")
+    }
+
+    pub fn private_bytes_if_running(&self) -> Option<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.0)).ok()?;
+        status.lines().find_map(|line| line.strip_prefix("RssAnon:")).map(|kilobytes| first_number(kilobytes) * 1024.0)
     }
 
     fn read(&self, file: &str) -> String {
