@@ -13,7 +13,7 @@ use crate::catalog::Local;
 use crate::ops::execute::{Outcome, Step};
 use crate::ops::following::Following;
 use crate::ops::pass::{Pass, Sightings, Survey};
-use crate::ops::{history, stand_in};
+use crate::ops::{history, inspect, stand_in};
 use crate::pg::process;
 
 /// The least pause before a blocked step is tried again, or a finding checked again.
@@ -118,6 +118,11 @@ impl Passes {
             pass.subscription.tables_being_copied()
         })?;
         self.summary = summarize(&survey, copying);
+        // The planner knows of trees only. A type, a key or a right can stop apply too.
+        if self.peeked_at.is_some() && self.summary.attention.is_none() && self.summary.pending == 0 {
+            let findings = step(|| inspect::diff(pass.subscription, pass.publisher))?;
+            self.summary.attention = findings.iter().find(|finding| finding.severity == Severity::Error).map(Problem::from);
+        }
         self.is_current = !survey.has(|outcome| matches!(outcome, Outcome::Done));
         self.made_at = Some(Instant::now());
         self.rest = Rest::after(started, share, Duration::ZERO);
