@@ -98,9 +98,11 @@ impl Publisher {
         self.log_position(subscription).with(&subscription.progress())
     }
 
-    /// Those of the leaves that are empty or, given a slot, whose every row is still ahead of it.
-    pub fn complete_leaves(&self, leaves: &[Oid], slot: Option<&str>) -> BTreeSet<Oid> {
-        self.select(include_str!("sql/complete_leaves.sql"), leaves, &[slot])
+    /// Those of the leaves that are empty or, given a subscription, whose every row it has yet to receive.
+    pub fn complete_leaves(&self, leaves: &[Oid], subscription: Option<&Subscription>) -> BTreeSet<Oid> {
+        let slot = subscription.and_then(|subscription| subscription.slot.as_deref());
+        let publications = subscription.map(|subscription| super::to_json(&subscription.publications));
+        self.select(include_str!("sql/complete_leaves.sql"), leaves, &[slot, publications.as_deref()])
     }
 
     /// Those of the partitioned tables whose DEFAULT has never held a row.

@@ -55,6 +55,10 @@ impl Records {
         let by_publisher = records.into_iter().map(|record| (record.publisher, record)).collect();
         Self { subscription, on_remove, all: Some((by_publisher, by_local)) }
     }
+
+    pub fn loaded(&self) -> impl Iterator<Item = &Record> {
+        self.all.iter().flat_map(|(by_publisher, _)| by_publisher.values())
+    }
 }
 
 impl Memory for Records {

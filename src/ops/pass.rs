@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use partrep_core::finding::Finding;
-use partrep_core::follow::{Barrier, OnRemove, Source, Waitlist};
-use partrep_core::model::{Forest, OWN_SCHEMA, Oid};
+use partrep_core::follow::{Barrier, OnRemove, Place, Record, Source, Waitlist};
+use partrep_core::model::{Forest, OWN_SCHEMA, Oid, Table};
 use partrep_core::pgoutput::Relation;
 use partrep_core::plan::{Action, Evidence, Request, Timing};
 
@@ -180,13 +180,22 @@ impl Pass<'_> {
         let new: Vec<_> = forest.tables().iter().filter(|table| table.parent.is_some() && is_new(table.oid)).collect();
         let leaves: Vec<_> = new.iter().filter(|table| table.logs_rows()).map(|table| table.oid).collect();
         let parents: BTreeSet<_> = new.iter().filter_map(|table| table.parent).collect();
-        let slot = self
-            .subscription
-            .slot
-            .as_deref()
-            .filter(|_| !was_away && !memory::are_births_in_doubt(self.subscription.oid));
+        // The rows of a leaf that was born in its tree are all to come, unless another table took
+        // them, or the tree was not published then.
+        let has_left = |record: &Record| {
+            let stays = forest
+                .table(record.publisher)
+                .is_some_and(|table| record.is_current(table) && record.name == table.name);
+            !stays && matches!(record.place, Place::Mirrored | Place::Staged)
+        };
+        let was_published = |table: &&Table| records.record(forest.root(table).oid).is_some_and(|root| root.published);
+        let trust_births = !was_away
+            && !memory::are_births_in_doubt(self.subscription.oid)
+            && !records.loaded().any(has_left)
+            && (self.caller == Caller::Alone
+                || new.iter().filter(|table| forest.route(table).is_some()).all(was_published));
         Evidence {
-            complete: self.publisher.complete_leaves(&leaves, slot),
+            complete: self.publisher.complete_leaves(&leaves, trust_births.then_some(self.subscription)),
             unused_defaults: self.publisher.unused_defaults(&Vec::from_iter(parents)),
             truncated: BTreeSet::new(),
         }

@@ -103,7 +103,7 @@ impl Planner<'_> {
     }
 
     /// PostgreSQL sends the TRUNCATE of a leaf only under its own name.
-    fn follow_truncation(&mut self, table: &Table, record: &mut Record) {
+    pub(super) fn follow_truncation(&mut self, table: &Table, record: &mut Record) {
         let truncated = self.request.evidence.truncated.contains(&table.oid);
         if !truncated && record.filenode == table.filenode {
             return;

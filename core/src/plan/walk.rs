@@ -207,6 +207,10 @@ impl<'a> Planner<'a> {
                 record
             }
         };
+        // A table can be first seen in the event for its truncation.
+        if sight == Sight::NewLevel && self.request.evidence.truncated.contains(&table.oid) {
+            self.follow_truncation(table, &mut record.clone());
+        }
         self.descend(table, &record, if site.first_sight { Sight::NewTree } else { sight }, paths);
     }
 

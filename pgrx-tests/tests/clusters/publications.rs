@@ -71,8 +71,9 @@ fn two_publications_in_one_subscription(variant: Variant) {
     pair.subscribe("TABLE meter");
     pair.subscriber.run("ALTER SUBSCRIPTION sub ADD PUBLICATION other_pub");
     // On 15 an idle apply worker notices late, and meanwhile confirms changes that it was not sent.
-    pair.publisher
-        .wait_until("count(*) = 1 FROM pg_stat_activity WHERE backend_type = 'walsender' AND query LIKE '%other_pub%'");
+    pair.publisher.wait_until(
+        "count(*) = 1 FROM pg_stat_activity WHERE backend_type = 'walsender' AND query LIKE 'START%other_pub%'",
+    );
     pair.wait_caught_up();
     pair.follow();
 

@@ -149,7 +149,6 @@ impl Probe for Prober<'_> {
     }
 
     fn complete_leaves(&self, leaves: &[Oid]) -> BTreeSet<Oid> {
-        let slot = self.subscription.and_then(|subscription| subscription.slot.as_deref());
-        self.publisher.map(|publisher| publisher.complete_leaves(leaves, slot)).unwrap_or_default()
+        self.publisher.map(|publisher| publisher.complete_leaves(leaves, self.subscription)).unwrap_or_default()
     }
 }

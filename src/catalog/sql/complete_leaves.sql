@@ -1,8 +1,17 @@
--- $1: leaves. $2: a slot, or NULL. Those that are empty, or whose every row is still ahead of the slot.
+-- $1: leaves. $2: a slot, or NULL. $3: a JSON array of publications.
+-- Those that are empty, or were born ahead of the slot and since the publications last changed.
 --
 -- A table made by PARTITION OF never changed the catalog rows of its columns, which ATTACH does. So
 -- they still bear the command that wrote those of its system columns.
-WITH horizon AS (SELECT age(catalog_xmin) AS age FROM pg_replication_slots WHERE slot_name = $2)
+WITH chosen AS (SELECT oid, xmin FROM pg_publication WHERE pubname IN (SELECT json_array_elements_text($3::json))),
+changes(age) AS (
+    SELECT age(xmin) FROM chosen
+    UNION ALL SELECT age(xmin) FROM pg_publication_rel WHERE prpubid IN (SELECT oid FROM chosen)
+    UNION ALL SELECT age(xmin) FROM pg_publication_namespace WHERE pnpubid IN (SELECT oid FROM chosen)
+), horizon AS MATERIALIZED (
+    SELECT least(age(catalog_xmin), (SELECT min(age) - 1 FROM changes WHERE age >= 0)) AS age
+    FROM pg_replication_slots WHERE slot_name = $2 AND catalog_xmin IS NOT NULL
+)
 SELECT c.oid::int8 AS oid
 FROM pg_class c
 WHERE c.oid = ANY ($1::oid[]) AND c.relkind = 'r' AND CASE

@@ -121,7 +121,8 @@ impl Passes {
         // The planner knows of trees only. A type, a key or a right can stop apply too.
         if self.peeked_at.is_some() && self.summary.attention.is_none() && self.summary.pending == 0 {
             let findings = step(|| inspect::diff(pass.subscription, pass.publisher))?;
-            self.summary.attention = findings.iter().find(|finding| finding.severity == Severity::Error).map(Problem::from);
+            self.summary.attention =
+                findings.iter().find(|finding| finding.severity == Severity::Error).map(Problem::from);
         }
         self.is_current = !survey.has(|outcome| matches!(outcome, Outcome::Done));
         self.made_at = Some(Instant::now());

@@ -121,7 +121,7 @@ fn events_during_a_first_copy_wipe_nothing(mode: Mode) {
     pair.publisher.run(&format!("{} {} ALTER PUBLICATION pub ADD TABLE meter", insert_rows(1), insert_rows(2)));
     pair.subscriber.run("ALTER SUBSCRIPTION sub REFRESH PUBLICATION");
     pair.subscriber.run("DELETE FROM meter");
-    pair.wait_for_state("filling");
+    pair.subscriber.wait_until("state = 'filling' AND pending = 0 FROM partrep.status");
 
     pair.publisher
         .run(&format!("TRUNCATE meter_1; INSERT INTO meter VALUES (150, 'after'); {}", create_leaf_with_rows(3)));

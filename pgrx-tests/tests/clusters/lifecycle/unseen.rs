@@ -3,7 +3,7 @@
 use partrep_tests::{Mode, Pair, Source, Variant, each_mode, each_variant};
 
 use super::meter_with_leaves;
-use crate::fixtures::{create_leaf_with_rows, insert_rows, subscribed_to_meter};
+use crate::fixtures::{METER, create_leaf_with_rows, insert_rows, subscribed_to_meter};
 
 fn come_and_go(pair: &Pair) {
     let changes = "UPDATE meter SET reading = 'changed' WHERE id = 300; DELETE FROM meter WHERE id = 301;";
@@ -49,4 +49,12 @@ fn unstick_frees_a_subscription_that_is_not_followed(mode: Mode) {
     pair.steps("partrep.sync('sub')");
     pair.assert_trees_equal("meter");
     assert_rows_were_kept(&pair, stand_in(mode));
+}
+
+each_variant!(rows_from_before_a_tree_was_published_are_filled);
+fn rows_from_before_a_tree_was_published_are_filled(variant: Variant) {
+    let pair = Pair::following(variant, &format!("{METER} CREATE TABLE other (id int)"), "TABLE other");
+    pair.publisher.run(&create_leaf_with_rows(1));
+    pair.publisher.run("ALTER PUBLICATION pub ADD TABLE meter");
+    pair.assert_recovered("meter");
 }
