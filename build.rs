@@ -16,12 +16,16 @@ const SERVER_HEADERS: &[&str] = &[
     "catalog/pg_partitioned_table.h",
     "catalog/pg_subscription.h",
     "catalog/pg_subscription_rel.h",
+    "common/shortest_dec.h",
+    "lib/stringinfo.h",
     "parser/parse_utilcmd.h",
     "postmaster/interrupt.h",
     "replication/logicallauncher.h",
+    "replication/logical.h",
     "replication/worker_internal.h",
     "tcop/tcopprot.h",
     "utils/inval.h",
+    "utils/memutils.h",
     "utils/partcache.h",
 ];
 
@@ -45,6 +49,11 @@ const SERVER_ITEMS: &[&str] = &[
     "logicalrep_worker_stop",
     "ApplyLauncher(ForgetWorkerStartTime|WakeupAtCommit)",
     "transformPartitionBound",
+    // The output plugin calls these for every row, several under one guard.
+    "(double|float)_to_shortest_decimal_bufn|DOUBLE_SHORTEST_DECIMAL_LEN",
+    "MemoryContextReset",
+    "OutputPlugin(PrepareWrite|Write)",
+    "appendBinaryStringInfo",
 ];
 
 type Outcome<T> = Result<T, Box<dyn Error>>;

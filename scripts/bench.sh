@@ -9,5 +9,7 @@ shift
 scripts/setup.sh "$major"
 with_lock build cargo build --locked --release -p partrep_bench
 scripts/stage.sh "$major" release --with-extension >/dev/null
-PARTREP_PG=$major PARTREP_PROFILE=release PARTREP_INSTALLED=$major \
+# The plugin benchmark compiles its floor against these.
+headers=$("$(find_pg_config "$major")" --includedir-server)
+PARTREP_PG=$major PARTREP_PROFILE=release PARTREP_INSTALLED=$major CPATH=$headers:$repo/scripts/include \
     "${CARGO_TARGET_DIR:-target}/release/partrep_bench" "$@"

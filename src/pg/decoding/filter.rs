@@ -1,0 +1,83 @@
+//! A publication's row filters, compiled.
+
+use std::ptr;
+
+use partrep_core::model::Action;
+use partrep_core::output::options::Include;
+use pgrx::pg_sys::{self, ffi::pg_guard_ffi_boundary};
+
+use super::row::Row;
+use super::table::{Column, Table};
+use super::{compat, memory};
+use crate::pg::text;
+
+pub struct RowFilter {
+    /// For inserts, updates and deletes. Null lets every row pass.
+    tests: [*mut pg_sys::ExprState; 3],
+    context: *mut pg_sys::ExprContext,
+    columns: Vec<Column>,
+    _memory: memory::Owned,
+}
+
+impl RowFilter {
+    /// `trees` gives an action's filters, from `pg_publication_rel` for `target`. `None` if there is none.
+    pub fn new<'a>(leaf: &Table, target: &Table, trees: impl Fn(Action) -> Vec<&'a str>) -> Option<Self> {
+        let trees = [Action::Insert, Action::Update, Action::Delete].map(trees);
+        if trees.iter().all(Vec::is_empty) {
+            return None;
+        }
+        let columns = target.columns(leaf, &Include::default());
+        let memory = memory::Owned::new();
+        // SAFETY: all is built in memory that the filter owns. The slot stays full, of NULLs at first.
+        unsafe {
+            let (tests, context) = memory::within(memory.0, || {
+                let descriptor = pg_sys::CreateTupleDescCopy(target.descriptor());
+                let slot = pg_sys::MakeSingleTupleTableSlot(descriptor, &raw const pg_sys::TTSOpsVirtual);
+                let context = pg_sys::CreateStandaloneExprContext();
+                (*context).ecxt_scantuple = pg_sys::ExecStoreAllNullTuple(slot);
+                (trees.map(|trees| compile(&trees, target)), context)
+            });
+            Some(Self { tests, context, columns, _memory: memory })
+        }
+    }
+
+    fn test(&self, action: Action) -> *mut pg_sys::ExprState {
+        self.tests.get(action as usize).copied().unwrap_or(ptr::null_mut())
+    }
+
+    /// An unchanged value that `row` lacks is taken from `old`.
+    pub fn passes(&self, action: Action, row: &Row, old: Option<&Row>) -> bool {
+        let (test, context, mut null) = (self.test(action), self.context, false);
+        // SAFETY: the slot has the target's columns, and each value is checked to be of its column's
+        // type. The guarded closure holds only the call.
+        unsafe {
+            let Some(evaluate) = test.as_ref().and_then(|test| test.evalfunc) else { return true };
+            let slot = (*context).ecxt_scantuple;
+            for column in &self.columns {
+                let (target, source) = (column.number as usize - 1, usize::from(column.source));
+                let holder = if row.is_on_disk(source) { old } else { Some(row) };
+                let value = holder.and_then(|row| row.value(source, column.type_oid));
+                *(*slot).tts_values.add(target) = value.unwrap_or(pg_sys::Datum::null());
+                *(*slot).tts_isnull.add(target) = value.is_none();
+            }
+            let result = pg_guard_ffi_boundary(|| evaluate(test, context, &mut null));
+            !null && result.value() as u8 != 0
+        }
+    }
+}
+
+/// # Safety
+/// The trees are Boolean expressions over the table.
+unsafe fn compile(trees: &[&str], table: &Table) -> *mut pg_sys::ExprState {
+    if trees.is_empty() {
+        return ptr::null_mut();
+    }
+    // SAFETY: as the caller promises.
+    unsafe {
+        let alternatives = trees.iter().fold(ptr::null_mut(), |list, tree| {
+            let expression = pg_sys::stringToNode(text::to_server(tree).as_ptr());
+            pg_sys::lappend(list, compat::expand_virtual_columns(expression.cast(), table.0).cast())
+        });
+        pg_sys::ExecInitExpr(pg_sys::expression_planner(pg_sys::make_orclause(alternatives)), ptr::null_mut())
+    }
+}

@@ -1,0 +1,77 @@
+//! Hands messages to the walsender or to the SQL function.
+
+use partrep_core::error::{Error, sqlstate};
+use partrep_core::model::Lsn;
+use partrep_core::output::json;
+use partrep_core::output::line::Sink;
+use pgrx::pg_sys::{self, ffi::pg_guard_ffi_boundary};
+
+use super::encoding::Encoding;
+use crate::pg::error::raise;
+use crate::pg::sys::server;
+
+/// The server's limit on one allocation, less room for its headers.
+const LONGEST_LINE: usize = (1 << 30) - 1024;
+
+pub struct Output {
+    /// Owns the plugin, and so outlasts this.
+    context: *mut pg_sys::LogicalDecodingContext,
+    /// SQL gives `text` in the database's encoding, and only ASCII is both that and UTF-8.
+    ascii_only: bool,
+}
+
+impl Output {
+    /// # Safety
+    /// The context outlasts the result.
+    pub(super) unsafe fn new(context: *mut pg_sys::LogicalDecodingContext, encoding: &Encoding) -> Self {
+        // SAFETY: as the caller promises. Only a walsender's stream reports progress.
+        let through_sql = unsafe { (*context).update_progress.is_none() };
+        Self { context, ascii_only: through_sql && !encoding.is_utf8() }
+    }
+
+    #[inline]
+    fn write(&mut self, message: &[u8], lsn: Lsn) {
+        check_line_length(message.len());
+        let context = self.context;
+        // SAFETY: the server raises outside a callback that may write. The closure holds only calls.
+        unsafe {
+            let current = std::mem::replace(&mut (*context).write_location, lsn);
+            pg_guard_ffi_boundary(|| {
+                server::OutputPluginPrepareWrite(context, true);
+                server::appendBinaryStringInfo((*context).out, message.as_ptr().cast(), message.len() as i32);
+                server::OutputPluginWrite(context, true);
+            });
+            (*context).write_location = current;
+        }
+    }
+}
+
+impl Sink for Output {
+    fn send(&mut self, message: &[u8], lsn: Lsn) {
+        if self.ascii_only && !message.is_ascii() {
+            self.write(&json::to_ascii(message), lsn);
+        } else {
+            self.write(message, lsn);
+        }
+    }
+}
+
+#[inline]
+pub(super) fn check_line_length(length: usize) {
+    if length > LONGEST_LINE {
+        raise(
+            Error::new(sqlstate::PROGRAM_LIMIT_EXCEEDED, "cannot send a line of more than 1 GB")
+                .hint("Leave its source out with filter-tables, filter-msg-prefixes or a publication's column list."),
+        );
+    }
+}
+
+/// For a large value. Rust would end the process, and so the server, where memory is refused.
+#[cold]
+pub(super) fn make_room(out: &mut Vec<u8>, length: usize) {
+    const REST_OF_LINE: usize = 1 << 20;
+    check_line_length(out.len() + length);
+    if out.try_reserve_exact(length + REST_OF_LINE).is_err() {
+        raise(Error::new("53200", "out of memory").detail(format!("Failed on a value of {length} bytes.")));
+    }
+}

@@ -1,0 +1,102 @@
+//! A change's tuples, taken apart once.
+
+use partrep_core::output::layout::Field;
+use partrep_core::output::row;
+use pgrx::pg_sys::{self, Datum};
+use pgrx::varlena;
+
+use super::callbacks::Change;
+use super::encoding::Encoding;
+use super::value::{Encoders, Formatter};
+
+const MOST_COLUMNS: usize = pg_sys::MaxTupleAttributeNumber as usize;
+
+struct Columns {
+    values: [Datum; MOST_COLUMNS],
+    nulls: [bool; MOST_COLUMNS],
+}
+
+/// Room for the old and the new row, used again for each change.
+pub struct RowReader {
+    columns: Box<[Columns; 2]>,
+    formatter: Formatter,
+}
+
+pub struct Row<'a> {
+    columns: &'a Columns,
+    attributes: &'a [pg_sys::FormData_pg_attribute],
+    has_external: bool,
+    encoders: &'a Encoders,
+    formatter: &'a Formatter,
+}
+
+impl RowReader {
+    pub fn new(encoding: Encoding) -> Self {
+        let empty = |_| Columns { values: [Datum::null(); MOST_COLUMNS], nulls: [true; MOST_COLUMNS] };
+        Self { columns: Box::new(std::array::from_fn(empty)), formatter: Formatter::new(encoding) }
+    }
+
+    /// The old and the new row, where they were logged.
+    #[inline]
+    pub fn read<'a>(&'a mut self, change: &'a Change, encoders: &'a Encoders) -> [Option<Row<'a>>; 2] {
+        let formatter = &self.formatter;
+        let read = |tuple: pg_sys::HeapTuple, columns: &'a mut Columns| {
+            if tuple.is_null() {
+                return None;
+            }
+            // SAFETY: the tuple is of this table, and no table has more columns than there is room for.
+            let flags = unsafe {
+                let (values, nulls) = (columns.values.as_mut_ptr(), columns.nulls.as_mut_ptr());
+                pg_sys::heap_deform_tuple(tuple, change.table.descriptor(), values, nulls);
+                u32::from((*(*tuple).t_data).t_infomask)
+            };
+            let has_external = flags & pg_sys::HEAP_HASEXTERNAL != 0;
+            Some(Row { columns, attributes: change.table.attributes(), has_external, encoders, formatter })
+        };
+        let [old, new] = &mut *self.columns;
+        [read(change.tuples[0], old), read(change.tuples[1], new)]
+    }
+}
+
+impl Row<'_> {
+    /// The value, unless it is NULL or was not logged. It is checked to be of this type.
+    #[inline(always)]
+    pub(super) fn value(&self, source: usize, type_oid: pg_sys::Oid) -> Option<Datum> {
+        assert!(self.attributes[source].atttypid == type_oid, "a column's type changed without notice");
+        (!self.columns.nulls[source] && !self.is_on_disk(source)).then(|| self.columns.values[source])
+    }
+
+    #[inline(always)]
+    pub(super) fn is_on_disk(&self, source: usize) -> bool {
+        self.has_external && self.attributes[source].attlen == -1 && !self.columns.nulls[source] && {
+            let value = self.columns.values[source].cast_mut_ptr();
+            // SAFETY: it is a varlena, and an external one has a tag.
+            unsafe {
+                varlena::varatt_is_1b_e(value)
+                    && u32::from(varlena::vartag_1b_e(value)) == pg_sys::vartag_external::VARTAG_ONDISK
+            }
+        }
+    }
+}
+
+impl row::Row for Row<'_> {
+    #[inline(always)]
+    fn is_null(&self, field: Field) -> bool {
+        self.columns.nulls[usize::from(field.source)]
+    }
+
+    #[inline(always)]
+    fn is_unchanged(&self, field: Field) -> bool {
+        self.is_on_disk(field.source.into())
+    }
+
+    #[inline(always)]
+    fn write(&self, field: Field, out: &mut Vec<u8>) {
+        let encoder = self.encoders.get(field.column);
+        match self.value(field.source.into(), encoder.type_oid) {
+            // SAFETY: the value is of the encoder's type, and in memory.
+            Some(value) => unsafe { self.formatter.write(encoder, value, out) },
+            None => out.extend_from_slice(b"null"),
+        }
+    }
+}
