@@ -80,7 +80,7 @@ impl<'a> Planner<'a> {
         // Rows that were routed while the old partitions stood went into those.
         let missed = missed || !in_the_way.is_empty();
 
-        let namesake = self.local.table_named(&table.name).filter(|other| self.may_attach(other, level));
+        let namesake = self.local.table_named(&table.name).filter(|other| self.may_attach(table, other, level));
         match reusable.and_then(|old| self.local.table(old.oid)).or(namesake) {
             Some(loose) if first_sight && self.is_registered(&loose) && self.is_target(table) => {
                 self.local.remember(self.new_record(table, Some(&loose), Place::Elsewhere));
@@ -129,10 +129,12 @@ impl<'a> Planner<'a> {
     }
 
     /// Whether a table outside any tree was evidently meant to become this partition.
-    fn may_attach(&self, loose: &Table, level: &Level) -> bool {
+    fn may_attach(&self, table: &Table, loose: &Table, level: &Level) -> bool {
         let columns = |table| self.local.server.columns(table);
         loose.parent.is_none()
             && self.local.record_of_local(loose.oid).is_none()
+            // The tree may be about to gain a column.
+            && self.missing_columns(self.request.publisher.root(table), &columns(loose)).is_empty()
             && same_columns(&columns(loose), &columns(&level.parent))
             && (self.is_registered(loose) || !self.local.server.holds_rows(loose))
     }

@@ -37,7 +37,7 @@ impl Planner<'_> {
         self.advance(record, note, action, Need::Nothing);
     }
 
-    fn missing_columns<'t>(&self, root: &'t Table, own: &[Column]) -> Vec<&'t Column> {
+    pub(super) fn missing_columns<'t>(&self, root: &'t Table, own: &[Column]) -> Vec<&'t Column> {
         let route = self.request.publisher.route(root);
         let is_sent = |column: &&Column| route.as_ref().is_some_and(|route| route.sends(column));
         root.columns.iter().filter(is_sent).filter(|column| !own.iter().any(|own| own.name == column.name)).collect()
