@@ -53,9 +53,22 @@ struct Sides {
 impl<'a> Differ<'a> {
     /// The local partition of this name and its parent, if that has the publisher's key.
     fn namesake(&self, table: &Table) -> Option<(Rc<Table>, Rc<Table>)> {
-        let (published_parent, local) = (self.forest.table(table.parent?)?, self.local.table_named(&table.name)?);
+        let (published_parent, local) = (self.forest.table(table.parent?)?, self.by_name(table)?);
         let parent = self.local.parent(&local).filter(|parent| parent.key == published_parent.key)?;
         Some((local, parent))
+    }
+
+    /// A partitioned table is also known by the leaves below it that are sent by name.
+    fn by_name(&self, table: &Table) -> Option<Rc<Table>> {
+        self.local.table_named(&table.name).or_else(|| {
+            let below = self.forest.children(table.oid).filter(|child| child.is_partitioned() || self.forest.is_target(child));
+            below.filter_map(|child| self.local.parent(&*self.by_name(child)?)).find(|local| local.key == table.key)
+        })
+    }
+
+    /// Whether its rows bypass the routing of its parent, and must fit its own bound.
+    fn is_sent_directly(&self, table: &'a Table) -> bool {
+        self.forest.subtree(table).into_iter().any(|table| self.forest.is_target(table))
     }
 
     pub(super) fn set_aside(&mut self, local: &Table) -> String {
@@ -134,8 +147,8 @@ impl<'a> Differ<'a> {
         };
         let (shifted, unrelated): (Vec<_>, Vec<_>) = misfits.into_iter().partition(is_shifted);
         for misfit in unrelated {
-            if self.forest.is_target(misfit.table) || sides.layout.overlapping(&misfit.wanted).is_empty() {
-                let harmless = !self.forest.is_target(misfit.table) && sides.layout.covers(&misfit.wanted);
+            if self.is_sent_directly(misfit.table) || sides.layout.overlapping(&misfit.wanted).is_empty() {
+                let harmless = !self.is_sent_directly(misfit.table) && sides.layout.covers(&misfit.wanted);
                 let finding = match harmless {
                     true => misfit.finding(Severity::Warning, "its rows go to the DEFAULT"),
                     false => misfit.finding(Severity::Error, "its rows will stop apply"),
@@ -144,14 +157,14 @@ impl<'a> Differ<'a> {
                 self.findings.push(finding.fix(Side::Subscriber, fix));
             }
         }
-        let hurts = |misfit: &Misfit| self.forest.is_target(misfit.table) || !sides.layout.covers(&misfit.wanted);
+        let hurts = |misfit: &Misfit<'a>| self.is_sent_directly(misfit.table) || !sides.layout.covers(&misfit.wanted);
         if shifted.iter().any(hurts) && self.can_rebound(sides, &shifted) {
             self.rebound(sides, &shifted);
         }
     }
 
     /// The new bounds must be free, and every row must still have a place.
-    fn can_rebound(&self, sides: &Sides, misfits: &[Misfit]) -> bool {
+    fn can_rebound(&self, sides: &Sides, misfits: &[Misfit<'a>]) -> bool {
         let moving: HashSet<_> = misfits.iter().map(|misfit| misfit.local.oid).collect();
         let is_free = |misfit: &Misfit| {
             sides.layout.overlapping(&misfit.wanted).into_iter().all(|at| moving.contains(&sides.partitions[at].oid))
@@ -164,7 +177,7 @@ impl<'a> Differ<'a> {
         let after = Layout::new(&after.cloned().collect::<Vec<_>>());
         // A table that is sent by name has received only rows of the published bound.
         misfits.iter().all(|misfit| {
-            self.forest.is_target(misfit.table)
+            self.is_sent_directly(misfit.table)
                 || after.covers(&misfit.present)
                 || !self.local.holds_rows(&misfit.local)
         })

@@ -81,6 +81,7 @@ fn the_fixes_leave_a_clean_diff_and_rows_flow(mode: Mode) {
         }
         let names: Vec<_> = roots.iter().map(|(_, root)| root.as_str()).collect();
         pair.subscribe_with(&format!("TABLE {}", names.join(", ")), "copy_data = false");
+        assert_eq!(alarms(&diff(&pair)), [""; 0]);
         for root in names {
             pair.publisher.run(&format!(
                 "INSERT INTO {root} SELECT a, b, 'new' FROM unnest('{{0,1,11,21}}'::int[]) a, unnest('{{0,11,20}}'::int[]) b;
