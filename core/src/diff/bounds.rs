@@ -61,7 +61,8 @@ impl<'a> Differ<'a> {
     /// A partitioned table is also known by the leaves below it that are sent by name.
     fn by_name(&self, table: &Table) -> Option<Rc<Table>> {
         self.local.table_named(&table.name).or_else(|| {
-            let below = self.forest.children(table.oid).filter(|child| child.is_partitioned() || self.forest.is_target(child));
+            let below =
+                self.forest.children(table.oid).filter(|child| child.is_partitioned() || self.forest.is_target(child));
             below.filter_map(|child| self.local.parent(&*self.by_name(child)?)).find(|local| local.key == table.key)
         })
     }

@@ -13,6 +13,7 @@ mod identity;
 mod leftovers;
 mod publications;
 mod roots;
+mod rows;
 mod sequences;
 mod sketch;
 mod steps;
@@ -66,8 +67,8 @@ pub trait Probe {
 
     fn is_enum(&self, type_name: &str) -> bool;
 
-    /// Those of the publisher's leaves that are empty, or whose every row is still on its way.
-    fn complete_leaves(&self, leaves: &[Oid]) -> BTreeSet<Oid>;
+    /// Those of the publisher's leaves that are empty or, with `or_queued`, whose every row is still on its way.
+    fn complete_leaves(&self, leaves: &[Oid], or_queued: bool) -> BTreeSet<Oid>;
 }
 
 /// The worst first, and in an order in which the fixes can run.
@@ -168,12 +169,6 @@ impl<'a> Differ<'a> {
 
     fn register(&self, table: &Name, copy: bool) -> Option<String> {
         self.call_on("register", table, &format!(", copy_data => {copy}"))
-    }
-
-    /// Without a subscription, no row is due yet.
-    fn missing_rows(&self, severity: Severity, table: &Name, consequence: String) -> Option<Finding> {
-        let resync = self.call_on("resync", table, "")?;
-        Some(Finding::new(severity, "missing_rows", table, consequence).fix(Side::Subscriber, resync))
     }
 
     fn give_to(&self, owner: &str, table: &Name) -> Option<String> {

@@ -6,8 +6,7 @@ use std::rc::Rc;
 use super::sketch::Sketch;
 use super::{Differ, bound_text, script, without_triggers};
 use crate::finding::{Finding, Severity, Side};
-use crate::follow::{Backlog, Record, Work};
-use crate::model::{MAX_DEPTH, Name, Oid, Table};
+use crate::model::{MAX_DEPTH, Oid, Table};
 use crate::plan::{self, Action, Evidence, Op, Plan, Request, Role, Subscriber, Task, Timing};
 use crate::sql;
 
@@ -33,20 +32,19 @@ impl<'a> Differ<'a> {
             let finding = self.complete(finding, table, &mut unfilled);
             self.findings.extend(finding);
         }
+        let complete = self.complete_leaves(&tasks, sync.is_some());
         for task in &tasks {
             self.local.allow_cancel();
             let severity = self.report_task(task, defaults.get(&task.table), sync.as_ref());
             if self.subscription.is_some_and(|subscription| !subscription.followed) {
-                unfilled.extend(task.backlog().filter_map(|backlog| self.unfilled(backlog, severity)));
+                let due = task.backlog().filter(|backlog| !complete.contains(&backlog.publisher));
+                unfilled.extend(due.filter_map(|backlog| self.unfilled(backlog, severity)));
             }
         }
-        if let Some(subscription) = self.subscription {
-            let severity = if subscription.followed { Severity::Info } else { Severity::Warning };
-            unfilled.extend(subscription.backlog.iter().filter_map(|backlog| self.unfilled(backlog, severity)));
-        }
+        unfilled.extend(self.stored_backlog());
         unfilled.sort_by_key(|finding| finding.severity);
         let mut seen = HashSet::new();
-        unfilled.retain(|finding| seen.insert((finding.kind, finding.relation.clone())));
+        unfilled.retain(|finding| seen.insert(finding.relation.clone()));
         unfilled
     }
 
@@ -70,7 +68,6 @@ impl<'a> Differ<'a> {
         self.plan()
     }
 
-    /// The publisher is asked about its rows only where the first plan has doubts.
     fn plan(&self) -> Plan {
         let (forest, subscription) = (self.forest, self.subscription);
         let recorded = subscription.iter().flat_map(|it| it.records).map(|record| record.publisher);
@@ -87,13 +84,7 @@ impl<'a> Differ<'a> {
             native_copy: subscription.is_some_and(|it| !it.followed),
             two_way: subscription.is_some_and(|it| it.two_way),
         };
-        let plan = plan::plan(request, &self.local);
-        let doubted: Vec<_> = plan.tasks.iter().flat_map(Task::backlog).map(|backlog| backlog.publisher).collect();
-        if doubted.is_empty() || !request.native_copy {
-            return plan;
-        }
-        let evidence = Evidence { complete: self.probe.complete_leaves(&doubted), ..Evidence::default() };
-        plan::plan(Request { evidence: &evidence, ..request }, &self.local)
+        plan::plan(request, &self.local)
     }
 
     fn note_pairs(&mut self, tasks: &[Task]) {
@@ -244,36 +235,6 @@ impl<'a> Differ<'a> {
         script(if moves_rows { without_triggers(statements) } else { statements })
     }
 
-    fn unfilled(&self, backlog: &Backlog, severity: Severity) -> Option<Finding> {
-        let name = &self.holder_name(backlog);
-        match &backlog.work {
-            Work::Decide { problem, fix } => {
-                let finding = Finding::new(severity.min(Severity::Warning), "missing_rows", name, problem.clone());
-                // Its fix may delete rows, and so is for a person to choose.
-                Some(Finding { subscriber: Some(fix.clone()), ..finding })
-            }
-            Work::Fill { .. } if self.subscription?.followed => {
-                Some(Finding::new(severity, "missing_rows", name, format!("Table {name} is being filled.")))
-            }
-            Work::Fill { .. } => self.missing_rows(
-                severity,
-                name,
-                format!("Table {name} may lack rows that were skipped or never sent."),
-            ),
-        }
-    }
-
-    /// The nearest local table that has, or will have, the rows of the publisher's.
-    fn holder_name(&self, backlog: &Backlog) -> Name {
-        let is_made = |record: &Record| record.local.is_none() && record.place == crate::follow::Place::Mirrored;
-        let name = |table: &Table| match self.counterpart(table.oid) {
-            Some(local) => Some(local.name.clone()),
-            None => self.records.get(&table.oid).filter(|record| is_made(record)).map(|_| table.name.clone()),
-        };
-        let lineage = self.forest.table(backlog.publisher).into_iter().flat_map(|table| self.forest.lineage(table));
-        lineage.filter_map(name).next().unwrap_or_else(|| backlog.relation.clone())
-    }
-
     /// The planner's own fixes leave the rest to a later pass, which a diff cannot count on.
     fn complete(&mut self, finding: Finding, table: Option<&Table>, unfilled: &mut Vec<Finding>) -> Option<Finding> {
         let Some(name) = finding.relation.clone() else { return Some(finding) };
@@ -296,11 +257,7 @@ impl<'a> Differ<'a> {
             }
             ("unsupported_leaf", Some(table), _) if own_fix.is_some() => {
                 let consequence = format!("Table {name} lacks the changes that were made while it was unlogged.");
-                let holder = self.holder_name(&Backlog {
-                    publisher: table.oid,
-                    relation: name,
-                    work: Work::Fill { delete_extra: false },
-                });
+                let holder = self.holder_name(table.oid).unwrap_or(name);
                 unfilled.extend(self.missing_rows(finding.severity, &holder, consequence));
                 return Some(finding);
             }

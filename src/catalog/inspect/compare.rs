@@ -148,7 +148,9 @@ impl Probe for Prober<'_> {
         type_name.contains('.') && !spi::query(sql, &[Some(type_name)]).is_empty()
     }
 
-    fn complete_leaves(&self, leaves: &[Oid]) -> BTreeSet<Oid> {
-        self.publisher.map(|publisher| publisher.complete_leaves(leaves, self.subscription)).unwrap_or_default()
+    fn complete_leaves(&self, leaves: &[Oid], or_queued: bool) -> BTreeSet<Oid> {
+        // The slot lags. Unless apply has failed, the rows went somewhere, perhaps into a leaf since dropped.
+        let stopped = self.subscription.filter(|subscription| or_queued && subscription.progress().errors > 0);
+        self.publisher.map(|publisher| publisher.complete_leaves(leaves, stopped)).unwrap_or_default()
     }
 }

@@ -8,7 +8,11 @@ use crate::fixtures::create_leaf;
 
 const TREES_AT_ONCE: u64 = 12;
 
-/// A tree `t` with partitions `t_N`, some of which have `t_N_M`. Every leaf is returned with the SQL.
+fn seeds() -> u64 {
+    std::env::var("PARTREP_DIFF_SEEDS").map_or(24, |count| count.parse().expect("a number"))
+}
+
+/// A tree `t` with partitions `t_N`, some of which have `t_N_M`. With the SQL come each partition and its parent.
 fn tree(rng: &mut Rng, root: &str) -> (String, Vec<(String, String)>) {
     let mut sql = format!("CREATE TABLE {root} (a int, b int, note text, PRIMARY KEY (a, b)) ");
     let mut leaves = Vec::new();
@@ -58,8 +62,7 @@ fn damage(rng: &mut Rng, root: &str, tables: &[(String, String)]) -> String {
 
 each_mode!(the_fixes_leave_a_clean_diff_and_rows_flow);
 fn the_fixes_leave_a_clean_diff_and_rows_flow(mode: Mode) {
-    let count: u64 = std::env::var("PARTREP_DIFF_SEEDS").map_or(24, |count| count.parse().expect("a number"));
-    for first in (0..count).step_by(TREES_AT_ONCE as usize) {
+    for first in (0..seeds()).step_by(TREES_AT_ONCE as usize) {
         let pair = Pair::new(Variant::catalog(mode));
         pair.install();
         let roots: Vec<_> = (first..first + TREES_AT_ONCE).map(|seed| (seed, format!("t{seed}"))).collect();
@@ -93,6 +96,57 @@ fn the_fixes_leave_a_clean_diff_and_rows_flow(mode: Mode) {
         for (_, root) in roots.iter().filter(|_| mode == Mode::Root) {
             pair.assert_rows_equal(root);
         }
+    }
+}
+
+/// What may happen to a live pair that nobody follows, on the publisher (true) or on the subscriber.
+fn accident(rng: &mut Rng, root: &str, step: u32) -> (bool, String) {
+    let (old, new) = (rng.u32(..2), 2 + step);
+    let bound = |leaf: u32| format!("FOR VALUES FROM ({leaf}0) TO ({}0)", leaf + 1);
+    let create = |leaf| format!("CREATE TABLE {root}_{leaf} PARTITION OF {root} {};", bound(leaf));
+    match rng.u8(..9) {
+        0 | 1 => (true, format!("{} INSERT INTO {root} VALUES ({new}0)", create(new))),
+        2 => (
+            true,
+            format!(
+                "CREATE TABLE {root}_{new} (LIKE {root}); INSERT INTO {root}_{new} VALUES ({new}0);
+                 ALTER TABLE {root} ATTACH PARTITION {root}_{new} {}",
+                bound(new)
+            ),
+        ),
+        3 => (true, format!("ALTER TABLE {root}_{old} RENAME TO {root}_{old}_renamed")),
+        4 => (true, format!("ALTER TABLE {root} ADD c{step} int DEFAULT {step}")),
+        5 => (false, format!("DROP TABLE {root}_{old}")),
+        6 => (false, format!("CREATE TABLE {root}_rest PARTITION OF {root} DEFAULT")),
+        7 => (false, create(new + 1)),
+        _ => (false, format!("ALTER TABLE {root}_{old} RENAME TO {root}_{old}_local")),
+    }
+}
+
+each_mode!(the_fixes_bring_back_every_row);
+fn the_fixes_bring_back_every_row(mode: Mode) {
+    let pair = meter(mode);
+    for seed in 0..seeds() / 4 {
+        let (rng, root) = (&mut Rng::with_seed(seed), format!("t{seed}"));
+        pair.on_both(&format!(
+            "CREATE TABLE {root} (id int PRIMARY KEY) PARTITION BY RANGE (id);
+             CREATE TABLE {root}_0 PARTITION OF {root} FOR VALUES FROM (0) TO (10);
+             CREATE TABLE {root}_1 PARTITION OF {root} FOR VALUES FROM (10) TO (20)"
+        ));
+        pair.publisher.run(&format!("INSERT INTO {root} VALUES (0), (10); ALTER PUBLICATION pub ADD TABLE {root}"));
+        run_fixes(&pair, &diff(&pair));
+        pair.assert_rows_equal(&root);
+        let mut accidents: Vec<_> = (0..rng.u32(1..5)).map(|step| accident(rng, &root, step)).collect();
+        accidents.retain(|(upstream, sql)| {
+            if *upstream { &pair.publisher } else { &pair.subscriber }.try_query(sql).is_ok()
+        });
+        pair.publisher.run(&format!("INSERT INTO {root} VALUES (1), (11)"));
+        let found = diff(&pair);
+        println!("seed {seed}: {accidents:#?}\n{found:#?}");
+        run_fixes(&pair, &found);
+        pair.assert_rows_equal(&root);
+        assert_eq!(alarms(&diff(&pair)), [""; 0]);
+        pair.on_both(&format!("DROP TABLE {root}"));
     }
 }
 

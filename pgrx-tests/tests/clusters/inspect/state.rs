@@ -54,3 +54,15 @@ fn shows_a_copy_and_why_another_waits() {
     pair.subscriber.run("SELECT pg_advisory_unlock(1)");
     pair.subscriber.wait_until("bool_and(state = 'ready' AND sync_lsn IS NOT NULL) FROM partrep.subscription_state()");
 }
+
+#[test]
+fn shows_a_leaf_that_is_yet_to_be_filled() {
+    let pair = meter(Mode::Root);
+    pair.publisher.run("CREATE TABLE meter_1 (LIKE meter); INSERT INTO meter_1 VALUES (100)");
+    pair.publisher.run("ALTER TABLE meter ATTACH PARTITION meter_1 FOR VALUES FROM (100) TO (200)");
+    pair.subscriber.run("SELECT partrep.sync('sub')");
+    assert_eq!(pair.subscriber.rows(STATE), ["meter_0|meter|ready|t", "meter_1|meter|filling|t"]);
+    super::mend(&pair, &["warning missing_rows meter_1"]);
+    assert_eq!(pair.subscriber.rows(STATE), ["meter_0|meter|ready|t", "meter_1|meter|ready|t"]);
+    pair.assert_trees_equal("meter");
+}
