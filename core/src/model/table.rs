@@ -135,6 +135,9 @@ pub struct Column {
     pub type_name: String,
     pub not_null: bool,
     pub generated: bool,
+    /// Generated when it is read, and so never sent.
+    #[serde(default)]
+    pub is_virtual: bool,
     pub default: ColumnDefault,
     /// The default's value, where it is written as one literal.
     pub default_literal: Option<String>,

@@ -61,7 +61,7 @@ impl<'a> Route<'a> {
     pub fn sends(&self, column: &Column) -> bool {
         self.winners.iter().any(|publication| match self.list(publication) {
             Some(listed) => listed.contains(&column.name),
-            None => !column.generated || publication.generated_columns,
+            None => !column.generated || publication.generated_columns && !column.is_virtual,
         })
     }
 

@@ -56,6 +56,7 @@ SELECT json_build_object(
             'type_name', format_type(a.atttypid, a.atttypmod),
             'not_null', a.attnotnull,
             'generated', a.attgenerated <> '',
+            'is_virtual', a.attgenerated = 'v',
             'default', CASE
                 WHEN a.attidentity <> '' OR a.attgenerated <> '' THEN 'computed'
                 WHEN NOT a.atthasdef THEN 'none'
