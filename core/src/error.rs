@@ -2,6 +2,7 @@
 
 /// The SQLSTATEs that pg_partrep raises or reacts to.
 pub mod sqlstate {
+    pub const SUCCESSFUL_COMPLETION: &str = "00000";
     pub const UNABLE_TO_CONNECT: &str = "08001";
     pub const CONNECTION_FAILURE: &str = "08006";
     pub const PROTOCOL_VIOLATION: &str = "08P01";
@@ -10,6 +11,7 @@ pub mod sqlstate {
     pub const CHARACTER_NOT_IN_REPERTOIRE: &str = "22021";
     pub const INVALID_PARAMETER_VALUE: &str = "22023";
     pub const UNIQUE_VIOLATION: &str = "23505";
+    pub const ACTIVE_TRANSACTION: &str = "25001";
     pub const READ_ONLY_TRANSACTION: &str = "25006";
     pub const DEPENDENT_OBJECTS_STILL_EXIST: &str = "2BP01";
     pub const PASSWORD_REQUIRED: &str = "2F003";
@@ -19,6 +21,7 @@ pub mod sqlstate {
     pub const UNDEFINED_OBJECT: &str = "42704";
     pub const DUPLICATE_OBJECT: &str = "42710";
     pub const WRONG_OBJECT_TYPE: &str = "42809";
+    pub const UNDEFINED_TABLE: &str = "42P01";
     pub const INSUFFICIENT_RESOURCES: &str = "53000";
     pub const PROGRAM_LIMIT_EXCEEDED: &str = "54000";
     pub const NOT_IN_PREREQUISITE_STATE: &str = "55000";

@@ -115,7 +115,7 @@ fn require_stream(subscription: &Subscription, publisher: &Publisher) {
 }
 
 /// The worker waits for this transaction to end, on the lock of the trees.
-fn ensure_worker(subscription: &Subscription, following: &Following) {
+pub(super) fn ensure_worker(subscription: &Subscription, following: &Following) {
     let running = following::running_worker(subscription.oid);
     let mut report = Report::starting(following.source, running);
     running.into_iter().for_each(process::wake);

@@ -77,7 +77,7 @@ fn owned(call: &Call) -> Subscription {
 }
 
 /// Raises unless the caller could create a subscription.
-fn address_for_caller(conninfo: String) -> Address {
+pub(super) fn address_for_caller(conninfo: String) -> Address {
     let is_superuser = role::is_superuser(role::current());
     let sql = "SELECT oid FROM pg_roles WHERE rolname = 'pg_create_subscription' AND pg_has_role(oid, 'USAGE')
                AND has_database_privilege(current_database(), 'CREATE')";

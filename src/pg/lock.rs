@@ -14,6 +14,10 @@ pub enum Purpose {
     Worker = 2,
     /// Trimming the history.
     History = 3,
+    /// Running `subscribe` for a name.
+    Subscribing = 20,
+    /// Loading one of its batches.
+    Batch = 21,
     /// Its row of `partrep.status`.
     Report = 4,
     /// Being its filler.
@@ -108,6 +112,13 @@ pub fn try_for_trigger(table: Oid) -> bool {
         pg_sys::ConditionalLockRelationOid(table.into(), pg_sys::ShareRowExclusiveLock as pg_sys::LOCKMODE)
             && pg_sys::get_rel_relkind(table.into()) != 0
     }
+}
+
+/// Holds off ALTER SUBSCRIPTION and DROP SUBSCRIPTION until the transaction ends.
+pub fn keep_subscription(subscription: Oid) {
+    let (catalog, mode) = (server::SubscriptionRelationId.into(), pg_sys::AccessShareLock as pg_sys::LOCKMODE);
+    // SAFETY: takes any OID.
+    unsafe { pg_sys::LockSharedObject(catalog, subscription.into(), 0, mode) }
 }
 
 /// How many tables one transaction may create or alter, leaving most of the lock table to others.
