@@ -28,6 +28,12 @@ pub unsafe fn dispatch<R: Returned>(info: pg_sys::FunctionCallInfo, function: fn
 }
 
 impl Call {
+    /// # Safety
+    /// `info` is the call that the function manager passed.
+    pub(super) unsafe fn of_procedure(info: pg_sys::FunctionCallInfo) -> Self {
+        Self { info, command: None }
+    }
+
     fn argument(&self, at: usize) -> Option<(pg_sys::Oid, pg_sys::Datum)> {
         let (mut types, mut count) = (std::ptr::null_mut(), 0);
         // SAFETY: the position is checked against both the declaration and the call.

@@ -14,6 +14,9 @@ macro_rules! on_load {
 /// Exports `fn(&Call) -> impl Returned` as the C function `$symbol`, for a script in `sql/` to declare.
 macro_rules! sql_function {
     ($symbol:literal, $function:expr) => {
+        sql_function!($symbol, $function, $crate::pg::call::dispatch);
+    };
+    ($symbol:literal, $function:expr, $dispatch:path) => {
         #[allow(unsafe_code)]
         const _: () = {
             #[unsafe(export_name = concat!("pg_finfo_", $symbol))]
@@ -24,9 +27,16 @@ macro_rules! sql_function {
             #[unsafe(export_name = $symbol)]
             extern "C-unwind" fn call(info: pgrx::pg_sys::FunctionCallInfo) -> pgrx::pg_sys::Datum {
                 // SAFETY: the function manager passes a valid call.
-                unsafe { $crate::pg::call::dispatch(info, $function) }
+                unsafe { $dispatch(info, $function) }
             }
         };
+    };
+}
+
+/// Exports `fn(&Call, &Procedure)` as the C procedure `$symbol`, which can commit.
+macro_rules! sql_procedure {
+    ($symbol:literal, $function:expr) => {
+        sql_function!($symbol, $function, $crate::pg::procedure::dispatch);
     };
 }
 

@@ -16,6 +16,7 @@ pub mod heap;
 pub mod libpq;
 pub mod lock;
 pub mod partition;
+pub mod procedure;
 pub mod process;
 pub mod relation;
 pub mod role;

@@ -89,6 +89,11 @@ impl<'a> Route<'a> {
         let lifted = self.winners.iter().filter(|winner| publishes(winner)).count() > filters.len();
         if lifted { Vec::new() } else { filters }
     }
+
+    /// The same for a subscription's first copy, which takes no account of actions.
+    pub fn copy_filters(&self) -> Vec<Filter<'a>> {
+        if self.winners.len() > self.filters.len() { Vec::new() } else { self.filters.clone() }
+    }
 }
 
 #[cfg(test)]

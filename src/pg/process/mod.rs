@@ -1,5 +1,6 @@
 //! Background workers, waiting, and other processes.
 
+mod crew;
 mod errand;
 
 use std::ffi::c_char;
@@ -8,6 +9,7 @@ use std::time::Duration;
 use partrep_core::model::Oid;
 use pgrx::pg_sys;
 
+pub use self::crew::Crew;
 pub use self::errand::{answer, no_worker_slot};
 use super::error::allow_cancel;
 use super::{compat, text};

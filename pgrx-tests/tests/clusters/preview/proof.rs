@@ -3,9 +3,8 @@
 //! `PARTREP_SET_UPS` is how many, and `PARTREP_SEED` the first.
 
 use std::collections::BTreeMap;
-use std::env;
 
-use partrep_tests::Cluster;
+use partrep_tests::{Cluster, from_environment};
 use serde_json::Value;
 
 use super::publisher;
@@ -187,8 +186,7 @@ impl Drop for Script<'_> {
 
 #[test]
 fn pgoutput_sends_what_preview_predicts() {
-    let setting = |name, default| env::var(name).map_or(default, |value| value.parse::<u64>().unwrap());
-    let (first, count) = (setting("PARTREP_SEED", 0), setting("PARTREP_SET_UPS", 100));
+    let (first, count) = (from_environment("PARTREP_SEED", 0), from_environment("PARTREP_SET_UPS", 100));
     let publisher =
         publisher("CREATE FOREIGN DATA WRAPPER nothing; CREATE SERVER nowhere FOREIGN DATA WRAPPER nothing");
     let mut seen = BTreeMap::new();

@@ -1,0 +1,54 @@
+//! The planner's tasks, cut to fit transactions: each keeps a lock on every table that it makes.
+
+use std::collections::{HashSet, VecDeque};
+
+use crate::error::Result;
+use crate::model::{Description, FORMAT, Forest, Table};
+use crate::plan::{Action, Op, Task};
+
+/// The default has nothing planned yet.
+#[derive(Debug, Default)]
+pub struct Agenda {
+    pub tasks: VecDeque<Task>,
+    /// Whether nothing is left to plan after these.
+    pub is_complete: bool,
+}
+
+impl Agenda {
+    pub fn new(mut tasks: Vec<Task>, is_complete: bool) -> Self {
+        tasks.retain(|task| !task.waiting);
+        // Every leaf that has rows is queued already.
+        tasks.iter_mut().for_each(|task| task.ops.retain(|op| !matches!(op, Op::Queue(_))));
+        Self { tasks: tasks.into(), is_complete }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.is_complete && self.tasks.is_empty()
+    }
+
+    /// The next tasks, of which at most `tables` lock a table.
+    pub fn take(&mut self, tables: usize) -> Vec<Task> {
+        let locking = self.tasks.iter().enumerate().filter(|(_, task)| task.changes_tables());
+        let end = locking.map(|(at, _)| at).nth(tables).unwrap_or(self.tasks.len());
+        self.tasks.drain(..end).collect()
+    }
+}
+
+/// One task makes a partition with all below it. This forest ends at each such partition, so that its
+/// own partitions become tasks of the next plan. `None` if the tasks make only leaves.
+pub fn without_new_subtrees(forest: &Forest, tasks: &[Task]) -> Result<Option<Forest>> {
+    let made = tasks.iter().filter(|task| task.action == Action::Create).map(|task| task.table);
+    let tops: HashSet<_> = made.filter(|&table| forest.children(table).next().is_some()).collect();
+    if tops.is_empty() {
+        return Ok(None);
+    }
+    let is_kept = |table: &&Table| !forest.lineage(table).skip(1).any(|above| tops.contains(&above.oid));
+    let description = Description {
+        format: FORMAT,
+        server_version: forest.server_version(),
+        publications: forest.publications().to_vec(),
+        tables: forest.tables().iter().filter(is_kept).cloned().collect(),
+        extras: Default::default(),
+    };
+    Forest::new(description).map(Some)
+}

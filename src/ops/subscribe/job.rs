@@ -1,0 +1,128 @@
+//! What is stored while a `subscribe` is unfinished.
+
+use std::collections::HashSet;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use partrep_core::error::{Error, sqlstate};
+use partrep_core::follow::Work;
+use partrep_core::load::Batch;
+use partrep_core::model::Oid;
+use serde::{Deserialize, Serialize};
+
+use crate::catalog::subscription::Subscription;
+use crate::ops::following::{self, Following};
+use crate::ops::memory::Queued;
+use crate::ops::state::{self, NONE, Stored};
+use crate::pg::error::raise;
+use crate::pg::lock::{self, Purpose};
+use crate::pg::spi;
+
+/// Stored under no subscription, so that it is still found after DROP SUBSCRIPTION.
+#[derive(Serialize, Deserialize)]
+pub struct Unfinished {
+    subscription: Oid,
+    /// Of the subscription's catalog row.
+    version: Option<String>,
+    /// The slot's, which lasts as long as the call.
+    snapshot: String,
+}
+
+impl Stored for Unfinished {
+    const KIND: &str = "subscribing";
+}
+
+fn version(subscription: Oid) -> Option<String> {
+    spi::query("SELECT xmin FROM pg_subscription WHERE oid = $1::oid", &[Some(&subscription.to_string())]).pop()
+}
+
+impl Unfinished {
+    pub fn store(subscription: Oid, snapshot: &str) {
+        state::put(
+            NONE,
+            subscription,
+            &Self { subscription, version: version(subscription), snapshot: snapshot.into() },
+        );
+    }
+
+    pub fn of(subscription: Oid) -> Option<Self> {
+        state::get(NONE, subscription)
+    }
+
+    /// Whether apply has certainly never run, so that rows as of the slot's snapshot are still right.
+    pub fn is_untouched(&self) -> bool {
+        self.version == version(self.subscription) && Following::of(self.subscription).is_none()
+    }
+
+    /// Whether rows as of this snapshot may be loaded.
+    pub fn is_current(&self, snapshot: &str) -> bool {
+        self.snapshot == snapshot && self.is_untouched()
+    }
+
+    /// Nobody follows these subscriptions, so nobody else would notice that they were dropped.
+    pub fn forget_dropped() {
+        for Self { subscription, .. } in state::all(NONE) {
+            if Subscription::with_oid(subscription).is_none() {
+                following::forget(subscription);
+                forget(subscription);
+            }
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Job {
+    pub caller: i32,
+    pub snapshot: String,
+    pub batches: Vec<Batch>,
+}
+
+impl Stored for Job {
+    const KIND: &str = "load";
+}
+
+impl Job {
+    pub fn of(subscription: Oid) -> Option<Self> {
+        state::get(subscription, NONE)
+    }
+
+    pub fn store(&self, subscription: Oid) {
+        state::put(subscription, NONE, self);
+    }
+}
+
+pub fn forget(subscription: Oid) {
+    state::remove::<Job>(subscription, NONE);
+    state::remove::<Unfinished>(NONE, subscription);
+}
+
+/// The publisher's tables that are yet to be filled.
+pub fn queued(subscription: Oid) -> HashSet<Oid> {
+    let backlog = state::all::<Queued>(subscription).into_iter().map(|queued| queued.backlog);
+    backlog.filter(|entry| matches!(entry.work, Work::Fill { .. })).map(|entry| entry.publisher).collect()
+}
+
+/// A number to lock, for what has no OID.
+pub fn lock_key(what: impl Hash) -> Oid {
+    let mut hasher = DefaultHasher::new();
+    what.hash(&mut hasher);
+    hasher.finish() as Oid
+}
+
+/// Keeps a second call for the same subscription out until it is dropped.
+pub struct Claim(Oid);
+
+impl Claim {
+    pub fn new(name: &str) -> Self {
+        if !lock::try_for_life(Purpose::Subscribing, lock_key(name)) {
+            let message = format!("subscription \"{name}\" is being copied by another session");
+            raise(Error::new(sqlstate::OBJECT_IN_USE, message).hint("partrep.subscribe_progress shows how far it is."));
+        }
+        Self(lock_key(name))
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        lock::release(Purpose::Subscribing, self.0);
+    }
+}
