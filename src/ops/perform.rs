@@ -43,7 +43,7 @@ impl Performer<'_> {
         let settings = [("session_replication_role", "replica"), ("client_min_messages", "warning")];
         xact::attempt(|| {
             settings::with_lock_timeout(lock_wait, || {
-                settings::with(&settings, || subscription::under_origin(self.subscription.oid, || xact::scratch(run)))
+                settings::with(&settings, || subscription::under_origin(|| xact::scratch(run)))
             })
         })
     }

@@ -3,10 +3,10 @@
 use partrep_core::model::Oid;
 use pgrx::pg_sys::{self, ffi::pg_guard_ffi_boundary};
 
+use super::compat;
 use super::process::Assignment;
 use super::relation::Open;
 use super::sys::server;
-use super::{compat, text};
 
 /// The subscription whose changes this process applies, if it is such a worker.
 pub fn being_applied() -> Option<Oid> {
@@ -31,9 +31,11 @@ pub fn unregister(subscription: Oid, table: Oid) {
     }
 }
 
-/// Marks what `body` writes as having come from the subscription, so that `origin = none` does not
-/// send it back. The origin's position is not touched.
-pub fn under_origin<T>(subscription: Oid, body: impl FnOnce() -> T) -> T {
+/// Marks what `body` writes as having come from elsewhere, so that `origin = none` does not send it back.
+///
+/// The mark is the reserved origin that has no position. With the subscription's own, which only apply has set
+/// up, any abort under it would crash from 16 on: that of a subtransaction, or of a terminated process.
+pub fn under_origin<T>(body: impl FnOnce() -> T) -> T {
     struct Restore(pg_sys::RepOriginId);
     impl Drop for Restore {
         fn drop(&mut self) {
@@ -41,12 +43,11 @@ pub fn under_origin<T>(subscription: Oid, body: impl FnOnce() -> T) -> T {
             unsafe { pg_sys::replorigin_session_origin = self.0 }
         }
     }
-    let name = text::to_c(&format!("pg_{subscription}"));
-    // SAFETY: only a commit or an abort needs more than the number, and none happens under it.
+    // SAFETY: a commit or an abort advances no position for this origin.
     let _restore = unsafe {
         let restore = Restore(pg_sys::replorigin_session_origin);
         if restore.0 == 0 {
-            pg_sys::replorigin_session_origin = pg_sys::replorigin_by_name(name.as_ptr().cast_mut(), true);
+            pg_sys::replorigin_session_origin = pg_sys::DoNotReplicateId as pg_sys::RepOriginId;
         }
         restore
     };

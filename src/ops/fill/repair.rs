@@ -26,7 +26,7 @@ const COMPARISONS: u32 = 20;
 /// As in the apply worker, foreign keys and ordinary triggers stay out of it.
 fn as_apply<T>(subscription: &Subscription, table: &Table, body: impl FnOnce() -> T) -> T {
     let settings = [("session_replication_role", "replica"), ("lock_timeout", "50ms")];
-    settings::with(&settings, || subscription::under_origin(subscription.oid, || as_owner(subscription, table, body)))
+    settings::with(&settings, || subscription::under_origin(|| as_owner(subscription, table, body)))
 }
 
 /// Returns false if there was nothing to do, or no lock. `follow` is as for [`rows::delete`].

@@ -50,7 +50,7 @@ impl Loader {
         loop {
             pieces.retain(|piece| !changed.contains(&piece.leaf));
             let copied = xact::attempt(|| {
-                subscription::under_origin(own, || settings::with(&SETTINGS, || self.copy_all(batch, &pieces)));
+                subscription::under_origin(|| settings::with(&SETTINGS, || self.copy_all(batch, &pieces)));
                 if !self.changed(&pieces).is_empty() {
                     raise(Error::new(
                         sqlstate::SERIALIZATION_FAILURE,
