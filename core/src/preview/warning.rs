@@ -153,13 +153,13 @@ impl Case<'_> {
     }
 
     pub(super) fn unpublished_heirs(&self) -> impl Iterator<Item = Warning> {
-        self.table.heirs.iter().filter_map(|(oid, heir)| {
-            resolve::route(&[Link { oid: *oid, schema: &heir.schema }], self.publications).is_none().then(|| {
-                let parent = &self.table.name;
-                let sentence =
-                    format!("{heir} inherits from {parent} but is not sent: a publication must name each child.");
-                Warning::new(Severity::Info, "child_not_published", self.table, sentence)
-            })
+        let is_sent =
+            |oid, name: &Name| resolve::route(&[Link { oid, schema: &name.schema }], self.publications).is_some();
+        self.table.heirs.iter().filter(move |(oid, heir)| !is_sent(*oid, heir)).map(|(_, heir)| {
+            let parent = &self.table.name;
+            let sentence =
+                format!("{heir} inherits from {parent} but is not sent: a publication must name each child.");
+            Warning::new(Severity::Info, "child_not_published", self.table, sentence)
         })
     }
 

@@ -15,7 +15,7 @@ use crate::ops::memory::Queued;
 use crate::ops::state::{self, NONE, Stored};
 use crate::pg::error::raise;
 use crate::pg::lock::{self, Purpose};
-use crate::pg::spi;
+use crate::pg::{role, spi};
 
 /// Stored under no subscription, so that it is still found after DROP SUBSCRIPTION.
 #[derive(Serialize, Deserialize)]
@@ -32,7 +32,8 @@ impl Stored for Unfinished {
 }
 
 fn version(subscription: Oid) -> Option<String> {
-    spi::query("SELECT xmin FROM pg_subscription WHERE oid = $1::oid", &[Some(&subscription.to_string())]).pop()
+    let sql = "SELECT xmin FROM pg_subscription WHERE oid = $1::oid";
+    role::as_superuser(|| spi::query(sql, &[Some(&subscription.to_string())]).pop())
 }
 
 impl Unfinished {
