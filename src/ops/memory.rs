@@ -92,6 +92,11 @@ pub fn remember(subscription: Oid, record: &Record) {
         state::remove::<Record>(subscription, earlier.publisher);
         state::remove::<Queued>(subscription, earlier.publisher);
     }
+    let misnamed =
+        state::get::<Queued>(subscription, record.publisher).filter(|queued| queued.backlog.relation != record.name);
+    if let Some(Queued { backlog, at }) = misnamed {
+        state::put(subscription, record.publisher, &Queued { backlog: backlog.renamed(&record.name), at });
+    }
     state::put(subscription, record.publisher, record);
 }
 

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Identity, Name, Oid, Table};
+use crate::sql::literal;
 
 /// A publisher's table as last followed. Without it a rename would look like a drop, and a
 /// re-created leaf would look unchanged.
@@ -24,6 +25,9 @@ pub struct Record {
     pub missing_columns: Vec<String>,
     /// Whether a publication covered it.
     pub published: bool,
+    /// It was taken from the catalogs as lacking no row. Rows of an unseen forerunner, or rows that
+    /// were truncated unseen, may still reach it until apply has passed that read.
+    pub unchecked: bool,
     /// Whether the publisher has dropped it.
     pub dropped: bool,
     /// Whether the subscriber partitions this level its own way.
@@ -79,6 +83,7 @@ impl Record {
             last_column: table.columns.iter().map(|column| column.number).max().unwrap_or(0),
             missing_columns: Vec::new(),
             published,
+            unchecked: false,
             dropped: false,
             own_layout: false,
             left_tree: None,
@@ -98,6 +103,20 @@ pub struct Backlog {
     pub publisher: Oid,
     pub relation: Name,
     pub work: Work,
+}
+
+impl Backlog {
+    /// The same after the table has been renamed.
+    pub fn renamed(self, name: &Name) -> Self {
+        let (old, new) = (self.relation.to_string(), name.to_string());
+        let work = match self.work {
+            Work::Decide { problem, fix } => {
+                Work::Decide { problem: problem.replace(&old, &new), fix: fix.replace(&literal(&old), &literal(&new)) }
+            }
+            fill @ Work::Fill { .. } => fill,
+        };
+        Self { relation: name.clone(), work, ..self }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -155,7 +155,8 @@ impl<'a> Planner<'a> {
             self.follow_keys(table, &twin, &Default::default());
         }
         self.receive(table, Some(&twin), missed, trusted);
-        self.local.remember(self.new_record(table, Some(&twin), Place::Mirrored));
+        let record = self.new_record(table, Some(&twin), Place::Mirrored);
+        self.local.remember(Record { unchecked: record.unchecked && is_news, ..record });
         Ok(self.pair(
             table,
             &twin,

@@ -31,7 +31,14 @@ impl Planner<'_> {
         if self.may_evict(&record, &local) {
             // Changes under a table's own name reach it outside the tree too, and may no longer fit inside.
             let by_name = self.local.subtree(&local).iter().any(|table| self.is_registered(table));
-            let need = self.take_out(record, &local).max(if by_name { Need::Reached } else { Need::Passed });
+            let wait = match by_name {
+                // Its rows may be on their way into an unseen successor, and be in the way here.
+                _ if self.is_stuck_on_unseen_leaf() => Need::Stuck,
+                true => Need::Reached,
+                false => Need::Passed,
+            };
+            let copying = self.take_out(record, &local);
+            let need = if copying == Need::Copied { copying } else { wait };
             if self.finish(oid, Action::Detach, &local.name, need)
                 && let Some(record) = self.local.record(oid)
             {
@@ -121,7 +128,14 @@ impl Planner<'_> {
         let need = if self.is_applying(local) { Need::Nothing } else { Need::Copied };
         let left_tree = Some(self.local.root(local).oid);
         self.local.detach(local);
-        self.local.remember(Record { left_tree, ..self.departed(record, Place::Detached) });
+        let record = Record { left_tree, ..self.departed(record, Place::Detached) };
+        if !record.published {
+            let below = self.local.subtree(local).into_iter().filter_map(|table| self.local.record_of_local(table.oid));
+            for publisher in below.map(|record| record.publisher).collect::<Vec<_>>() {
+                self.local.push(Op::Dequeue { publisher });
+            }
+        }
+        self.local.remember(record);
         need
     }
 

@@ -26,6 +26,13 @@ impl Planner<'_> {
             _ => {}
         }
         self.follow_truncation(table, &mut record);
+        if record.unchecked && !self.in_stream() {
+            let is_due = self.allows(Need::Passed, table.oid) && self.is_published(table);
+            if is_due && self.local.table_of(&record).is_some_and(|local| self.local.server.holds_rows(&local)) {
+                self.local.queue(table, Work::Fill { delete_extra: false });
+            }
+            self.advance(&mut record, |record| record.unchecked = false, Action::Remember, Need::Passed);
+        }
         record
     }
 

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::draft::Draft;
 use super::{Action, Need, Op, Planner, Subscriber, Task, Timing};
 use crate::follow::{OnRemove, Place, Work};
-use crate::model::{Name, Oid, Strategy, Table};
+use crate::model::{Name, OWN_SCHEMA, Oid, Strategy, Table};
 use crate::pgoutput::Relation;
 use crate::sql::{identifier, identifiers};
 
@@ -37,6 +37,13 @@ impl Planner<'_> {
                 _ => {}
             }
         }
+    }
+
+    pub(super) fn is_stuck_on_unseen_leaf(&self) -> bool {
+        let Timing::Catalog { at_stall, .. } = self.request.timing else { return false };
+        let is_gone =
+            |met: &Relation| self.request.publisher.table(met.oid).is_none_or(|table| !self.is_published(table));
+        at_stall.iter().any(|met| met.name.schema != OWN_SCHEMA && is_gone(met) && self.local.record(met.oid).is_none())
     }
 
     fn has_place(&self, met: &Relation) -> bool {

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use super::level::Level;
-use super::{Action, Need, Planner};
+use super::{Action, Need, Planner, Request, Timing};
 use crate::finding::{Finding, Severity, Side};
 use crate::follow::{Place, Record};
 use crate::model::{Kind, Oid, Strategy, Table};
@@ -228,7 +228,10 @@ impl<'a> Planner<'a> {
     }
 
     pub(super) fn new_record(&self, table: &Table, local: Option<&Table>, place: Place) -> Record {
-        Record::new(table, local.map(|local| local.oid), place, self.is_published(table))
+        let Request { timing, evidence, native_copy, two_way, .. } = self.request;
+        let from_catalogs = matches!(timing, Timing::Catalog { .. }) && !native_copy && !two_way;
+        let unchecked = from_catalogs && place != Place::Elsewhere && evidence.complete.contains(&table.oid);
+        Record { unchecked, ..Record::new(table, local.map(|local| local.oid), place, self.is_published(table)) }
     }
 
     /// In a layout of the subscriber's own, rows that are routed from above must find a place.

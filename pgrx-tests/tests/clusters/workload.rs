@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use partrep_tests::{Mode, Variant};
+
 pub const SCHEMA: &str = "CREATE TABLE item (id int PRIMARY KEY, note text) PARTITION BY RANGE (id)";
 
 const SLOTS: u32 = 12;
@@ -17,6 +19,7 @@ struct Partition {
 
 pub struct Workload {
     rng: fastrand::Rng,
+    most_operations: usize,
     /// By first slot.
     attached: BTreeMap<u32, Partition>,
     detached: Vec<(u32, Partition)>,
@@ -25,14 +28,17 @@ pub struct Workload {
 }
 
 impl Workload {
-    pub fn new(seed: u64) -> Self {
+    /// From the catalogs in root mode, a transaction that inserts a key, removes its leaf's rows
+    /// unseen and inserts it again cannot be applied. So there each has one operation.
+    pub fn new(seed: u64, variant: Variant) -> Self {
+        let most_operations = if variant == Variant::catalog(Mode::Root) { 1 } else { 2 };
         let rng = fastrand::Rng::with_seed(seed);
-        Self { rng, attached: BTreeMap::new(), detached: Vec::new(), serial: 0, added_columns: 0 }
+        Self { rng, most_operations, attached: BTreeMap::new(), detached: Vec::new(), serial: 0, added_columns: 0 }
     }
 
     pub fn next_transaction(&mut self) -> String {
         let mut statements = Vec::new();
-        let wanted = self.rng.usize(1..3);
+        let wanted = self.rng.usize(1..=self.most_operations);
         while statements.len() < wanted {
             statements.extend(self.operation());
         }

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use partrep_core::error::Error;
 use partrep_core::follow::{Apply, Observation, Problem, SourceOption, Work};
-use partrep_core::model::OWN_SCHEMA;
+use partrep_core::model::{Name, OWN_SCHEMA};
 
 use super::Sample;
 use super::passes::Passes;
@@ -15,7 +15,7 @@ use crate::ops::memory::Queued;
 use crate::ops::report::{self, Report};
 use crate::ops::{stand_in, state};
 use crate::pg::lock::{self, Purpose};
-use crate::pg::{process, xact};
+use crate::pg::{process, relation, xact};
 
 pub struct Round<'a> {
     pub subscription: &'a Subscription,
@@ -78,6 +78,7 @@ fn observe(round: &Round, backlog: &[Queued], pending: usize) -> Observation {
             "On the publisher: SELECT partrep.publish()",
         )
     });
+    let is_local_table = |name: &&Name| name.schema != OWN_SCHEMA && relation::named(name).is_some();
     let undecided = || backlog.iter().find_map(problem_of);
     let (filling, fill_problem) = match fill::supervise(subscription, backlog) {
         Filling::Idle => (false, None),
@@ -89,12 +90,7 @@ fn observe(round: &Round, backlog: &[Queued], pending: usize) -> Observation {
         unreachable: failure.clone().filter(|_| is_connection),
         slot_lost: round.sample.as_ref().is_some_and(|sample| sample.log.slot.is_none()),
         stalled: round.apply.is_stalled(),
-        stalled_at: passes
-            .sightings
-            .at_stall
-            .last()
-            .map(|met| met.name.clone())
-            .filter(|name| name.schema != OWN_SCHEMA),
+        stalled_at: passes.sightings.at_stall.iter().map(|met| &met.name).rfind(is_local_table).cloned(),
         blocked: failure.or(passes.summary.blocked.clone()).or(fill_problem),
         attention: passes.summary.attention.clone().or_else(undecided).or(no_stream),
         filling: filling || passes.summary.copying > 0,

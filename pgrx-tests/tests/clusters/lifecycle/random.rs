@@ -13,7 +13,7 @@ fn ddl_among_writes(variant: Variant) {
     let seed = from_environment("PARTREP_SEED", 6);
     let pair = Pair::subscribed(variant, workload::SCHEMA, "TABLE item");
     follow_with(&pair, if seed.is_multiple_of(2) { "mirror" } else { "detach" });
-    let mut workload = Workload::new(seed);
+    let mut workload = Workload::new(seed, variant);
     // Each stall costs the catalog source a restart of apply, so it gets shorter bursts.
     let (operations, burst) = if variant.source == Source::Stream { (300, 100) } else { (40, 5) };
     for done in 1..=from_environment("PARTREP_OPERATIONS", operations) {

@@ -28,7 +28,7 @@ each_variant!(crashes_kills_and_cuts);
 fn crashes_kills_and_cuts(variant: Variant) {
     let seed = from_environment("PARTREP_SEED", 8);
     let pair = preloaded(variant, workload::SCHEMA, "TABLE item");
-    let (mut workload, mut rng) = (Workload::new(seed), fastrand::Rng::with_seed(seed));
+    let (mut workload, mut rng) = (Workload::new(seed, variant), fastrand::Rng::with_seed(seed));
     for fault in 0..from_environment("PARTREP_FAULTS", 6) {
         (0..rng.u32(1..6)).for_each(|_| pair.publisher.run(&workload.next_transaction()));
         match fault % 6 {

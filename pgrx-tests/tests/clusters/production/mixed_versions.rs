@@ -11,7 +11,7 @@ fn follows_random_changes(pair: &Pair) {
     pair.on_both(workload::SCHEMA);
     pair.subscribe("TABLE item");
     follow_with(pair, "detach");
-    let mut workload = Workload::new(15);
+    let mut workload = Workload::new(15, pair.variant);
     (0..12).for_each(|_| pair.publisher.run(&workload.next_transaction()));
     assert_converges(pair, "item");
 }
