@@ -27,7 +27,8 @@ struct Entry {
     queued: Queued,
     /// The leaves that are still to be filled. `None` while it cannot be worked on.
     open: Option<BTreeSet<Oid>>,
-    left_over: Option<Work>,
+    /// What is left to decide, each under the table that its fix names.
+    left_over: Vec<Backlog>,
 }
 
 struct Filler<'a> {
@@ -52,7 +53,7 @@ pub fn work_off(subscription: Oid) {
     let fills = backlog.into_iter().filter(|queued| matches!(queued.backlog.work, Work::Fill { .. }));
     let mut filler = Filler {
         subscription: &subscription,
-        entries: fills.map(|queued| Entry { queued, open: None, left_over: None }).collect(),
+        entries: fills.map(|queued| Entry { queued, open: None, left_over: Vec::new() }).collect(),
         filled: BTreeSet::new(),
         settled_at: Instant::now(),
         failure: None,
@@ -85,10 +86,9 @@ impl Filler<'_> {
             Host::Worker.step(|| {
                 lock::exclusive(lock::Purpose::Trees, oid);
                 for Entry { queued, left_over, .. } in self.entries.iter().filter(|entry| is_done(entry)) {
-                    match left_over.clone() {
-                        _ if state::get::<Queued>(oid, queued.backlog.publisher).as_ref() != Some(queued) => {}
-                        Some(work) => memory::queue(oid, Backlog { work, ..queued.backlog.clone() }),
-                        None => state::remove::<Queued>(oid, queued.backlog.publisher),
+                    if state::get::<Queued>(oid, queued.backlog.publisher).as_ref() == Some(queued) {
+                        state::remove::<Queued>(oid, queued.backlog.publisher);
+                        left_over.iter().for_each(|backlog| memory::queue(oid, backlog.clone()));
                     }
                 }
             })?;
@@ -140,7 +140,12 @@ impl Client for Filler<'_> {
         if let Some(work) = unit.left_over(&outcome.found, policy, &self.subscription.name) {
             let covers = |open: &BTreeSet<Oid>| unit.sources.iter().any(|source| open.contains(source));
             for entry in self.entries.iter_mut().filter(|entry| entry.open.as_ref().is_some_and(covers)) {
-                entry.left_over = Some(work.clone());
+                let Backlog { publisher, relation, .. } = entry.queued.backlog.clone();
+                let (publisher, relation) = match unit.sources.as_slice() {
+                    [leaf] => (*leaf, unit.local.name.clone()),
+                    _ => (publisher, relation),
+                };
+                entry.left_over.push(Backlog { publisher, relation, work: work.clone() });
             }
         }
         if self.settled_at.elapsed() > SETTLE_INTERVAL {
