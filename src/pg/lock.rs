@@ -102,6 +102,19 @@ pub fn unlock_table(table: Oid, excluding: Excluding) {
     unsafe { pg_sys::UnlockRelationOid(table.into(), excluding as pg_sys::LOCKMODE) }
 }
 
+/// Whether another process waits for this lock of ours.
+pub fn is_awaited(table: Oid, excluding: Excluding) -> bool {
+    let tag = pg_sys::LOCKTAG {
+        locktag_field1: super::process::own_database(),
+        locktag_field2: table,
+        locktag_type: pg_sys::LockTagType::LOCKTAG_RELATION as u8,
+        locktag_lockmethodid: pg_sys::DEFAULT_LOCKMETHOD as u8,
+        ..Default::default()
+    };
+    // SAFETY: the tag is only read. A lock that is not held gives a warning.
+    unsafe { pg_sys::LockHasWaiters(&tag, excluding as pg_sys::LOCKMODE, false) }
+}
+
 /// The launcher starts no apply worker while this table is locked.
 pub const SUBSCRIPTIONS: Oid = server::SubscriptionRelationId;
 

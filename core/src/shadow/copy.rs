@@ -230,15 +230,19 @@ impl Shadow {
         window.0.extend(lines);
     }
 
-    /// Passes the rows that need no inserting, and returns the end of those that are here now.
-    pub fn seek_wanted(&mut self) -> u64 {
+    /// Of the records that are here now.
+    pub fn end(&self) -> u64 {
+        self.records.end()
+    }
+
+    /// Passes the rows that need no inserting.
+    pub fn seek_wanted(&mut self) {
         while self.next_wanted < self.records.end() {
             match self.header(self.next_wanted) {
                 (State::Wanted, _) => break,
                 (_, next) => self.next_wanted = next,
             }
         }
-        self.records.end()
     }
 
     /// Looks at about `bytes` of records before `end`, and appends the wanted rows as lines, which

@@ -9,6 +9,7 @@ mod collision;
 mod compare;
 mod copy;
 mod outcome;
+mod pairing;
 mod position;
 mod queue;
 pub mod row;
@@ -23,10 +24,11 @@ pub use collision::{Arrivals, Collision};
 pub use compare::{Counts, Doomed, LocalRows, Place};
 pub use copy::{Shadow, Window};
 pub use outcome::{Outcome, Policy};
+pub use pairing::{Gap, Pairing};
 pub use position::{Durability, Positions};
 pub use queue::{Change, Cursor, Kind, Queue};
 pub use store::{File, Resources};
-pub use unit::{Gap, Pairing, Unit};
+pub use unit::Unit;
 
 use crate::error::{Error, sqlstate};
 

@@ -15,6 +15,8 @@ use crate::sql::{self, literal};
 pub struct Policy {
     pub insert: bool,
     pub replace: bool,
+    /// Whether a row may go when apply cannot insert another with its key.
+    pub clear_way: bool,
     /// The local leaves whose extra rows are deleted.
     pub delete_extra_in: BTreeSet<Oid>,
 }
@@ -26,6 +28,7 @@ impl Policy {
         Self {
             insert: unit.actions.insert,
             replace: unit.actions.insert && unit.actions.update && !unit.has_other_writers,
+            clear_way: unit.archive.is_none(),
             delete_extra_in: if may_delete { delete_extra_in } else { BTreeSet::new() },
         }
     }
@@ -34,6 +37,7 @@ impl Policy {
         Self {
             insert: true,
             replace: true,
+            clear_way: true,
             delete_extra_in: if unit.whole { delete_extra_in } else { BTreeSet::new() },
         }
     }

@@ -1,7 +1,5 @@
 //! The shadow against a model of the publisher and of apply, with so little memory that all spills.
 
-use std::collections::BTreeSet;
-
 use fastrand::Rng;
 
 use super::row::Key;
@@ -88,7 +86,7 @@ fn a_repair_among_changes_ends_equal() {
         let mut local: Rows = publisher.iter().filter(|_| rng.u64(..8) < seed % 9).cloned().collect();
         local.iter_mut().step_by(9).for_each(|line| line.push(b'!'));
         local.extend((0..rng.u32(..5)).map(|id| random_row(rng, if key.is_whole_row() { id } else { 1000 + id })));
-        let policy = Policy { insert: true, replace: true, delete_extra_in: [LEAF].into() };
+        let policy = Policy { insert: true, replace: true, clear_way: true, delete_extra_in: [LEAF].into() };
         let (counts, mut doomed) = compare(&mut shadow, &local, &key, &policy);
         assert_eq!(counts.missing + counts.different, surplus(&publisher, &local), "seed {seed}");
         assert_eq!(counts.extra + counts.different, surplus(&local, &publisher), "seed {seed}");
@@ -105,7 +103,7 @@ fn a_repair_among_changes_ends_equal() {
                 shadow.apply(&change).unwrap();
                 shadow.widen(&mut window, &change);
             }
-            let (end, mut lines) = (shadow.seek_wanted(), Vec::new());
+            let (end, mut lines) = (shadow.end(), Vec::new());
             shadow.take_wanted(&window, end, 1000, &mut lines);
             local.extend(lines.split(|&byte| byte == b'\n').filter(|line| !line.is_empty()).map(<[u8]>::to_vec));
         }
@@ -118,10 +116,10 @@ fn a_row_that_may_not_be_replaced_is_not_inserted_beside_the_other() {
     let key = Key(Some(vec![0]));
     let mut shadow = Shadow::new(RESOURCES, key.clone());
     [b"1\ta", b"2\tb"].iter().for_each(|line| shadow.push(*line));
-    let policy = Policy { insert: true, replace: false, delete_extra_in: BTreeSet::new() };
+    let policy = Policy { insert: true, ..Policy::default() };
     let (counts, doomed) = compare(&mut shadow, &vec![b"1\tx".to_vec(), b"3\tc".to_vec()], &key, &policy);
     assert_eq!(counts, Counts { missing: 1, different: 1, extra: 1, kept: 1 });
-    let (end, mut lines) = (shadow.seek_wanted(), Vec::new());
+    let (end, mut lines) = (shadow.end(), Vec::new());
     shadow.take_wanted(&Window::default(), end, 1000, &mut lines);
     assert_eq!((doomed.is_empty(), lines.as_slice()), (true, &b"2\tb\n"[..]));
 }

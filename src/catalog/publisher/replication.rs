@@ -10,7 +10,7 @@ use partrep_core::sql::{identifier, identifiers, literal};
 use super::{NO_TIMEOUTS, UNHURRIED, set_pinned_and};
 use crate::pg::error::{OrRaise, raise};
 use crate::pg::libpq::{Address, Connection, Data, Received};
-use crate::pg::{settings, xact};
+use crate::pg::{rows, settings, xact};
 
 /// A temporary slot goes when this is dropped.
 pub struct Sender {
@@ -28,7 +28,7 @@ impl Sender {
     pub fn connect(address: &Address) -> Self {
         let sender =
             Self { connection: Connection::open_replication(address, settings::publisher_timeout()).or_raise() };
-        sender.command(&set_pinned_and(&[]));
+        sender.command(&set_pinned_and(&[("client_encoding", rows::row_encoding())]));
         sender.command(NO_TIMEOUTS);
         sender
     }

@@ -7,7 +7,7 @@ use super::{NO_TIMEOUTS, Publisher, UNHURRIED};
 use crate::catalog::Server;
 use crate::pg::error::{OrRaise, raise};
 use crate::pg::libpq::{Address, Data, Received};
-use crate::pg::settings;
+use crate::pg::{rows, settings};
 
 pub struct Reader(Publisher);
 
@@ -25,6 +25,7 @@ impl Reader {
     pub fn open(address: &Address, snapshot: &str) -> Self {
         let reader = Self(Publisher::connect(address));
         reader.command(NO_TIMEOUTS);
+        reader.command(&format!("SET client_encoding = {}", literal(rows::row_encoding())));
         // A parallel or a synchronized scan would gain nothing, and shuffle the rows.
         reader.command(&format!(
             "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT {};

@@ -173,13 +173,7 @@ impl Client for Asker<'_> {
             let policy = Policy::asked(&unit, if self.request.delete_extra { asked } else { BTreeSet::new() });
             is_asked.then_some(Order { unit, policy })
         });
-        let (skipped, orders): (Vec<_>, _) = orders.partition(|order| self.repairs && !order.unit.is_registered);
-        if let Some(Order { unit, .. }) = skipped.first() {
-            let message = format!("the subscription skips the changes of table {}", unit.local_target.name);
-            self.failure =
-                Some(Error::new(sqlstate::NOT_IN_PREREQUISITE_STATE, message).hint("Call partrep.sync() first."));
-        }
-        orders
+        orders.collect()
     }
 
     fn finished(&mut self, Order { unit, .. }: &Order, result: Result<Outcome>) {

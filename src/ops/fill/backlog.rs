@@ -122,7 +122,7 @@ impl Client for Filler<'_> {
         if let Some(gap) = pairing.gaps.iter().find(|gap| !gap.temporary && is_wanted(&gap.sources)) {
             self.fail("a table", gap.error.clone());
         }
-        let units = pairing.units.into_iter().filter(|unit| unit.is_registered && is_wanted(&unit.sources));
+        let units = pairing.units.into_iter().filter(|unit| is_wanted(&unit.sources));
         let orders = units.map(|mut unit| {
             unit.keep_sources(&wanted);
             let own = unit.leaves.iter().map(|leaf| leaf.oid).filter(|leaf| delete_extra_in.contains(leaf)).collect();

@@ -11,6 +11,7 @@ mod gauge;
 mod job;
 mod progress;
 mod repair;
+mod shape;
 mod source;
 mod stall;
 mod supervise;

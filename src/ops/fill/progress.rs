@@ -52,10 +52,13 @@ impl Stored for Progress {
     const KIND: &str = "fill progress";
 }
 
+pub(super) fn current(subscription: Oid) -> Option<Progress> {
+    state::get::<Progress>(subscription, NONE).filter(|progress| progress.pid.is_some_and(process::is_running))
+}
+
 /// The table that is being filled or repaired, then those that wait.
 pub fn progress(subscription: Oid) -> Vec<Progress> {
-    let is_live = |progress: &Progress| progress.pid.is_some_and(process::is_running);
-    let current = state::get::<Progress>(subscription, NONE).filter(is_live);
+    let current = current(subscription);
     let fills = state::all::<Queued>(subscription).into_iter().map(|queued| queued.backlog);
     let tables = fills.filter(|backlog| matches!(backlog.work, Work::Fill { .. })).filter_map(|backlog| {
         let recorded = state::get::<Record>(subscription, backlog.publisher).and_then(|record| record.local);

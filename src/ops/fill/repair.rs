@@ -7,11 +7,11 @@ use partrep_core::model::{Lsn, Table};
 use partrep_core::shadow::{Cursor, Doomed, Kind, Outcome, Queue, Unit, Window};
 
 use super::progress::Phase;
-use super::task::{Task, hold, out_of_reach};
+use super::task::{HOLD_WAIT, Task, hold, is_awaited, out_of_reach};
 use super::{PATIENCE, POLL, as_owner, resources};
 use crate::catalog::subscription::Subscription;
 use crate::pg::rows::{self, Deleted, Format, Load};
-use crate::pg::{process, settings, subscription};
+use crate::pg::{process, settings, spi, subscription};
 
 /// How long a round goes on once it has the lock. The last rows and the commit come on top.
 const ROUND: Duration = Duration::from_millis(60);
@@ -25,8 +25,10 @@ const COMPARISONS: u32 = 20;
 
 /// As in the apply worker, foreign keys and ordinary triggers stay out of it.
 fn as_apply<T>(subscription: &Subscription, table: &Table, body: impl FnOnce() -> T) -> T {
-    let settings = [("session_replication_role", "replica"), ("lock_timeout", "50ms")];
-    settings::with(&settings, || subscription::under_origin(|| as_owner(subscription, table, body)))
+    // A deferred trigger could not run at the commit, where we are no longer the owner.
+    spi::execute("SET CONSTRAINTS ALL IMMEDIATE");
+    let body = || subscription::under_origin(|| as_owner(subscription, table, body));
+    settings::with(&[("session_replication_role", "replica")], || settings::with_lock_timeout(HOLD_WAIT, body))
 }
 
 /// Returns false if there was nothing to do, or no lock. `follow` is as for [`rows::delete`].
@@ -48,6 +50,14 @@ pub fn delete_round(
         }
     }
     true
+}
+
+#[derive(Default)]
+struct Round {
+    rows: u64,
+    /// Of the shadow, that it got through.
+    bytes: u64,
+    was_awaited: bool,
 }
 
 /// Why a round inserted nothing.
@@ -78,7 +88,7 @@ impl Task<'_, '_> {
     fn delete_wrong_rows(&mut self) -> Result<()> {
         for comparison in 0..COMPARISONS {
             let (mut deleted, mut rest) = (Deleted::default(), Doomed::new(resources()));
-            let counts = self.compare(|task, _, doomed| {
+            let counts = self.compare(|task, doomed| {
                 rest = doomed;
                 delete_round(task.job.subscription, task.unit, &mut rest, !task.unit.key.is_whole_row(), &mut deleted);
             })?;
@@ -126,10 +136,10 @@ impl Task<'_, '_> {
             })?;
             pinned = if pin { Instant::now() } else { pinned };
             match round {
-                Ok((rows, bytes)) => {
+                Ok(Round { rows, bytes, was_awaited }) => {
                     self.outcome.inserted += rows;
                     (since, ahead) = (Instant::now(), (bytes + bytes / 4).max(32 * PIECE));
-                    if self.shadow.wanted() > 0 || !self.source.is_done() {
+                    if was_awaited {
                         self.let_apply_catch_up()?;
                     }
                 }
@@ -152,11 +162,10 @@ impl Task<'_, '_> {
         Ok(())
     }
 
-    /// Returns the rows and the bytes that it got through.
-    fn insert_round(&mut self, settled: &mut Cursor, pin: bool) -> std::result::Result<(u64, u64), Obstacle> {
-        let end = self.shadow.seek_wanted();
+    fn insert_round(&mut self, settled: &mut Cursor, pin: bool) -> std::result::Result<Round, Obstacle> {
+        self.shadow.seek_wanted();
         if self.shadow.wanted() == 0 {
-            return Ok((0, 0));
+            return Ok(Round::default());
         }
         self.settle(settled);
         let gauge = &mut self.job.gauge;
@@ -171,7 +180,7 @@ impl Task<'_, '_> {
         }
         let deadline = Instant::now() + ROUND;
         if pin && gauge.would_restart_at_once() {
-            gauge.pin_origin();
+            settings::with_lock_timeout(HOLD_WAIT, || gauge.pin_origin());
         }
         let positions = gauge.read();
         let reach = positions.reach().filter(|_| gauge.durable >= self.job.feed.from).ok_or(Obstacle::Position)?;
@@ -182,7 +191,7 @@ impl Task<'_, '_> {
         self.settle(settled);
         let window = self.window(*settled, reach.max(self.position), deadline).ok_or(Obstacle::Position)?;
 
-        let (end, before) = (end.max(self.shadow.seek_wanted()), self.shadow.wanted_bytes());
+        let (end, before) = (self.shadow.end(), self.shadow.wanted_bytes());
         let (deadline, mut more) = (deadline.max(Instant::now() + ROUND / 4), true);
         let load =
             Load { table: self.unit.local.oid, columns: &self.unit.columns, format: Format::Text, freeze: false };
@@ -196,7 +205,7 @@ impl Task<'_, '_> {
         if rows == 0 && !window.is_empty() {
             return Err(Obstacle::Position);
         }
-        Ok((rows, before.saturating_sub(self.shadow.wanted_bytes())))
+        Ok(Round { rows, bytes: before.saturating_sub(self.shadow.wanted_bytes()), was_awaited: is_awaited(self.unit) })
     }
 
     /// Passes the changes that are in the shadow and will never be sent to apply again.

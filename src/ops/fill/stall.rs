@@ -66,7 +66,7 @@ pub fn overcome(job: &mut Job, orders: &[Order]) -> Result<()> {
     for (lane, order) in orders.iter().enumerate() {
         if host.step(|| job.feed.queue.next(Queue::start(lane), until))?.is_some() {
             expecting.get_or_insert(Expecting::Restart);
-            if job.purpose != Purpose::Verify && delete_collisions(job, lane, order)? > 0 {
+            if job.purpose != Purpose::Verify && order.unit.is_registered && delete_collisions(job, lane, order)? > 0 {
                 expecting = Some(Expecting::Cure);
             }
         }
@@ -116,7 +116,7 @@ fn collisions(job: &mut Job, lane: usize, Order { unit, policy }: &Order, snapsh
         let may_delete = policy.delete_extra_in.contains(&leaf.oid);
         as_owner(job.subscription, leaf, || {
             snapshot.scan(leaf.oid, &unit.columns, |line, place| match arrivals.collision(line) {
-                Some(collision) if may_delete || collision == Collision::SameKey && policy.replace => {
+                Some(collision) if may_delete || collision == Collision::SameKey && policy.clear_way => {
                     doomed.push(place)
                 }
                 _ => {}

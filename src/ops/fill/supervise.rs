@@ -7,6 +7,7 @@ use partrep_core::follow::{Problem, Work};
 use partrep_core::model::Oid;
 use serde::{Deserialize, Serialize};
 
+use super::progress::{self, Phase};
 use crate::catalog::subscription::Subscription;
 use crate::ops::memory::Queued;
 use crate::ops::state::{self, NONE, Stored};
@@ -15,7 +16,7 @@ use crate::pg::process::{self, Assignment, Worker};
 use crate::pg::{settings, xact};
 
 const FILLER: Worker = Worker { function: "partrep_filler_main", kind: "pg_partrep filler", restart: false };
-const LONGEST_REST: Duration = Duration::from_secs(60);
+const LONGEST_REST: Duration = Duration::from_secs(15);
 
 pub enum Filling {
     Idle,
@@ -42,12 +43,13 @@ impl Stored for Setback {
 impl Setback {
     pub fn note(subscription: Oid, began_at: i64, error: Option<&Error>) {
         lock::exclusive(Purpose::Report, subscription);
-        let in_a_row = state::get::<Self>(subscription, NONE).map_or(0, |earlier| earlier.in_a_row) + 1;
+        let earlier =
+            state::get::<Self>(subscription, NONE).filter(|earlier| earlier.problem.is_some() == error.is_some());
+        let in_a_row = earlier.map_or(0, |earlier| earlier.in_a_row) + 1;
         // A table that fails late costs a whole copy each time.
-        let spent = Duration::from_micros((xact::now() - began_at).unsigned_abs());
-        let longest = if error.is_some() { LONGEST_REST } else { LONGEST_REST / 12 };
-        let rest =
-            settings::poll_interval().saturating_mul(1 << in_a_row.min(16)).min(longest).max(spent.min(10 * longest));
+        let spent = Duration::from_micros((xact::now() - began_at).unsigned_abs()).min(40 * LONGEST_REST);
+        let longest = if error.is_some() { LONGEST_REST } else { LONGEST_REST / 5 };
+        let rest = settings::poll_interval().saturating_mul(1 << in_a_row.min(16)).min(longest).max(spent);
         let problem = error.map(|error| Problem::from_error(error, advice(error)));
         state::put(
             subscription,
@@ -85,5 +87,9 @@ pub fn supervise(subscription: &Subscription, backlog: &[Queued]) -> Filling {
         let error = Error { message: format!("could not start filling: {}", error.message), ..error };
         return Filling::Blocked(Problem::from_error(&error, advice(&error)));
     }
-    setback.and_then(|setback| setback.problem).map_or(Filling::UnderWay, Filling::Blocked)
+    // One failure may be chance, and a filler that has come as far as inserting is past the last.
+    let problem = setback.filter(|setback| setback.in_a_row > 1).and_then(|setback| setback.problem);
+    problem
+        .filter(|_| progress::current(subscription.oid).is_none_or(|now| now.phase != Phase::Inserting))
+        .map_or(Filling::UnderWay, Filling::Blocked)
 }

@@ -1,18 +1,16 @@
 //! The work on one unit: its shadow, how far that has been rolled, and the comparison.
 
-use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use partrep_core::error::{Error, Result, sqlstate};
-use partrep_core::model::{Lsn, Oid, Table};
-use partrep_core::shadow::{Counts, Cursor, Doomed, LocalRows, Outcome, Policy, Queue, Shadow, Unit, outdated};
+use partrep_core::model::{Lsn, Oid};
+use partrep_core::shadow::{Counts, Cursor, Doomed, LocalRows, Outcome, Policy, Queue, Shadow, Unit};
 
 use super::job::{Job, Order, Purpose};
 use super::progress::Phase;
+use super::shape::{self, Shape};
 use super::source::Source;
 use super::{PATIENCE, POLL, as_owner, resources, stall};
-use crate::catalog::subscription::Subscription;
-use crate::catalog::{Local, Server, oid_array, to_json, trees};
 use crate::pg::error::raise;
 use crate::pg::lock::{self, Excluding};
 use crate::pg::rows::Snapshot;
@@ -20,7 +18,7 @@ use crate::pg::{process, settings, xact};
 
 /// Apply queues behind a lock that we wait for. It may also hold that lock itself, through a
 /// prepared transaction, where the deadlock detector would not see it.
-const HOLD_WAIT: Duration = Duration::from_millis(50);
+pub const HOLD_WAIT: Duration = Duration::from_millis(50);
 /// With more leaves than this, one lock on the table that apply goes through stands for theirs.
 const FEW_LEAVES: usize = 32;
 /// While local rows are read, the publisher's are taken in pieces of this size, so both work at once.
@@ -37,36 +35,21 @@ pub struct Task<'t, 'j> {
     pub rolled: Cursor,
     pub position: Lsn,
     pub lane: usize,
-    /// Of the publisher's tables, and of the local ones.
-    shapes: [Shape; 2],
-}
-
-/// Tables, and what they were like when the task began.
-struct Shape {
-    tables: String,
-    publications: String,
-    was: Vec<String>,
-}
-
-impl Shape {
-    fn read(server: &dyn Server, tables: impl IntoIterator<Item = Oid>, publications: &[String]) -> Self {
-        let shape = Self { tables: oid_array(tables), publications: to_json(&publications), was: Vec::new() };
-        Self { was: shape.now(server), ..shape }
-    }
-
-    fn now(&self, server: &dyn Server) -> Vec<String> {
-        server.query(include_str!("sql/shape.sql"), &[Some(&self.tables), Some(&self.publications)])
-    }
+    shape: Shape,
 }
 
 pub fn run(job: &mut Job, lane: usize, order: &Order) -> Result<Outcome> {
     let (host, subscription) = (job.purpose.host(), job.subscription.oid);
     let repairs = job.purpose != Purpose::Verify;
+    if repairs && !order.unit.is_registered {
+        let message = format!("the subscription skips the changes of table {}", order.unit.local_target.name);
+        return Err(Error::new(sqlstate::NOT_IN_PREREQUISITE_STATE, message).hint("Call partrep.sync() first."));
+    }
     while repairs && !host.step(|| lock::try_for_life(lock::Purpose::Repair, subscription))? {
         process::pause(10 * POLL);
     }
     let result = host.step(|| Task::begin(job, lane, order)).and_then(|mut task| {
-        let result = if repairs { task.repair() } else { task.compare(|_, _, _| {}).map(Outcome::foreseen) };
+        let result = if repairs { task.repair() } else { task.compare(|_, _| {}).map(Outcome::foreseen) };
         // A table that was dropped or altered causes all sorts of errors.
         let result = result.map_err(|error| match host.step(|| task.require_same_shape()) {
             Err(changed) if changed.is(sqlstate::SERIALIZATION_FAILURE) => changed,
@@ -100,6 +83,11 @@ pub fn release(unit: &Unit) {
     guarded(unit).into_iter().for_each(|table| lock::unlock_table(table, Excluding::Writers));
 }
 
+/// Whether somebody waits for the unit, which is held.
+pub fn is_awaited(unit: &Unit) -> bool {
+    guarded(unit).into_iter().any(|table| lock::is_awaited(table, Excluding::Writers))
+}
+
 fn guarded(unit: &Unit) -> Vec<Oid> {
     if unit.leaves.len() > FEW_LEAVES {
         vec![unit.local_target.oid]
@@ -119,19 +107,8 @@ pub fn out_of_reach(unit: &Unit) -> Error {
 
 impl<'t, 'j> Task<'t, 'j> {
     fn begin(job: &'t mut Job<'j>, lane: usize, Order { unit, policy }: &'t Order) -> Self {
-        let sources = unit.sources.iter().filter_map(|&oid| job.forest.table(oid));
-        let theirs: BTreeSet<_> = sources.flat_map(|leaf| job.forest.lineage(leaf)).map(|table| table.oid).collect();
-        let ours = || unit.leaves.iter().chain([&unit.local, &unit.local_target]);
-        let shapes = [
-            Shape::read(&job.reader, theirs, &job.subscription.own_publications()),
-            Shape::read(&Local, ours().map(|table| table.oid), &[]),
-        ];
-        let now = trees::tables(&Local, &ours().map(|table| table.oid).collect::<Vec<_>>());
-        let mark = |table: &Table| (table.oid, table.filenode, table.parent, table.attached_by);
-        if ours().map(|table| mark(table)).collect::<BTreeSet<_>>() != now.iter().map(mark).collect() {
-            raise(outdated("It was truncated, moved or dropped here."));
-        }
         Self {
+            shape: Shape::of(job, unit),
             unit,
             policy,
             shadow: Shadow::new(resources(), unit.key.clone()),
@@ -140,7 +117,7 @@ impl<'t, 'j> Task<'t, 'j> {
             rolled: Queue::start(lane),
             position: job.snapshot_at,
             lane,
-            shapes,
+
             job,
         }
     }
@@ -149,23 +126,8 @@ impl<'t, 'j> Task<'t, 'j> {
         self.job.purpose.host().step(|| body(self))
     }
 
-    /// Much of what would make the shadow wrong is not in the stream.
     pub fn require_same_shape(&self) {
-        let ([theirs, ours], earlier) = (&self.shapes, self.job.subscription);
-        if theirs.now(&self.job.gauge.publisher) != theirs.was {
-            raise(outdated("It, or its publication, was truncated, altered or moved on the publisher."));
-        }
-        if ours.now(&Local) != ours.was {
-            raise(outdated("It was truncated, altered or moved here."));
-        }
-        let is_same =
-            |now: Subscription| (now.own_publications(), &now.slot) == (earlier.own_publications(), &earlier.slot);
-        if !Subscription::with_oid(earlier.oid).is_some_and(is_same) {
-            raise(Error::new(
-                sqlstate::NOT_IN_PREREQUISITE_STATE,
-                format!("subscription \"{}\" has been changed", earlier.name),
-            ));
-        }
+        self.shape.require_same(self.job, self.unit);
     }
 
     pub fn load(&mut self, bytes: u64) {
@@ -194,7 +156,7 @@ impl<'t, 'j> Task<'t, 'j> {
     }
 
     /// `act` runs under the snapshot that the local rows were read with.
-    pub fn compare(&mut self, mut act: impl FnMut(&mut Self, Counts, Doomed)) -> Result<Counts> {
+    pub fn compare(&mut self, mut act: impl FnMut(&mut Self, Doomed)) -> Result<Counts> {
         let deadline = Instant::now() + PATIENCE;
         loop {
             if self.job.purpose != Purpose::Verify {
@@ -208,7 +170,7 @@ impl<'t, 'j> Task<'t, 'j> {
         }
     }
 
-    fn try_compare(&mut self, act: &mut impl FnMut(&mut Self, Counts, Doomed)) -> Option<Counts> {
+    fn try_compare(&mut self, act: &mut impl FnMut(&mut Self, Doomed)) -> Option<Counts> {
         if !hold(self.unit) {
             return None;
         }
@@ -224,7 +186,10 @@ impl<'t, 'j> Task<'t, 'j> {
             self.roll(applied, None);
             self.require_same_shape();
             let (counts, doomed) = self.shadow.compare(local, self.policy);
-            act(self, counts, doomed);
+            if counts.extra + counts.different > 0 && self.unit.whole {
+                shape::require_no_new_leaf(self.job, self.unit);
+            }
+            act(self, doomed);
             Some(counts)
         })
     }

@@ -13,7 +13,7 @@ use crate::pg::{text, xact};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
-    /// In UTF-8.
+    /// In [`row_encoding`](super::row_encoding).
     Text,
     Binary,
 }
@@ -84,8 +84,9 @@ impl Load<'_> {
             pg_sys::addRangeTableEntryForRelation(state, table.relation, lock, null_mut(), false, false);
             let columns = self.columns.iter().map(|column| string(&text::to_server(column)));
             let columns = columns.fold(null_mut(), |list, name| pg_sys::lappend(list, name.cast()));
+            let encoding = text::to_c(super::row_encoding());
             let format = match self.format {
-                Format::Text => (c"encoding", c"UTF8"),
+                Format::Text => (c"encoding", encoding.as_c_str()),
                 Format::Binary => (c"format", c"binary"),
             };
             let options = [format, (c"freeze", if self.freeze { c"true" } else { c"false" })];

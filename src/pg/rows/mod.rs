@@ -14,4 +14,4 @@ pub use load::{Format, Load};
 pub use route::Router;
 pub use scan::Snapshot;
 pub use spill::{TemporaryFile, maintenance_memory};
-pub use value::Converter;
+pub use value::{Converter, row_encoding};

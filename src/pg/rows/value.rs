@@ -51,7 +51,7 @@ impl Attribute {
 pub(super) struct Printer {
     type_oid: pg_sys::Oid,
     function: pg_sys::FmgrInfo,
-    is_utf8: bool,
+    needs_no_conversion: bool,
 }
 
 impl Printer {
@@ -63,7 +63,11 @@ impl Printer {
             pg_sys::fmgr_info(oid, &mut function);
             pg_sys::GetDatabaseEncoding()
         };
-        Self { type_oid: attribute.type_oid, function, is_utf8: encoding == UTF8 }
+        Self {
+            type_oid: attribute.type_oid,
+            function,
+            needs_no_conversion: encoding == UTF8 || row_encoding() != "UTF8",
+        }
     }
 
     /// Appends the value as `COPY TO` writes it.
@@ -77,13 +81,13 @@ impl Printer {
                 pg_sys::INT2OID => row::append_integer((datum.value() as i16).into(), line),
                 pg_sys::INT4OID => row::append_integer((datum.value() as i32).into(), line),
                 pg_sys::INT8OID => row::append_integer(datum.value() as i64, line),
-                pg_sys::TEXTOID | pg_sys::VARCHAROID if self.is_utf8 => {
+                pg_sys::TEXTOID | pg_sys::VARCHAROID if self.needs_no_conversion => {
                     let value = pg_sys::pg_detoast_datum_packed(datum.cast_mut_ptr());
                     row::append_escaped(pgrx::varlena_to_byte_slice(value), line);
                 }
                 _ => {
                     let mut value: *const c_char = pg_sys::OutputFunctionCall(&mut self.function, datum);
-                    if !self.is_utf8 {
+                    if !self.needs_no_conversion {
                         value = pg_sys::pg_server_to_any(value, CStr::from_ptr(value).count_bytes() as i32, UTF8);
                     }
                     row::append_escaped(CStr::from_ptr(value).to_bytes(), line);
@@ -105,4 +109,11 @@ impl Converter {
         // SAFETY: the input function has just made the datum.
         xact::scratch(|| unsafe { text::output(self.0.type_oid, self.0.parse(value)) }).into_bytes()
     }
+}
+
+/// The encoding that rows are asked for, loaded and printed in. Without an encoding of its own, a
+/// database takes the publisher's bytes as they are, as it does from apply.
+pub fn row_encoding() -> &'static str {
+    // SAFETY: reads a global.
+    if unsafe { pg_sys::GetDatabaseEncoding() } == pg_sys::pg_enc::PG_SQL_ASCII as i32 { "SQL_ASCII" } else { "UTF8" }
 }

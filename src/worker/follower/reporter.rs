@@ -83,6 +83,8 @@ fn observe(round: &Round, backlog: &[Queued], pending: usize) -> Observation {
     let (filling, fill_problem) = match fill::supervise(subscription, backlog) {
         Filling::Idle => (false, None),
         Filling::UnderWay => (true, None),
+        // A fill fails because of a stall, whose own cause says more.
+        Filling::Blocked(_) if round.apply.is_stalled() && passes.summary.attention.is_some() => (true, None),
         Filling::Blocked(problem) => (true, Some(problem)),
     };
     Observation {

@@ -184,3 +184,41 @@ fn it_says_filling_and_carries_on_after_a_crash_of_either_side() {
         assert_nothing_left_behind(&pair);
     }
 }
+
+#[test]
+fn from_the_oldest_publisher() {
+    let pair = Pair::configured(Variant::catalog(Mode::Root), |own| own.major(13), |own| own);
+    pair.on_both(METER);
+    pair.subscribe("TABLE meter");
+    pair.follow();
+    pair.publisher.run(&attach_filled(1, 50));
+    pair.assert_recovered("meter");
+    assert_eq!(verify(&pair), ["meter_0|t|0|0|0", "meter_1|t|0|0|0"]);
+}
+
+#[test]
+fn changes_find_their_leaf_through_expressions_hashes_and_defaults() {
+    let schema = "
+        CREATE TABLE t (word text, n int) PARTITION BY LIST (lower(word));
+        CREATE TABLE t_a PARTITION OF t FOR VALUES IN ('a', NULL) PARTITION BY HASH (n);
+        CREATE TABLE t_a0 PARTITION OF t_a FOR VALUES WITH (MODULUS 2, REMAINDER 0);
+        CREATE TABLE t_a1 PARTITION OF t_a FOR VALUES WITH (MODULUS 2, REMAINDER 1);
+        CREATE TABLE t_rest PARTITION OF t DEFAULT PARTITION BY RANGE (n);
+        CREATE TABLE t_low PARTITION OF t_rest FOR VALUES FROM (MINVALUE) TO (5);
+        CREATE TABLE t_high PARTITION OF t_rest DEFAULT";
+    let pair = Pair::subscribed(Variant::catalog(Mode::Root), schema, "TABLE t");
+    pair.install();
+    let (blocker, asker) = (pair.subscriber.new_session(), pair.subscriber.new_session());
+    // The changes come after the snapshot and before any comparison.
+    blocker.run("BEGIN; LOCK t_a0 IN ROW EXCLUSIVE MODE");
+    std::thread::scope(|scope| {
+        let equal = scope.spawn(|| asker.number("SELECT count(*) FROM partrep.verify('sub') WHERE equal"));
+        pair.subscriber.wait_until("count(*) = 1 FROM pg_locks WHERE NOT granted");
+        pair.publisher.run(
+            "INSERT INTO t SELECT word, nullif(n, 9) FROM unnest('{A,a,b,NULL}'::text[]) word, generate_series(0, 9) n",
+        );
+        pair.wait_caught_up();
+        blocker.run("COMMIT");
+        assert_eq!(equal.join().expect("a result"), 4);
+    });
+}

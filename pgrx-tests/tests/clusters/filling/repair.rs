@@ -2,9 +2,9 @@
 
 use std::thread;
 
-use partrep_tests::{Mode, Pair, Variant, each_mode};
+use partrep_tests::{ClusterBuilder, Mode, Pair, Variant, each_mode};
 
-use super::{assert_nothing_left_behind, verify};
+use super::{assert_nothing_left_behind, attach_filled, verify};
 use crate::fixtures::{METER, create_leaf, insert_rows};
 
 const DRIFT: &str = "
@@ -75,15 +75,65 @@ fn a_plain_keyless_table_with_duplicates_and_awkward_values() {
 }
 
 #[test]
-fn a_subscriber_in_another_encoding() {
-    let pair = Pair::configured(Variant::catalog(Mode::Root), |own| own, |own| own.encoding("LATIN1"));
-    pair.on_both(METER);
-    pair.publisher.run("INSERT INTO meter VALUES (1, 'é'), (2, 'ü')");
-    pair.subscribe("TABLE meter");
+fn a_subscriber_in_another_encoding_or_in_none() {
+    for (theirs, ours) in [("UTF8", "LATIN1"), ("LATIN1", "SQL_ASCII")] {
+        let pair = Pair::configured(Variant::catalog(Mode::Root), |own| own.encoding(theirs), |own| own.encoding(ours));
+        pair.on_both(METER);
+        pair.publisher.run("INSERT INTO meter VALUES (1, 'é'), (2, 'é')");
+        pair.subscribe("TABLE meter");
+        pair.install();
+        pair.subscriber.run("DELETE FROM meter WHERE id = 2");
+        assert_eq!(resync(&pair, "'meter'"), ["meter_0|1|0|0|1|0"]);
+        assert_eq!(
+            pair.subscriber.rows("SELECT encode(convert_to(reading, 'SQL_ASCII'), 'hex') FROM meter"),
+            ["e9", "e9"]
+        );
+    }
+}
+
+#[test]
+fn rows_of_a_leaf_that_is_newer_than_the_snapshot_are_not_extra() {
+    let pair = Pair::new(Variant::catalog(Mode::Root));
+    pair.on_both("CREATE TABLE first (id int PRIMARY KEY)");
+    pair.publisher.run(METER);
+    pair.subscriber.run("CREATE TABLE meter (id int PRIMARY KEY, reading text)");
+    pair.subscribe("TABLE first, meter");
     pair.install();
-    pair.subscriber.run("DELETE FROM meter WHERE id = 2");
-    assert_eq!(resync(&pair, "'meter'"), ["meter_0|1|0|0|1|0"]);
-    assert_eq!(pair.oracle().same_rows("meter"), Ok(()));
+    let (blocker, asker) = (pair.subscriber.new_session(), pair.subscriber.new_session());
+    blocker.run("BEGIN; LOCK first IN ROW EXCLUSIVE MODE");
+    thread::scope(|scope| {
+        let equal = scope.spawn(|| asker.rows("SELECT relation, equal FROM partrep.verify('sub')"));
+        pair.subscriber.wait_until("count(*) = 1 FROM pg_locks WHERE NOT granted");
+        pair.publisher.run(&attach_filled(1, 5));
+        pair.subscriber.run("INSERT INTO meter SELECT 100 + n, 'loaded ' || n FROM generate_series(0, 4) n");
+        blocker.run("COMMIT");
+        assert_eq!(equal.join().expect("a result"), ["first|t", "meter|t"]);
+    });
+}
+
+#[test]
+fn a_prepared_transaction_is_waited_for_and_progress_shows_meanwhile() {
+    let two_phase = |own: ClusterBuilder| own.set("max_prepared_transactions", "2");
+    let pair = Pair::configured(Variant::stream(Mode::Leaf), two_phase, two_phase);
+    pair.on_both(&format!("{METER} {}", create_leaf(1)));
+    pair.subscribe("TABLE meter");
+    pair.follow();
+    pair.publisher.run(&insert_rows(1));
+    pair.assert_in_step("meter");
+    pair.subscriber.run("BEGIN; DELETE FROM meter_1; PREPARE TRANSACTION 'in the way'");
+    let session = pair.subscriber.new_session();
+    thread::scope(|scope| {
+        scope.spawn(|| session.run("SELECT partrep.resync('sub', 'meter_1')"));
+        pair.subscriber.wait_for_rows(
+            "SELECT relation FROM partrep.subscription_state('sub') JOIN pg_stat_activity ON pid = worker_pid
+             WHERE backend_type = 'pg_partrep resync'",
+            &["meter_1"],
+        );
+        pair.publisher.run(&insert_rows(0));
+        pair.subscriber.wait_until("count(*) = 10 FROM meter_0");
+        pair.subscriber.run("COMMIT PREPARED 'in the way'");
+    });
+    pair.assert_in_step("meter");
 }
 
 #[test]
@@ -187,7 +237,8 @@ fn a_repair_runs_as_the_owner_and_fires_only_what_apply_would() {
          CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
          AS $$ BEGIN INSERT INTO public.seen VALUES (TG_NAME || ' ' || current_user); RETURN NULL; END $$;
          CREATE TRIGGER ordinary AFTER INSERT OR DELETE ON meter_0 FOR EACH ROW EXECUTE FUNCTION note();
-         CREATE TRIGGER always AFTER INSERT OR DELETE ON meter_0 FOR EACH ROW EXECUTE FUNCTION note();
+         CREATE CONSTRAINT TRIGGER always AFTER INSERT OR DELETE ON meter_0 INITIALLY DEFERRED
+         FOR EACH ROW EXECUTE FUNCTION note();
          ALTER TABLE meter_0 ENABLE ALWAYS TRIGGER always"
     ));
     resync(&pair, "'meter_0'");
