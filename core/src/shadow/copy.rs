@@ -132,7 +132,7 @@ impl Shadow {
 
     /// Visits each record that is not gone.
     pub(super) fn each(&mut self, mut visit: impl FnMut(&mut Self, u64, State, &[u8])) {
-        let (mut at, mut line) = (0, Vec::new());
+        let (mut at, mut line) = (self.records.start(), Vec::new());
         while at < self.records.end() {
             let (state, next) = self.header(at);
             if state != State::Gone {
@@ -246,8 +246,11 @@ impl Shadow {
     }
 
     /// Looks at about `bytes` of records before `end`, and appends the wanted rows as lines, which
-    /// count as present from then on. Those in the window go to the back. Returns false at `end`.
+    /// count as present from then on. Those in the window go to the back. Returns false if none was left.
     pub fn take_wanted(&mut self, window: &Window, end: u64, bytes: u64, lines: &mut Vec<u8>) -> bool {
+        if self.next_wanted >= end {
+            return false;
+        }
         let stop = end.min(self.next_wanted + bytes);
         while self.next_wanted < stop {
             let at = self.next_wanted;
@@ -270,6 +273,10 @@ impl Shadow {
             }
             lines.push(b'\n');
         }
-        self.next_wanted < end
+        // Rows that pass straight through then never reach the file.
+        if self.index.is_none() && !self.key.is_whole_row() {
+            self.records.forget_before(self.next_wanted);
+        }
+        true
     }
 }

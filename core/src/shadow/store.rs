@@ -33,18 +33,28 @@ pub(super) struct Store {
     file: Option<Box<dyn File>>,
     pages_in_file: u64,
     end: u64,
+    /// Nothing before this is read again.
+    start: u64,
 }
 
 impl Store {
     /// It takes at most one part in `share` of the memory.
     pub fn new(resources: Resources, share: usize) -> Self {
         let capacity = 1 << (resources.memory / share / PAGE).max(2).ilog2();
-        Self { resources, cache: Vec::new(), capacity, file: None, pages_in_file: 0, end: 0 }
+        Self { resources, cache: Vec::new(), capacity, file: None, pages_in_file: 0, end: 0, start: 0 }
     }
 
     /// Of what was appended.
     pub fn end(&self) -> u64 {
         self.end
+    }
+
+    pub fn start(&self) -> u64 {
+        self.start
+    }
+
+    pub fn forget_before(&mut self, start: u64) {
+        self.start = start;
     }
 
     pub fn append(&mut self, bytes: &[u8]) {
@@ -104,7 +114,7 @@ impl Store {
             self.cache.resize_with(slot + 1, || None);
         }
         let page = self.cache[slot].get_or_insert_with(|| Page { number, dirty: false, bytes: Box::new([0; PAGE]) });
-        if page.dirty {
+        if page.dirty && page.number >= self.start / PAGE as u64 {
             self.file.get_or_insert_with(self.resources.create_file).write(page.number * PAGE as u64, &*page.bytes);
             self.pages_in_file = self.pages_in_file.max(page.number + 1);
         }

@@ -1,5 +1,7 @@
 //! The publisher's rows and catalogs, as of a slot's snapshot.
 
+use std::time::Duration;
+
 use partrep_core::error::{Error, sqlstate};
 use partrep_core::sql::literal;
 
@@ -48,14 +50,20 @@ impl Reader {
 
     /// The next row, with its line end. After the last, the table's lock is released.
     pub fn next_row(&self) -> Option<Data> {
-        match self.0.connection.receive(UNHURRIED).or_raise() {
+        match self.poll(UNHURRIED) {
             Received::Data(row) => Some(row),
             Received::NothingYet => raise(Error::new(sqlstate::CONNECTION_FAILURE, "the publisher sends no rows")),
-            Received::End => {
-                self.reset();
-                None
-            }
+            Received::End => None,
         }
+    }
+
+    /// The same, for a caller that cannot wait long.
+    pub fn poll(&self, patience: Duration) -> Received {
+        let received = self.0.connection.receive(patience).or_raise();
+        if matches!(received, Received::End) {
+            self.reset();
+        }
+        received
     }
 
     /// Releases its locks, and makes it usable again after the publisher has reported an error.

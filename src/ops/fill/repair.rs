@@ -18,6 +18,8 @@ const ROUND: Duration = Duration::from_millis(60);
 const DELETE_BATCH: usize = 200;
 /// Of rows, between two looks at the clock.
 const PIECE: u64 = 8 * 1024;
+/// What a round starts with at least, while the copy is still coming in.
+const READ_AHEAD: u64 = 16 * PIECE;
 const NUDGE_INTERVAL: Duration = Duration::from_millis(250);
 /// How long skipped changes may keep every row back before apply is restarted.
 const BEFORE_LAST_RESORT: Duration = Duration::from_secs(2);
@@ -55,8 +57,7 @@ pub fn delete_round(
 #[derive(Default)]
 struct Round {
     rows: u64,
-    /// Of the shadow, that it got through.
-    bytes: u64,
+
     was_awaited: bool,
 }
 
@@ -123,22 +124,22 @@ impl Task<'_, '_> {
 
     fn insert_missing_rows(&mut self) -> Result<()> {
         self.shadow.begin_filling();
-        let (mut settled, mut ahead) = (Queue::start(self.lane), 32 * PIECE);
+        let mut settled = Queue::start(self.lane);
         let (mut since, mut nudged, mut pinned) = (Instant::now(), None::<Instant>, Instant::now());
         while self.shadow.wanted() > 0 || !self.source.is_done() {
             self.job.reporter.report(self.unit, Phase::Inserting, self.outcome.inserted, 0);
             let pin = since.elapsed().min(pinned.elapsed()) > BEFORE_LAST_RESORT;
             let round = self.step(|task| {
-                task.load(ahead.saturating_sub(task.shadow.wanted_bytes()));
+                task.load(READ_AHEAD.saturating_sub(task.shadow.wanted_bytes()));
                 let applied = task.job.gauge.applied();
                 task.roll(applied, None);
                 task.insert_round(&mut settled, pin)
             })?;
             pinned = if pin { Instant::now() } else { pinned };
             match round {
-                Ok(Round { rows, bytes, was_awaited }) => {
+                Ok(Round { rows, was_awaited }) => {
                     self.outcome.inserted += rows;
-                    (since, ahead) = (Instant::now(), (bytes + bytes / 4).max(32 * PIECE));
+                    since = Instant::now();
                     if was_awaited {
                         self.let_apply_catch_up()?;
                     }
@@ -191,13 +192,17 @@ impl Task<'_, '_> {
         self.settle(settled);
         let window = self.window(*settled, reach.max(self.position), deadline).ok_or(Obstacle::Position)?;
 
-        let (end, before) = (self.shadow.end(), self.shadow.wanted_bytes());
+        let mut end = self.shadow.end();
         let (deadline, mut more) = (deadline.max(Instant::now() + ROUND / 4), true);
         let load =
             Load { table: self.unit.local.oid, columns: &self.unit.columns, format: Format::Text, freeze: false };
         let rows = as_apply(self.job.subscription, &self.unit.local, || {
             load.run(|lines| {
                 while more && lines.is_empty() {
+                    if window.is_empty() && self.shadow.wanted_bytes() <= 2 * PIECE {
+                        self.source.load(&self.job.reader, &mut self.shadow, 4 * PIECE, true);
+                        end = self.shadow.end();
+                    }
                     more = self.shadow.take_wanted(&window, end, PIECE, lines) && Instant::now() < deadline;
                 }
             })
@@ -205,7 +210,7 @@ impl Task<'_, '_> {
         if rows == 0 && !window.is_empty() {
             return Err(Obstacle::Position);
         }
-        Ok(Round { rows, bytes: before.saturating_sub(self.shadow.wanted_bytes()), was_awaited: is_awaited(self.unit) })
+        Ok(Round { rows, was_awaited: is_awaited(self.unit) })
     }
 
     /// Passes the changes that are in the shadow and will never be sent to apply again.

@@ -5,9 +5,11 @@ use partrep_core::shadow::{Shadow, Unit, outdated, row};
 use partrep_core::sql::identifiers;
 use serde::Deserialize;
 
+use super::POLL;
 use crate::catalog::publisher::Reader;
 use crate::catalog::{oid_array, rows};
 use crate::pg::error::raise;
+use crate::pg::libpq::Received;
 use crate::pg::rows::Converter;
 
 /// Gives the publisher's values the text that they will have in local columns of another type.
@@ -73,17 +75,22 @@ impl Source {
         !self.is_copying && self.statements.is_empty()
     }
 
-    /// Reads about so many bytes. Call it as the table's owner.
-    pub fn load(&mut self, reader: &Reader, shadow: &mut Shadow, mut bytes: u64) {
+    /// Reads about so many bytes, or with `hurried` what comes at once. Call it as the table's owner.
+    pub fn load(&mut self, reader: &Reader, shadow: &mut Shadow, mut bytes: u64, hurried: bool) {
         while bytes > 0 {
             if !self.is_copying {
-                let Some(statement) = self.statements.pop() else { return };
+                let Some(statement) = self.statements.pop_if(|_| !hurried) else { return };
                 reader.start_copy(&statement);
+                self.is_copying = true;
             }
-            self.is_copying = true;
-            let Some(data) = reader.next_row() else {
-                self.is_copying = false;
-                continue;
+            let data = match reader.poll(2 * POLL) {
+                Received::Data(data) => data,
+                Received::NothingYet if hurried => return,
+                Received::NothingYet => continue,
+                Received::End => {
+                    self.is_copying = false;
+                    continue;
+                }
             };
             bytes = bytes.saturating_sub(data.len() as u64);
             let line = data.strip_suffix(b"\n").unwrap_or(&data);

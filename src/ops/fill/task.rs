@@ -133,7 +133,7 @@ impl<'t, 'j> Task<'t, 'j> {
     pub fn load(&mut self, bytes: u64) {
         if !self.source.is_done() {
             as_owner(self.job.subscription, &self.unit.local, || {
-                self.source.load(&self.job.reader, &mut self.shadow, bytes)
+                self.source.load(&self.job.reader, &mut self.shadow, bytes, false)
             });
         }
     }
