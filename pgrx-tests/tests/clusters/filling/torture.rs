@@ -76,21 +76,24 @@ fn run(pair: &Pair, leaf: u64, rng: &mut Rng) {
          ALTER TABLE keyed ATTACH PARTITION keyed_{leaf} FOR VALUES IN ({leaf});
          ALTER TABLE bag ATTACH PARTITION bag_{leaf} FOR VALUES IN ({leaf})"
     ));
-    let stop = AtomicBool::new(false);
+    let (stop, two_phase) = (AtomicBool::new(false), pair.variant.source == Source::Stream);
     thread::scope(|scope| {
         let _stop = Stop(&stop);
         for writer in 0..2 {
             let (session, mut rng, stop) = (pair.publisher.new_session(), rng.fork(), &stop);
             scope.spawn(move || {
                 while !stop.load(Relaxed) {
-                    transact(&session, writer, leaf, &mut rng);
+                    transact(&session, writer, leaf, two_phase, &mut rng);
                 }
             });
         }
         kill_some(pair, rng);
-        wait_for("the fill", || match pair.subscriber.value("SELECT state, pending FROM partrep.status") {
-            _ if differences(pair, "NULL").is_empty() => Ok(()),
-            status => Err(status),
+        wait_for("the fill", || match differences(pair, "NULL") {
+            none if none.is_empty() => Ok(()),
+            some => {
+                let waits = pair.subscriber.rows("SELECT backend_type, wait_event FROM pg_stat_activity");
+                Err(format!("{some:?} {waits:?}"))
+            }
         });
         pair.subscriber.wait_until("pending = 0 FROM partrep.status");
         assert_eq!(differences(pair, "NULL"), [""; 0], "a false difference");
@@ -150,14 +153,16 @@ fn kill_some(pair: &Pair, rng: &mut Rng) {
 }
 
 /// One transaction. A statement that fails on a key or a lock is a subtransaction that rolls back.
-fn transact(session: &Session, writer: u32, leaf: u64, rng: &mut Rng) {
+fn transact(session: &Session, writer: u32, leaf: u64, two_phase: bool, rng: &mut Rng) {
     session.run("BEGIN; SET LOCAL lock_timeout = '5ms'");
-    let is_long = rng.u32(..40) == 0;
+    let (is_long, is_prepared) = (rng.u32(..40) == 0, rng.u32(..8) == 0);
+    // Stock apply waits for ever on a duplicate that one of its own prepared transactions has changed.
+    let with_bag = !(is_prepared && two_phase);
     if is_long {
         session.run("INSERT INTO ballast SELECT n, repeat('x', 200) FROM generate_series(1, 400) n");
     }
     for _ in 0..rng.u32(1..if is_long { 30 } else { 4 }) {
-        if let Err(error) = session.try_query(&format!("SAVEPOINT s; {}; RELEASE s", statement(leaf, rng))) {
+        if let Err(error) = session.try_query(&format!("SAVEPOINT s; {}; RELEASE s", statement(leaf, with_bag, rng))) {
             assert!(["23505", "55P03", "40001", "40P01"].contains(&error.sqlstate.as_str()), "{error:#?}");
             session.run("ROLLBACK TO s; RELEASE s");
         }
@@ -165,7 +170,7 @@ fn transact(session: &Session, writer: u32, leaf: u64, rng: &mut Rng) {
     // PostgreSQL 18.6 itself crashes on a streamed transaction with a savepoint that is rolled back.
     let ending = if is_long || rng.u32(..10) > 0 { "COMMIT" } else { "ROLLBACK" };
     let linger = Duration::from_millis(rng.u64(..if is_long { 100 } else { 3 }));
-    if rng.u32(..8) == 0 {
+    if is_prepared {
         session.run(&format!("PREPARE TRANSACTION 'writer {writer}'"));
         thread::sleep(linger);
         session.run(&format!("{ending} PREPARED 'writer {writer}'"));
@@ -176,13 +181,13 @@ fn transact(session: &Session, writer: u32, leaf: u64, rng: &mut Rng) {
     thread::sleep(Duration::from_millis(rng.u64(..10)));
 }
 
-fn statement(new_leaf: u64, rng: &mut Rng) -> String {
+fn statement(new_leaf: u64, with_bag: bool, rng: &mut Rng) -> String {
     let (leaf, other) = if rng.u32(..5) > 0 { (new_leaf, 0) } else { (0, new_leaf) };
     let range = if rng.bool() { 6 } else { IDS };
     let (id, value, kind) = (rng.u32(..range), rng.u32(..range), rng.u32(..range.min(40)));
     let keyed = format!("leaf = {leaf} AND id = {id}");
     let bag = format!("leaf = {leaf} AND ctid = (SELECT ctid FROM bag WHERE leaf = {leaf} AND kind = {kind} LIMIT 1)");
-    match rng.u32(..14) {
+    match rng.u32(..if with_bag { 14 } else { 9 }) {
         0..3 => format!("UPDATE keyed SET n = n + 1 WHERE {keyed}"),
         3 => format!("UPDATE keyed SET id = {value} WHERE {keyed}"),
         4 => format!("UPDATE keyed SET code = {value} WHERE {keyed}"),
