@@ -241,7 +241,8 @@ impl Returned for Value {
 /// The rows of a set-returning function.
 impl Returned for Vec<Vec<Value>> {
     fn give(self, call: &Call) -> pg_sys::Datum {
-        call.stream(self).give(call)
+        call.stream(self);
+        pg_sys::Datum::null()
     }
 }
 

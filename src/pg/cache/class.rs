@@ -1,7 +1,7 @@
 //! Tables, their ancestors and their columns.
 
 use partrep_core::model::{Identity, Kind, Name, Oid};
-use partrep_core::resolve::{Attribute, AttributeKind, Link};
+use partrep_core::resolve::{Attribute, AttributeKind};
 use pgrx::pg_sys::{self, Datum, SysCacheIdentifier};
 
 use super::many::parents;
@@ -27,10 +27,6 @@ pub struct Class {
 }
 
 impl Class {
-    pub fn link(&self) -> Link<'_> {
-        Link { oid: self.oid, schema: &self.name.schema }
-    }
-
     /// Whether pgoutput considers its changes at all.
     pub fn is_publishable(&self) -> bool {
         self.kind != Kind::Foreign && self.permanent && self.oid >= pg_sys::FirstNormalObjectId
@@ -67,7 +63,7 @@ impl Class {
     }
 }
 
-pub fn schema_name(schema: Oid) -> Option<String> {
+pub(super) fn schema_name(schema: Oid) -> Option<String> {
     // SAFETY: takes any OID, and gives null or a copy that is ours to free.
     unsafe {
         let copy = pg_sys::get_namespace_name(schema.into());
@@ -87,7 +83,7 @@ pub fn class(oid: Oid) -> Option<Class> {
 }
 
 /// A partition's parent, and whether a concurrent detach from it is pending.
-pub fn parent(table: &Class) -> Option<(Oid, bool)> {
+fn parent(table: &Class) -> Option<(Oid, bool)> {
     let edge = table.is_partition.then(|| parents(&[table.oid]).pop())??;
     Some((edge.parent, edge.detach_pending))
 }

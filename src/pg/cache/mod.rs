@@ -13,8 +13,8 @@ mod publication;
 mod row;
 mod size;
 
-pub use class::{Class, attributes, class, lineage, parent, schema_name};
+pub use class::{Class, attributes, class, lineage};
 pub use many::{Edge, children, classes, each_attribute, identity_indexes, parents, user_classes};
 pub use partitioning::{bounds, key_expressions, key_text};
-pub use publication::{publication_for, publication_names, publications_for, whole_publication};
+pub use publication::{publication_for, publication_names, whole_publication};
 pub use size::{pretty_size, size_if_free};

@@ -73,11 +73,6 @@ pub fn publication_for(name: &str, lineage: &[Class]) -> Option<Publication> {
     Some(publication)
 }
 
-/// `publication_for` of each name. One that does not exist is an error.
-pub fn publications_for(names: &[String], lineage: &[Class]) -> Result<Vec<Publication>> {
-    names.iter().map(|name| publication_for(name, lineage).ok_or_else(|| unknown(name))).collect()
-}
-
 /// The publication with all its tables and schemas, and its row filters as SQL too.
 pub fn whole_publication(name: &str) -> Result<Publication> {
     let (oid, mut publication) = named(name).ok_or_else(|| unknown(name))?;

@@ -166,3 +166,17 @@ fn a_role_that_may_create_subscriptions_needs_a_password_that_is_asked_for() {
     assert_eq!(pair.subscriber.value("SELECT subowner::regrole, subpasswordrequired FROM pg_subscription"), "keeper|t");
     pair.assert_in_step("meter");
 }
+
+#[test]
+fn a_replica_trigger_fires_and_may_roll_back_a_subtransaction() {
+    let trigger = "CREATE TABLE seen (id int PRIMARY KEY);
+        CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS
+            'BEGIN INSERT INTO public.seen VALUES (NEW.id / 10000); RETURN NEW;
+             EXCEPTION WHEN unique_violation THEN RETURN NEW; END';
+        CREATE TRIGGER note BEFORE INSERT ON meter FOR EACH ROW WHEN (NEW.total < 3) EXECUTE FUNCTION note();
+        ALTER TABLE meter ENABLE REPLICA TRIGGER note;";
+    let pair = meter(Variant::catalog(Mode::Root), &[ROOT, trigger].concat());
+    pair.subscriber.run(&call(&pair));
+    assert_copied(&pair, "meter");
+    assert_eq!(pair.subscriber.rows("SELECT id FROM seen ORDER BY 1"), ["0", "1", "2", "3"]);
+}
