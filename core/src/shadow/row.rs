@@ -19,9 +19,18 @@ pub fn append_integer(value: i64, line: &mut Vec<u8>) {
     line.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
 }
 
+fn needs_escapes(value: &[u8]) -> bool {
+    let is_special = |byte: u8| (byte == b'\\') | (byte.wrapping_sub(8) < 6);
+    // A block of fixed size, with no early exit, is checked by a few vector instructions.
+    let in_block = |block: &[u8; 16]| block.iter().fold(0, |found, &byte| found | u8::from(is_special(byte))) != 0;
+    match value.last_chunk() {
+        Some(last) => in_block(last) || value.as_chunks().0.iter().any(in_block),
+        None => value.iter().any(|&byte| is_special(byte)),
+    }
+}
+
 pub fn append_escaped(value: &[u8], line: &mut Vec<u8>) {
-    // Without an early exit, this is vectorized.
-    if !value.iter().fold(false, |found, &byte| found | (byte == b'\\') | (byte.wrapping_sub(8) < 6)) {
+    if !needs_escapes(value) {
         return line.extend_from_slice(value);
     }
     for &byte in value {

@@ -1,6 +1,8 @@
 //! Bytes that stay in memory up to a limit, and go to a file beyond it.
 
 const PAGE: usize = 4096;
+/// Pages that follow each other are written in runs of this many bytes.
+const RUN: usize = 32 * PAGE;
 
 /// A failure does not return.
 pub trait File {
@@ -24,14 +26,45 @@ struct Page {
     bytes: Box<[u8; PAGE]>,
 }
 
+/// The pages that have left the cache.
+#[derive(Default)]
+struct Spill {
+    file: Option<Box<dyn File>>,
+    file_length: u64,
+    /// Not yet written, and newer than the file.
+    run: Vec<u8>,
+    run_at: u64,
+}
+
+impl Spill {
+    fn write(&mut self, at: u64, page: &[u8], resources: Resources) {
+        let run_end = self.run_at + self.run.len() as u64;
+        if !self.run.is_empty() && (at != run_end || self.run.len() >= RUN.min(resources.memory / 64)) {
+            self.file.get_or_insert_with(resources.create_file).write(self.run_at, &self.run);
+            self.file_length = self.file_length.max(run_end);
+            self.run.clear();
+        }
+        self.run_at = at - self.run.len() as u64;
+        self.run.extend_from_slice(page);
+    }
+
+    fn read(&mut self, at: u64, page: &mut [u8]) {
+        let unwritten = at.checked_sub(self.run_at).and_then(|start| self.run.get(start as usize..)?.get(..PAGE));
+        match (unwritten, &mut self.file) {
+            (Some(bytes), _) => page.copy_from_slice(bytes),
+            (None, Some(file)) if at < self.file_length => file.read(at, page),
+            (None, _) => page.fill(0),
+        }
+    }
+}
+
 /// Zeros wherever nothing was written.
 pub(super) struct Store {
     resources: Resources,
     /// Page `n` can only be at `n` modulo the capacity, which is a power of two.
     cache: Vec<Option<Page>>,
     capacity: usize,
-    file: Option<Box<dyn File>>,
-    pages_in_file: u64,
+    spill: Spill,
     end: u64,
     /// Nothing before this is read again.
     start: u64,
@@ -41,7 +74,7 @@ impl Store {
     /// It takes at most one part in `share` of the memory.
     pub fn new(resources: Resources, share: usize) -> Self {
         let capacity = 1 << (resources.memory / share / PAGE).max(2).ilog2();
-        Self { resources, cache: Vec::new(), capacity, file: None, pages_in_file: 0, end: 0, start: 0 }
+        Self { resources, cache: Vec::new(), capacity, spill: Spill::default(), end: 0, start: 0 }
     }
 
     /// Of what was appended.
@@ -115,13 +148,31 @@ impl Store {
         }
         let page = self.cache[slot].get_or_insert_with(|| Page { number, dirty: false, bytes: Box::new([0; PAGE]) });
         if page.dirty && page.number >= self.start / PAGE as u64 {
-            self.file.get_or_insert_with(self.resources.create_file).write(page.number * PAGE as u64, &*page.bytes);
-            self.pages_in_file = self.pages_in_file.max(page.number + 1);
+            self.spill.write(page.number * PAGE as u64, &*page.bytes, self.resources);
         }
-        match self.file.as_mut().filter(|_| number < self.pages_in_file) {
-            Some(file) => file.read(number * PAGE as u64, &mut *page.bytes),
-            None => page.bytes.fill(0),
-        }
+        self.spill.read(number * PAGE as u64, &mut *page.bytes);
         (page.number, page.dirty) = (number, false);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_reads_what_was_written_wherever_that_went() {
+        let (mut rng, mut model) = (fastrand::Rng::with_seed(1), vec![0; 64 * PAGE]);
+        let resources = Resources { memory: 256 * PAGE, ..crate::shadow::tests::RESOURCES };
+        let mut store = Store::new(resources, 64);
+        for _ in 0..2000 {
+            let (at, length, mut read) = (rng.usize(..56 * PAGE), rng.usize(..8 * PAGE), Vec::new());
+            if rng.bool() {
+                model[at..][..length].fill(rng.u8(..));
+                store.write(at as u64, &model[at..][..length]);
+            } else {
+                store.read_onto(at as u64, length, &mut read);
+                assert!(read == model[at..][..length]);
+            }
+        }
     }
 }

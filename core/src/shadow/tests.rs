@@ -17,7 +17,8 @@ impl File for Vec<u8> {
     }
 }
 
-const RESOURCES: Resources = Resources { memory: 4096, create_file: || Box::new(Vec::new()), allow_cancel: || {} };
+pub(super) const RESOURCES: Resources =
+    Resources { memory: 4096, create_file: || Box::new(Vec::new()), allow_cancel: || {} };
 const LEAF: u32 = 7;
 
 type Rows = Vec<Vec<u8>>;
