@@ -25,6 +25,12 @@ pub trait Server {
 
     /// The first column, without its NULLs.
     fn query(&self, sql: &str, parameters: &[Option<&str>]) -> Vec<String>;
+
+    /// The same, and calls `meanwhile`: while the query runs, if that is on another server.
+    fn query_beside(&self, sql: &str, parameters: &[Option<&str>], meanwhile: &mut dyn FnMut()) -> Vec<String> {
+        meanwhile();
+        self.query(sql, parameters)
+    }
 }
 
 pub struct Local;
@@ -39,13 +45,18 @@ impl Server for Local {
     }
 }
 
-/// Each row of a query, as a struct with a field for each column.
-pub fn rows<T: DeserializeOwned>(server: &dyn Server, sql: &str, parameters: &[Option<&str>]) -> Vec<T> {
-    let stand_ins = match server.version() {
+/// What goes before a query, for the catalogs that an older server lacks.
+fn stand_ins(server: &dyn Server) -> &'static str {
+    match server.version() {
         ..140000 => concat!("WITH\n", include_str!("sql/before_15.sql"), ",", include_str!("sql/before_14.sql")),
         140000..150000 => concat!("WITH\n", include_str!("sql/before_15.sql")),
         _ => "",
-    };
+    }
+}
+
+/// Each row of a query, as a struct with a field for each column.
+pub fn rows<T: DeserializeOwned>(server: &dyn Server, sql: &str, parameters: &[Option<&str>]) -> Vec<T> {
+    let stand_ins = stand_ins(server);
     let rows = server.query(&format!("{stand_ins}SELECT row_to_json(q) FROM (\n{sql}\n) q"), parameters);
     rows.iter().map(|row| from_json(row)).collect()
 }

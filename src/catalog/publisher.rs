@@ -49,6 +49,10 @@ impl Server for Publisher {
     fn query(&self, sql: &str, parameters: &[Option<&str>]) -> Vec<String> {
         self.connection.query(sql, parameters, settings::publisher_timeout()).or_raise()
     }
+
+    fn query_beside(&self, sql: &str, parameters: &[Option<&str>], meanwhile: &mut dyn FnMut()) -> Vec<String> {
+        self.connection.query_beside(sql, parameters, settings::publisher_timeout(), meanwhile).or_raise()
+    }
 }
 
 #[derive(Debug, Clone, Deserialize)]

@@ -6,15 +6,23 @@ use serde::Deserialize;
 use super::{Server, oid_array, oids, row, rows, to_json};
 use crate::pg::error::OrRaise;
 
+/// A row of `tables.sql`.
+#[derive(Deserialize)]
+pub(super) struct TableRow {
+    table: Table,
+    bound: Option<String>,
+}
+
+impl From<TableRow> for Table {
+    fn from(row: TableRow) -> Self {
+        Self { bound: row.bound.map(|text| text.parse().or_raise()), ..row.table }
+    }
+}
+
 /// `wanted` is a CTE that picks the tables, from the first parameter.
 fn read(server: &dyn Server, wanted: &str, parameters: &[Option<&str>]) -> Vec<Table> {
-    #[derive(Deserialize)]
-    struct Row {
-        table: Table,
-        bound: Option<String>,
-    }
-    let rows = rows::<Row>(server, &format!("{wanted}\n{}", include_str!("sql/tables.sql")), parameters);
-    rows.into_iter().map(|row| Table { bound: row.bound.map(|text| text.parse().or_raise()), ..row.table }).collect()
+    let rows = rows::<TableRow>(server, &format!("{wanted}\n{}", include_str!("sql/tables.sql")), parameters);
+    rows.into_iter().map(Table::from).collect()
 }
 
 /// Those that exist and are a user's tables.
@@ -50,12 +58,6 @@ pub fn describe(server: &dyn Server, names: &[String], also: &[Oid]) -> Descript
     let tables = read(server, include_str!("sql/wanted_published.sql"), &parameters.each_ref().map(Option::as_deref));
     let publications = publications(server, Some(names), None);
     Description { format: FORMAT, server_version: server.version(), publications, tables, extras: Default::default() }
-}
-
-/// Every tree that holds one of the tables.
-pub fn whole_trees(server: &dyn Server, members: &[Oid]) -> Vec<Table> {
-    let members = oid_array(members.iter().copied());
-    read(server, include_str!("sql/wanted_published.sql"), &[Some(&members), Some("{}"), Some("[]")])
 }
 
 /// The changed and the `related` tables with their ancestors, and every publication as it bears on them.

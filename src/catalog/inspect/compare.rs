@@ -5,10 +5,10 @@ use std::collections::{BTreeSet, HashSet};
 use partrep_core::diff::{self, ColumnRule, Denial, LocalState, Probe};
 use partrep_core::error::{Error, sqlstate};
 use partrep_core::finding::Finding;
-use partrep_core::follow::{Backlog, Record};
-use partrep_core::model::{Bound, Description, Forest, Oid, Table};
+use partrep_core::follow::{Backlog, Place, Record};
+use partrep_core::model::{Bound, Description, FORMAT, Forest, Oid, Table};
 
-use super::extras;
+use super::{extras, wide};
 use crate::catalog::publisher::Publisher;
 use crate::catalog::subscriber::{LocalTables, Memory};
 use crate::catalog::subscription::Subscription;
@@ -34,8 +34,17 @@ impl Memory for NoMemory {}
 /// does not exist is an error.
 pub fn compare(publisher: &Publisher, publications: &[String], subscribed: Option<Subscribed>) -> Vec<Finding> {
     let recorded: Vec<_> = subscribed.iter().flat_map(|it| it.records).map(|record| record.publisher).collect();
-    let mut description = trees::describe(publisher, publications, &recorded);
-    description.extras = extras(publisher, &description.tables);
+    let mut known = Vec::new();
+    let tables = wide::trees(publisher, publications, &recorded, &mut || {
+        known.extend(subscribed.into_iter().flat_map(known_trees))
+    });
+    let description = Description {
+        format: FORMAT,
+        server_version: publisher.version(),
+        publications: trees::publications(publisher, Some(publications), None),
+        extras: extras(publisher, &tables),
+        tables,
+    };
     let exists =
         |name: &String| name == STREAM_PUBLICATION || description.publications.iter().any(|it| it.name == *name);
     let missing: Vec<_> = publications.iter().filter(|name| !exists(name)).cloned().collect();
@@ -43,23 +52,26 @@ pub fn compare(publisher: &Publisher, publications: &[String], subscribed: Optio
         let message = format!("publication \"{name}\" does not exist on the publisher");
         raise(Error::new(sqlstate::UNDEFINED_OBJECT, message).hint("Check the name, and the connection's database."));
     }
-    run(description, Some(publisher), subscribed, &missing)
+    run(description, known, Some(publisher), subscribed, &missing)
 }
 
 /// The same with no connection.
 pub fn compare_with(description: Description) -> Vec<Finding> {
-    run(description, None, None, &[])
+    run(description, Vec::new(), None, None, &[])
 }
 
 fn run(
     description: Description,
+    mut tables: Vec<Table>,
     publisher: Option<&Publisher>,
     subscribed: Option<Subscribed>,
     missing_publications: &[String],
 ) -> Vec<Finding> {
     let forest = Forest::new(description).or_raise();
     let subscription = subscribed.map(|it| it.subscription);
-    let tables = local_trees(&forest, subscribed);
+    // Most partitions come with the tree of their root's name, so few names have to be looked up.
+    add_namesakes(&mut tables, forest.tables().iter().filter(|table| table.parent.is_none()));
+    add_namesakes(&mut tables, forest.tables().iter().filter(|table| table.parent.is_some()));
     let caller = spi::query("SELECT current_user", &[]).pop().unwrap_or_default();
     let owner = subscription.map_or_else(role::current, |subscription| subscription.owner);
     let probe = Prober {
@@ -92,28 +104,24 @@ fn is_binary(subscription: &Subscription) -> bool {
     !spi::query(sql, &[Some(&subscription.oid.to_string())]).is_empty()
 }
 
-/// Most tables come with the trees of the roots' names, so few names have to be looked up.
-fn local_trees(forest: &Forest, subscribed: Option<Subscribed>) -> Vec<Table> {
-    let namesake = |table: &Table| {
-        allow_cancel();
-        relation::named(&table.name)
-    };
-    let roots: Vec<_> = forest.tables().iter().filter(|table| table.parent.is_none()).filter_map(namesake).collect();
-    let mut tables = trees::whole_trees(&Local, &roots);
+/// The trees that hold a table which the subscription lists or remembers.
+fn known_trees(Subscribed { subscription, records, .. }: Subscribed) -> Vec<Table> {
+    let mut members = oids(&Local, include_str!("sql/listed_trees.sql"), &[Some(&subscription.oid.to_string())]);
+    members.extend(
+        records.iter().filter(|it| it.parent.is_none() || it.place != Place::Mirrored).filter_map(|it| it.local),
+    );
+    wide::local_trees(&members)
+}
 
-    let (names, read): (HashSet<_>, HashSet<_>) = tables.iter().map(|table| (&table.name, table.oid)).unzip();
-    let mut others: Vec<_> =
-        forest.tables().iter().filter(|it| !names.contains(&it.name)).filter_map(namesake).collect();
-    if let Some(Subscribed { subscription, records, .. }) = subscribed {
-        let sql = "SELECT srrelid::int8 AS oid FROM pg_subscription_rel WHERE srsubid = $1::oid";
-        others.extend(oids(&Local, sql, &[Some(&subscription.oid.to_string())]));
-        others.extend(records.iter().filter_map(|record| record.local));
+/// Adds the trees that hold the names of these published tables.
+fn add_namesakes<'a>(tables: &mut Vec<Table>, published: impl Iterator<Item = &'a Table>) {
+    let names: HashSet<_> = tables.iter().map(|table| &table.name).collect();
+    let unread = published.filter(|table| !names.contains(&table.name)).inspect(|_| allow_cancel());
+    let members: Vec<_> = unread.filter_map(|table| relation::named(&table.name)).collect();
+    if !members.is_empty() {
+        let read: HashSet<_> = tables.iter().map(|table| table.oid).collect();
+        tables.extend(wide::local_trees(&members).into_iter().filter(|table| !read.contains(&table.oid)));
     }
-    others.retain(|oid| !read.contains(oid));
-    if !others.is_empty() {
-        tables.extend(trees::whole_trees(&Local, &others).into_iter().filter(|table| !read.contains(&table.oid)));
-    }
-    tables
 }
 
 struct Prober<'a> {

@@ -9,7 +9,7 @@ use partrep_core::follow::Record;
 use partrep_core::model::{Description, Forest, Oid, Table};
 use partrep_core::preview;
 
-use crate::catalog::inspect::health;
+use crate::catalog::inspect::{health, wide};
 use crate::catalog::publisher::Publisher;
 use crate::catalog::subscription::Subscription;
 use crate::catalog::{Local, cached, partman, trees};
@@ -98,7 +98,7 @@ fn runways(followed: &HashSet<Oid>) -> Vec<Finding> {
 
 /// The trees that hold these local tables.
 pub(super) fn local_forest(members: &[Oid]) -> Forest {
-    Forest::new(Description { tables: trees::whole_trees(&Local, members), ..Description::default() }).or_raise()
+    Forest::new(Description { tables: wide::local_trees(members), ..Description::default() }).or_raise()
 }
 
 fn of_subscription(subscription: &Subscription) -> Vec<Finding> {

@@ -160,7 +160,17 @@ impl Connection {
 
     /// The first column, without its NULLs. After an error of class 08 or a cancel, the connection is spent.
     pub fn query(&self, sql: &str, parameters: &[Option<&str>], timeout: Duration) -> Result<Vec<String>> {
-        let deadline = Instant::now() + timeout;
+        self.query_beside(sql, parameters, timeout, &mut || {})
+    }
+
+    /// The same, and calls `meanwhile` while the other server works.
+    pub fn query_beside(
+        &self,
+        sql: &str,
+        parameters: &[Option<&str>],
+        timeout: Duration,
+        meanwhile: &mut dyn FnMut(),
+    ) -> Result<Vec<String>> {
         let sql = text::to_c(sql);
         let owned_values: Vec<_> = parameters.iter().map(|value| value.map(text::to_c)).collect();
         let values: Vec<_> = owned_values.iter().map(|value| value.as_deref().map_or(null(), CStr::as_ptr)).collect();
@@ -181,6 +191,8 @@ impl Connection {
         if sent == 0 {
             return Err(self.failure());
         }
+        meanwhile();
+        let deadline = Instant::now() + timeout;
         let mut rows = Ok(Vec::new());
         while let Some(response) = self.next_response(deadline)? {
             rows = rows.and_then(|_| self.first_column(&response));

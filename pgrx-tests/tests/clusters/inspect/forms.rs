@@ -105,3 +105,15 @@ fn babelfish_objects_are_compared_by_name() {
     pair.subscriber.run("UPDATE sys.babelfish_partition_function SET range_values = '{100,200}'");
     assert!(alarms(&super::diff(&pair)).is_empty());
 }
+
+#[test]
+fn the_oldest_publisher_can_be_compared() {
+    let pair = Pair::configured(Variant::catalog(Mode::Leaf), |publisher| publisher.major(13), |subscriber| subscriber);
+    pair.on_both(METER);
+    pair.subscribe("TABLE meter");
+    pair.install();
+    pair.publisher.run(&(create_leaf(1) + &insert_rows(1)));
+    mend(&pair, &["error missing_leaf meter_1"]);
+    pair.assert_trees_equal("meter");
+    assert!(findings(&pair.subscriber, "diagnose()").iter().all(|finding| finding.kind != "not_compared"));
+}

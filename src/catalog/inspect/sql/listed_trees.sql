@@ -1,0 +1,7 @@
+-- At least one table of each tree that subscription $1 lists a table of.
+SELECT DISTINCT coalesce(
+    (SELECT i.inhparent FROM pg_inherits i
+     WHERE i.inhrelid = r.srrelid AND i.inhseqno = 1 AND (i.inhparent IN (SELECT partrelid FROM pg_partitioned_table)) IS TRUE),
+    r.srrelid)::int8 AS oid
+FROM pg_subscription_rel r
+WHERE r.srsubid = $1::oid
