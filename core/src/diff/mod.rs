@@ -26,7 +26,7 @@ pub use access::Denial;
 pub use columns::ColumnRule;
 use sketch::Sketch;
 
-use crate::finding::{Finding, Severity, Side};
+use crate::finding::Finding;
 use crate::follow::{Backlog, Record};
 use crate::model::{Bound, Extras, Forest, Name, Oid, Table};
 use crate::plan::Subscriber;
