@@ -12,6 +12,7 @@ use crate::catalog::subscription::Subscription;
 use crate::ops::fill::{self, Progress};
 use crate::ops::following::Following;
 use crate::ops::state;
+use crate::ops::subscribe::progress as loads;
 
 pub fn map_rows<T>(subscription: &Subscription, convert: impl Fn(Row) -> T) -> Vec<T> {
     let registered: HashMap<_, _> = health::registered(subscription.oid).into_iter().map(|it| (it.table, it)).collect();
@@ -34,5 +35,13 @@ fn filling(subscription: &Subscription) -> HashMap<Oid, Filling> {
         let rows_copied = progress.pid.map(|_| progress.rows_copied.cast_signed());
         (progress.table, Filling { worker: progress.pid, rows_copied, detail })
     };
-    fill::progress(subscription.oid).into_iter().map(filling).collect()
+    let mut loading = loads::leaves(subscription.oid);
+    loading.retain(|leaf| leaf.state != loads::DONE);
+    // Of several leaves that go into one table, one that is being copied must come last.
+    loading.sort_by_key(|leaf| leaf.copy.is_some());
+    let loading = loading.into_iter().map(|loads::Leaf { into, state, copy, .. }| {
+        let (worker, rows_copied) = (copy.map(|copy| copy.pid), copy.and_then(|copy| copy.rows));
+        (into, Filling { worker, rows_copied, detail: format!("partrep.subscribe() is loading it: {state}.") })
+    });
+    fill::progress(subscription.oid).into_iter().map(filling).chain(loading).collect()
 }

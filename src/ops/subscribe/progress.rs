@@ -18,6 +18,8 @@ const NOTICE_EVERY: Duration = Duration::from_secs(10);
 /// One of the publisher's.
 pub struct Leaf {
     pub name: Name,
+    /// The local table that its rows go to.
+    pub into: Oid,
     pub state: &'static str,
     pub bytes: u64,
     pub copy: Option<Running>,
@@ -32,7 +34,7 @@ pub struct Running {
     pub rows: Option<i64>,
 }
 
-const DONE: &str = "done";
+pub const DONE: &str = "done";
 
 /// The largest first.
 pub fn leaves(subscription: Oid) -> Vec<Leaf> {
@@ -53,7 +55,7 @@ pub fn leaves(subscription: Oid) -> Vec<Leaf> {
             (true, Some(_)) => "copying",
             (true, None) => "pending",
         };
-        Leaf { name: piece.name, state, bytes: piece.bytes, copy }
+        Leaf { name: piece.name, into: piece.into, state, bytes: piece.bytes, copy }
     };
     pieces.map(leaf).collect()
 }
