@@ -80,7 +80,7 @@ impl Executor<'_> {
                     steps.push(Step::not_run(task));
                     continue;
                 }
-                budget -= usize::from(task.changes_tables());
+                budget = budget.saturating_sub(task.weight());
                 let outcome =
                     self.performer().attempt(&task, LOCK_WAIT).map_or_else(Outcome::Blocked, |()| Outcome::Done);
                 let failure = if let Outcome::Blocked(error) = &outcome { Some(is_lock_failure(error)) } else { None };

@@ -86,9 +86,7 @@ impl Pass<'_> {
         let is_open =
             |step: &Step| !done(&step) && matches!(step.task.action, Action::Create | Action::Attach | Action::Adopt);
         let any_open = survey.steps.iter().any(is_open);
-        if survey.steps.iter().filter(done).any(|step| step.task.action.redirects_rows())
-            || sightings.was_away && any_open
-        {
+        if survey.steps.iter().filter(done).any(|step| step.task.redirects_rows()) || sightings.was_away && any_open {
             memory::doubt_births(self.subscription.oid);
         } else if !any_open {
             memory::trust_births(self.subscription.oid);

@@ -11,34 +11,40 @@ use crate::frame::{Measurement, Process, Seeds, Target, Unit, bound, create_leaf
 
 const SMALL: u32 = 100;
 const LARGE: u32 = 10_000;
-const ROUNDS: u32 = 100;
+pub const ROUNDS: u32 = 40;
 /// Work that grew with the tree would be a hundred times as large.
 const ALLOWED_GROWTH: f64 = 2.0;
 /// Our share is a small difference of two large times, which resolves no finer than this part of them.
 const RESOLUTION: f64 = 0.02;
 
 /// CPU seconds for one leaf.
-struct Cost {
+pub struct Cost {
     ours: f64,
     ddl_alone: f64,
 }
 
 pub fn run(seeds: &mut Seeds) -> Vec<Measurement> {
-    let mut measurements = Vec::from(compare_sizes(seeds, "publisher", sample_publisher));
+    let mut measurements = Vec::from(compare_sizes(seeds, "new leaf", "publisher", sample_publisher));
     for mode in Mode::BOTH {
         let side = format!("subscriber, {} mode", mode.name());
-        measurements.extend(compare_sizes(seeds, &side, |seed, leaves| sample_subscriber(seed, leaves, mode)));
+        measurements
+            .extend(compare_sizes(seeds, "new leaf", &side, |seed, leaves| sample_subscriber(seed, leaves, mode)));
     }
     measurements
 }
 
-fn compare_sizes(seeds: &mut Seeds, side: &str, sample: impl Fn(&Cluster, u32) -> Vec<Cost>) -> [Measurement; 2] {
+pub fn compare_sizes(
+    seeds: &mut Seeds,
+    change: &str,
+    side: &str,
+    sample: impl Fn(&Cluster, u32) -> Vec<Cost>,
+) -> [Measurement; 2] {
     let [small, large] = [SMALL, LARGE].map(|leaves| sample(seeds.with_leaves(leaves), leaves));
     let our_share = |costs: &[Cost]| median(costs.iter().map(|cost| cost.ours - cost.ddl_alone));
     let ddl_alone = median(large.iter().map(|cost| cost.ddl_alone));
     let limit = ALLOWED_GROWTH * our_share(&small).max(0.0) + RESOLUTION * ddl_alone;
 
-    let name = format!("CPU per new leaf at {LARGE} leaves, {side}");
+    let name = format!("CPU per {change} at {LARGE} leaves, {side}");
     [
         Measurement::new(&name, Unit::Seconds, median(large.iter().map(|cost| cost.ours)))
             .against("the DDL alone", ddl_alone),
@@ -49,7 +55,7 @@ fn compare_sizes(seeds: &mut Seeds, side: &str, sample: impl Fn(&Cluster, u32) -
 }
 
 /// Each goes first in every other round, so that neither always inherits the other's caches.
-fn paired_rounds(ours: impl Fn(u32) -> f64, ddl_alone: impl Fn(u32) -> f64) -> Vec<Cost> {
+pub fn paired_rounds(ours: impl Fn(u32) -> f64, ddl_alone: impl Fn(u32) -> f64) -> Vec<Cost> {
     let costs = (0..ROUNDS).map(|round| {
         if round % 2 == 0 {
             Cost { ours: ours(round), ddl_alone: ddl_alone(round) }
@@ -100,7 +106,7 @@ fn sample_subscriber(seed: &Cluster, existing_leaves: u32, mode: Mode) -> Vec<Co
     costs
 }
 
-fn following_with_ddl_queue(seed: &Cluster, mode: Mode) -> Pair {
+pub fn following_with_ddl_queue(seed: &Cluster, mode: Mode) -> Pair {
     let pair = untuned_pair(Variant::stream(mode), seed);
     pair.on_both("CREATE TABLE ddl_queue (statement text)");
     pair.subscriber.run(

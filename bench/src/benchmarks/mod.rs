@@ -4,6 +4,7 @@ mod diff;
 mod fill;
 mod idle_worker;
 mod leaf_cost;
+mod lifecycle;
 mod new_leaves;
 mod plugin;
 mod preview;
@@ -18,6 +19,7 @@ type Benchmark = fn(&mut Seeds) -> Vec<Measurement>;
 pub const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("new_leaves", new_leaves::run),
     ("leaf_cost", leaf_cost::run),
+    ("lifecycle", lifecycle::run),
     ("publisher_writes", publisher_writes::run),
     ("stuck_subscription", stuck_subscription::run),
     ("idle_worker", idle_worker::run),

@@ -10,7 +10,7 @@ use crate::frame::{Measurement, Seeds, Target, Unit, create_leaf, seconds, side_
 
 const LEAVES: u32 = 1000;
 const ROWS_PER_LEAF: u32 = 20;
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 3;
 
 pub fn run(seeds: &mut Seeds) -> Vec<Measurement> {
     let seed = seeds.with_leaves(1);

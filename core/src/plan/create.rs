@@ -7,12 +7,14 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::level::Level;
 use super::walk::bound_of;
-use super::{Action, Need, Op, Planner, Template};
+use super::{Action, Need, Op, Planner, Template, Timing};
 use crate::finding::{Finding, Severity};
 use crate::follow::{Place, Record, Work};
 use crate::model::{Kind, Name, Table};
 use crate::sql::{identifier, identifiers};
 
+/// One transaction can lock only so many.
+const MOST_TABLES_AT_ONCE: usize = 200;
 const INHERITED: &str =
     "INCLUDING DEFAULTS INCLUDING CONSTRAINTS INCLUDING GENERATED INCLUDING STORAGE INCLUDING COMPRESSION";
 
@@ -27,6 +29,11 @@ impl<'a> Planner<'a> {
         let mut need = Need::Nothing;
         let mut tables = forest.subtree(top);
         tables.retain(|table| table.kind != Kind::Foreign && (table.oid == top.oid || forest.route(table).is_some()));
+        // A large level comes empty, and its partitions in later passes, unless it has rows to take over.
+        let in_passes = matches!(self.request.timing, Timing::Catalog { .. }) && !missed;
+        if in_passes && tables.len() > MOST_TABLES_AT_ONCE && level.default_partition(&self.local).is_none() {
+            tables.truncate(1);
+        }
         for &table in &tables {
             let freeing = self.free_up(table)?;
             need = need.max(freeing);

@@ -51,11 +51,6 @@ impl Action {
         }
     }
 
-    /// Whether rows that are sent afterwards no longer go where they did.
-    pub fn redirects_rows(self) -> bool {
-        matches!(self, Self::Detach | Self::Drop | Self::Rename | Self::Unregister)
-    }
-
     /// Whether apply may go on without it, and leave it to the worker.
     pub fn can_be_put_off(self) -> bool {
         matches!(self, Self::Detach | Self::Drop | Self::Keep | Self::Unregister)
@@ -145,6 +140,19 @@ impl Task {
     /// Whether it takes locks on tables, which a transaction can hold only so many of.
     pub fn changes_tables(&self) -> bool {
         self.ops.iter().any(|op| matches!(op, Op::Sql { .. } | Op::Empty { .. } | Op::Register { .. }))
+    }
+
+    /// How many tables it takes locks on, roughly.
+    pub fn weight(&self) -> usize {
+        let made = self.ops.iter().filter(|op| matches!(op, Op::Remember { made: Some(_), .. })).count();
+        made.max(self.changes_tables().into())
+    }
+
+    /// Whether rows that are sent afterwards no longer go where they did.
+    pub fn redirects_rows(&self) -> bool {
+        let detaches = |op: &Op| matches!(op, Op::Remember { record, .. } if record.place == Place::Detached);
+        matches!(self.action, Action::Drop | Action::Rename | Action::Unregister)
+            || self.changes_tables() && self.ops.iter().any(detaches)
     }
 
     /// Whether it leaves a table for a later task to attach.

@@ -62,3 +62,19 @@ fn a_publisher_too_old_for_the_extension(mode: Mode) {
     pair.publisher.run(&create_leaf_with_rows(1));
     pair.assert_in_step("meter");
 }
+
+#[test]
+fn a_level_with_more_leaves_than_one_transaction_can_lock() {
+    let few_locks = |cluster: partrep_tests::ClusterBuilder| {
+        cluster.set("max_locks_per_transaction", "10").set("max_connections", "10")
+    };
+    let pair = Pair::configured(Variant::catalog(Mode::Root), |publisher| publisher, few_locks);
+    pair.on_both("CREATE TABLE wide (id int) PARTITION BY RANGE (id)");
+    pair.subscribe("TABLE wide");
+    let leaves = (0..250).map(|leaf| format!("CREATE TABLE wide_{leaf} PARTITION OF level FOR VALUES IN ({leaf});"));
+    pair.publisher.run("CREATE TABLE level PARTITION OF wide FOR VALUES FROM (0) TO (250) PARTITION BY LIST (id)");
+    pair.publisher.run(&leaves.collect::<String>());
+    assert_eq!(pair.follow().len(), 1);
+    pair.subscriber.wait_until("count(*) = 251 FROM pg_inherits");
+    pair.assert_healthy();
+}
