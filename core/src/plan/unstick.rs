@@ -23,17 +23,10 @@ impl Planner<'_> {
             let table = self.request.publisher.table(met.oid);
             let is_followed =
                 table.is_some_and(|table| table.parent.is_some() || table.name == met.name && self.is_target(table));
-            match routed_through {
-                Some(target) if previous.is_none() => {
-                    if !is_followed && !self.has_place(met) {
-                        self.catch_routed_rows(met, &target);
-                    }
-                }
-                _ if self.local.named(&met.name).is_none()
-                    && !table.is_some_and(|table| table.name == met.name && self.is_published(table)) =>
-                {
-                    self.catch_named_rows(met);
-                }
+            let is_planned = table.is_some_and(|table| table.name == met.name && self.is_published(table));
+            match routed_through.filter(|_| previous.is_none()) {
+                Some(target) if !is_followed && !self.has_place(met) => self.catch_routed_rows(met, &target),
+                None if !is_planned && self.local.named(&met.name).is_none() => self.catch_named_rows(met),
                 _ => {}
             }
         }
