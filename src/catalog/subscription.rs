@@ -20,7 +20,7 @@ pub struct Subscription {
     pub slot: Option<String>,
     /// Ours among them, while it is on the stream.
     pub publications: Vec<String>,
-    password_required: bool,
+    needs_password: bool,
     /// Whether apply acts as the subscription's owner, and not as each table's.
     pub runs_as_owner: bool,
     /// `origin = none`
@@ -79,10 +79,7 @@ impl Subscription {
     }
 
     pub fn address(&self) -> Address {
-        Address {
-            conninfo: self.conninfo.clone(),
-            needs_password: self.password_required && !role::is_superuser(self.owner),
-        }
+        Address { conninfo: self.conninfo.clone(), needs_password: self.needs_password }
     }
 
     /// Those that its user chose.

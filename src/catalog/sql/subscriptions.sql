@@ -6,7 +6,8 @@ SELECT s.oid::int8 AS oid,
     s.subconninfo AS conninfo,
     s.subslotname AS slot,
     s.subpublications AS publications,
-    coalesce((later ->> 'subpasswordrequired')::bool, false) AS password_required,
+    coalesce((later ->> 'subpasswordrequired')::bool, false)
+        AND NOT (SELECT rolsuper FROM pg_roles WHERE oid = s.subowner) AS needs_password,
     coalesce((later ->> 'subrunasowner')::bool, true) AS runs_as_owner,
     coalesce(later ->> 'suborigin' = 'none', false) AS two_way
 FROM pg_subscription s, to_json(s) later
