@@ -2,7 +2,7 @@
 
 use partrep_tests::{Mode, Pair, Variant, each_mode, each_variant};
 
-use crate::fixtures::{METER, create_leaf, create_leaf_with_rows, insert_rows, subscribed_to_meter};
+use crate::fixtures::{METER, create_leaf, create_leaf_with_rows, following_meter, insert_rows, subscribed_to_meter};
 
 each_variant!(frees_a_stuck_subscription_without_a_restart);
 fn frees_a_stuck_subscription_without_a_restart(variant: Variant) {
@@ -77,4 +77,23 @@ fn a_level_with_more_leaves_than_one_transaction_can_lock() {
     assert_eq!(pair.follow().len(), 1);
     pair.subscriber.wait_until("count(*) = 251 FROM pg_inherits");
     pair.assert_healthy();
+}
+
+#[test]
+fn a_leaf_that_comes_and_goes_between_two_fingerprints_goes_here_too() {
+    let pair = following_meter(Variant::catalog(Mode::Root));
+    pair.assert_healthy();
+    // After a slow fingerprint the worker takes no other for seconds, but a stall still brings a pass.
+    let holder = pair.publisher.new_session();
+    holder.run("BEGIN; LOCK pg_event_trigger");
+    pair.publisher.run("SELECT pg_current_xact_id()");
+    pair.publisher.wait_until(
+        "count(*) = 1 FROM pg_stat_activity
+         WHERE  wait_event = 'relation' AND query_start < now() - interval '20 ms'",
+    );
+    holder.run("COMMIT");
+    pair.publisher.run(&create_leaf_with_rows(1));
+    pair.assert_recovered("meter");
+    pair.publisher.run("DROP TABLE meter_1");
+    pair.assert_recovered("meter");
 }

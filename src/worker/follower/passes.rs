@@ -67,10 +67,7 @@ impl Passes {
     }
 
     pub fn make_if_due(&mut self, pass: Pass, sample: &Sample, apply: &Apply) -> Result<()> {
-        let changed = step(|| {
-            self.publisher.has_changed(pass.publisher, sample.log.snapshot.clone())
-                | self.local.has_changed(&Local, process::catalog_activity().to_string())
-        })?;
+        let changed = self.catalogs_have_changed(pass, sample)?;
         let Summary { blocked, attention, .. } = &self.summary;
         let retry = (blocked.is_some() || attention.is_some()) && self.retry.is_over();
         let freed = !apply.is_stalled() && self.peeked_at.take().is_some();
@@ -79,6 +76,10 @@ impl Passes {
         }
         self.is_current &= !(changed || retry || freed || self.sightings.waitlist.newly_passed(&sample.position));
         if !self.is_current && self.rest.is_over() {
+            // With an older fingerprint, a leaf that this pass sees could go again unnoticed.
+            self.publisher.wake();
+            self.local.wake();
+            self.catalogs_have_changed(pass, sample)?;
             self.make(pass)?;
         }
         // A pass that has just changed something may have been the cure.
@@ -89,6 +90,13 @@ impl Passes {
             return Ok(());
         }
         step(|| stand_in::release(&pass, &sample.position))
+    }
+
+    fn catalogs_have_changed(&mut self, pass: Pass, sample: &Sample) -> Result<bool> {
+        step(|| {
+            self.publisher.has_changed(pass.publisher, sample.log.snapshot.clone())
+                | self.local.has_changed(&Local, process::catalog_activity().to_string())
+        })
     }
 
     /// Returns whether it has learnt what apply is stuck on. It cannot while apply has the slot.

@@ -33,6 +33,11 @@ pub struct Watch {
 }
 
 impl Watch {
+    /// Has the next look read the fingerprint, if anything may have changed.
+    pub fn wake(&mut self) {
+        self.rest = Rest::default();
+    }
+
     /// `activity` is free to get, and stays the same while the catalogs certainly do.
     pub fn has_changed(&mut self, server: &dyn Server, activity: String) -> bool {
         if activity == self.activity || !self.rest.is_over() {
