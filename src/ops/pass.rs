@@ -38,7 +38,6 @@ pub struct Pass<'a> {
 pub enum Caller {
     /// `sync` of a subscription that has no worker.
     Alone,
-
     /// A user, beside the worker.
     User,
     Worker,
@@ -108,7 +107,11 @@ impl Pass<'_> {
         let mut read = Barrier::new(&self.publisher.position(self.subscription));
         loop {
             let position = self.publisher.position(self.subscription);
-            if read.is_passed(&position) || Instant::now() > deadline {
+            if read.is_passed(&position) {
+                // The rows of a leaf that is missing all the same went into a table that may be gone.
+                return Sightings { was_away: self.caller == Caller::Alone, ..sightings };
+            }
+            if Instant::now() > deadline {
                 return sightings;
             }
             let progress = self.subscription.progress();

@@ -87,3 +87,18 @@ fn leaves_the_callers_settings_as_they_were() {
     creation_of(&pair.steps("partrep.sync('sub')"), "public.meter_1");
     assert_eq!(pair.subscriber.rows(settings), before);
 }
+
+each_mode!(a_new_leaf_that_was_dropped_here_gets_its_rows_again);
+fn a_new_leaf_that_was_dropped_here_gets_its_rows_again(mode: Mode) {
+    let pair = subscribed_to_meter(Variant::catalog(mode));
+    pair.install();
+    pair.subscriber.run(&create_leaf(1));
+    pair.publisher.run(&create_leaf_with_rows(1));
+    pair.wait_caught_up();
+    pair.subscriber.run("DROP TABLE meter_1");
+
+    let steps = pair.steps("partrep.sync('sub')");
+    creation_of(&steps, "public.meter_1");
+    steps.iter().filter(|step| step.action == "fill").for_each(|fill| pair.subscriber.run(&fill.statement));
+    pair.assert_trees_equal("meter");
+}
