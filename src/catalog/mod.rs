@@ -7,6 +7,7 @@ pub mod publisher;
 pub mod subscriber;
 pub mod subscription;
 pub mod trees;
+pub mod wide;
 
 use partrep_core::error::{Error, sqlstate};
 use partrep_core::model::Oid;

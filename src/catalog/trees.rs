@@ -1,8 +1,9 @@
 //! Tables and publications.
 
-use partrep_core::model::{Description, FORMAT, Oid, Publication, Table};
+use partrep_core::model::{Description, Oid, Publication, Table};
 use serde::Deserialize;
 
+use super::wide::{self, Wanted};
 use super::{Server, oid_array, oids, row, rows, to_json};
 use crate::pg::error::OrRaise;
 
@@ -19,25 +20,23 @@ impl From<TableRow> for Table {
     }
 }
 
-/// `wanted` is a CTE that picks the tables, from the first parameter.
-fn read(server: &dyn Server, wanted: &str, parameters: &[Option<&str>]) -> Vec<Table> {
-    let rows = rows::<TableRow>(server, &format!("{wanted}\n{}", include_str!("sql/tables.sql")), parameters);
+/// `wanted` is a CTE that picks the tables, from `parameter`.
+fn read(server: &dyn Server, wanted: &str, parameter: &str, with_initial_values: &[Oid]) -> Vec<Table> {
+    let sql = format!("{wanted}\n{}", include_str!("sql/tables.sql"));
+    let roots = oid_array(with_initial_values.iter().copied());
+    let rows = rows::<TableRow>(server, &sql, &[Some(parameter), Some(&roots), Some("true")]);
     rows.into_iter().map(Table::from).collect()
 }
 
 /// Those that exist and are a user's tables.
 pub fn tables(server: &dyn Server, oids: &[Oid]) -> Vec<Table> {
-    read(
-        server,
-        "WITH wanted(oid) AS (SELECT unnest($1::oid[]))",
-        &[Some(&oid_array(oids.iter().copied())), Some("{}")],
-    )
+    read(server, "WITH wanted(oid) AS (SELECT unnest($1::oid[]))", &oid_array(oids.iter().copied()), &[])
 }
 
 pub fn partitions(server: &dyn Server, parent: Oid) -> Vec<Table> {
     let wanted =
         "WITH wanted(oid) AS (SELECT inhrelid FROM pg_inherits WHERE inhparent = $1::oid AND NOT inhdetachpending)";
-    read(server, wanted, &[Some(&parent.to_string()), Some("{}")])
+    read(server, wanted, &parent.to_string(), &[])
 }
 
 /// The tables and all their partitions.
@@ -54,18 +53,14 @@ pub fn publications(server: &dyn Server, names: Option<&[String]>, members: Opti
 
 /// Every tree that the publications touch or that holds one of the tables in `also`.
 pub fn describe(server: &dyn Server, names: &[String], also: &[Oid]) -> Description {
-    let parameters = [Some(oid_array(also.iter().copied())), None, Some(to_json(&names))];
-    let tables = read(server, include_str!("sql/wanted_published.sql"), &parameters.each_ref().map(Option::as_deref));
-    let publications = publications(server, Some(names), None);
-    Description { format: FORMAT, server_version: server.version(), publications, tables, extras: Default::default() }
+    let tables = wide::trees(server, &Wanted { publications: names, also, ..Wanted::default() }, &mut || {});
+    Description::new(server.version(), publications(server, Some(names), None), tables)
 }
 
 /// The changed and the `related` tables with their ancestors, and every publication as it bears on them.
 pub fn describe_change(server: &dyn Server, changed: &[Oid], related: &[Oid]) -> Description {
-    let [all, changed] = [oid_array([changed, related].concat()), oid_array(changed.iter().copied())];
-    let tables = read(server, include_str!("sql/wanted_lineage.sql"), &[Some(&all), Some(&changed)]);
-    let publications = publications(server, None, Some(&tables));
-    Description { format: FORMAT, server_version: server.version(), publications, tables, extras: Default::default() }
+    let tables = read(server, include_str!("sql/wanted_lineage.sql"), &oid_array([changed, related].concat()), changed);
+    Description::new(server.version(), publications(server, None, Some(&tables)), tables)
 }
 
 /// Changes whenever a tree, a publication or a subscription's list of tables does.

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Forest, Name, Oid, Table};
+use crate::model::{Forest, Name, Oid};
 use crate::shadow::Unit;
-use crate::sql::identifiers;
+use crate::sql::copy_source;
 
 /// A leaf of the publisher that is not empty.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -47,7 +47,7 @@ fn piece(forest: &Forest, unit: &Unit, source: &Source) -> Option<Piece> {
 
     let filters = forest.route(leaf)?.copy_filters();
     let filters: Vec<_> = filters.iter().filter_map(|filter| filter.member.row_filter.as_deref()).collect();
-    let mut conditions = Vec::from_iter((!filters.is_empty()).then(|| format!("({})", filters.join(" OR "))));
+    let mut conditions = Vec::from_iter((!filters.is_empty()).then(|| filters.join(" OR ")));
     let from = match &source.constraint {
         Some(constraint) => {
             conditions.push(format!("({constraint}) AND tableoid = {}", leaf.oid));
@@ -55,7 +55,8 @@ fn piece(forest: &Forest, unit: &Unit, source: &Source) -> Option<Piece> {
         }
         None => leaf,
     };
-    let rows = rows(from, &unit.columns, &conditions, sent().any(|column| column.generated));
+    let generated = sent().any(|column| column.generated);
+    let rows = copy_source(&from.name.to_string(), from.is_partitioned(), &unit.columns, &conditions, generated);
     Some(Piece {
         leaf: leaf.oid,
         name: leaf.name.clone(),
@@ -68,17 +69,6 @@ fn piece(forest: &Forest, unit: &Unit, source: &Source) -> Option<Piece> {
         routed: unit.local.is_partitioned(),
         owner: unit.local.owner.clone(),
     })
-}
-
-/// COPY of a table is the faster, but takes no condition and no generated column.
-fn rows(from: &Table, columns: &[String], conditions: &[String], generated: bool) -> String {
-    let (name, columns) = (&from.name, identifiers(columns));
-    if conditions.is_empty() && !generated {
-        return format!("{name} ({columns})");
-    }
-    let only = if from.is_partitioned() { "" } else { "ONLY " };
-    let condition = if conditions.is_empty() { "true".to_owned() } else { conditions.join(" AND ") };
-    format!("(SELECT {columns} FROM {only}{name} WHERE {condition})")
 }
 
 /// Whether the type's binary form means the same on another server. That of a user's type, which is

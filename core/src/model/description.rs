@@ -25,6 +25,12 @@ pub struct Description {
     pub extras: Extras,
 }
 
+impl Description {
+    pub fn new(server_version: u32, publications: Vec<Publication>, tables: Vec<Table>) -> Self {
+        Self { format: FORMAT, server_version, publications, tables, extras: Extras::default() }
+    }
+}
+
 /// Reads JSON with a top-level `format`, and tells a newer format from a damaged document.
 pub fn parse_versioned<T: DeserializeOwned>(what: &str, json: &[u8]) -> Result<T> {
     #[derive(Deserialize)]

@@ -6,7 +6,8 @@ use partrep_core::error::{Error, sqlstate};
 use partrep_core::model::{Description, Oid, Publication};
 use partrep_core::preview::{self, Survey, Warning, outline};
 
-use super::{Local, STREAM_PUBLICATION, Server, inspect, trees};
+use super::wide::{self, Wanted};
+use super::{Local, STREAM_PUBLICATION, inspect};
 use crate::pg::error::{OrRaise, allow_cancel, raise};
 use crate::pg::{cache, compat, text};
 
@@ -74,31 +75,20 @@ pub fn tree(top: Oid) -> Vec<outline::Line> {
     outline::lines(&nodes, nodes.iter().map(facts).collect())
 }
 
-/// This server, leaving out the two expressions whose text takes a lock on a table.
-struct WithoutExpressions;
-
-impl Server for WithoutExpressions {
-    fn version(&self) -> u32 {
-        Local.version()
-    }
-
-    fn query(&self, sql: &str, parameters: &[Option<&str>]) -> Vec<String> {
-        let locking = ["pg_get_expr(p.partexprs, p.partrelid)", "pg_get_expr(m.prqual, m.prrelid)"];
-        Local.query(&locking.iter().fold(sql.to_owned(), |sql, call| sql.replace(call, "NULL::text")), parameters)
-    }
-}
-
 /// What a subscriber would read of these publications over a connection.
 pub fn describe(names: &[String]) -> Description {
     let mut publications = publications(names);
     publications.retain(|publication| publication.name != STREAM_PUBLICATION);
     publications.sort_by(|one, other| one.name.cmp(&other.name));
-    let mut description = Description { publications, ..trees::describe(&WithoutExpressions, names, &[]) };
-    for table in &mut description.tables {
+    let wanted = Wanted { publications: names, also: &[], without_key_expressions: true };
+    let mut tables = wide::trees(&Local, &wanted, &mut || {});
+    for table in &mut tables {
         if let Some(key) = &mut table.key {
             key.expressions = cache::key_expressions(table.oid);
         }
     }
-    description.extras = inspect::extras(&Local, &description.tables);
-    description
+    Description {
+        extras: inspect::extras(&Local, &tables),
+        ..Description::new(compat::SERVER_VERSION, publications, tables)
+    }
 }

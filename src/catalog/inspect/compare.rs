@@ -6,12 +6,13 @@ use partrep_core::diff::{self, ColumnRule, Denial, LocalState, Probe};
 use partrep_core::error::{Error, sqlstate};
 use partrep_core::finding::Finding;
 use partrep_core::follow::{Backlog, Place, Record};
-use partrep_core::model::{Bound, Description, FORMAT, Forest, Oid, Table};
+use partrep_core::model::{Bound, Description, Forest, Oid, Table};
 
-use super::{extras, wide};
+use super::extras;
 use crate::catalog::publisher::Publisher;
 use crate::catalog::subscriber::{LocalTables, Memory};
 use crate::catalog::subscription::Subscription;
+use crate::catalog::wide::{self, Wanted};
 use crate::catalog::{Local, STREAM_PUBLICATION, Server, oid_array, oids, rows, trees};
 use crate::pg::error::{OrRaise, allow_cancel, raise};
 use crate::pg::{partition, relation, role, spi, xact};
@@ -35,15 +36,11 @@ impl Memory for NoMemory {}
 pub fn compare(publisher: &Publisher, publications: &[String], subscribed: Option<Subscribed>) -> Vec<Finding> {
     let recorded: Vec<_> = subscribed.iter().flat_map(|it| it.records).map(|record| record.publisher).collect();
     let mut known = Vec::new();
-    let tables = wide::trees(publisher, publications, &recorded, &mut || {
-        known.extend(subscribed.into_iter().flat_map(known_trees))
-    });
+    let wanted = Wanted { publications, also: &recorded, ..Wanted::default() };
+    let tables = wide::trees(publisher, &wanted, &mut || known.extend(subscribed.into_iter().flat_map(known_trees)));
     let description = Description {
-        format: FORMAT,
-        server_version: publisher.version(),
-        publications: trees::publications(publisher, Some(publications), None),
         extras: extras(publisher, &tables),
-        tables,
+        ..Description::new(publisher.version(), trees::publications(publisher, Some(publications), None), tables)
     };
     let exists =
         |name: &String| name == STREAM_PUBLICATION || description.publications.iter().any(|it| it.name == *name);

@@ -2,7 +2,6 @@
 
 mod compare;
 pub mod health;
-pub mod wide;
 
 pub use compare::{Subscribed, compare, compare_with};
 use partrep_core::model::{Extras, Table};

@@ -1,6 +1,6 @@
 -- The tables that the preceding CTE "wanted" lists, as model::Table with the bound's text beside it.
 -- $2: the roots whose columns' initial values are wanted, or NULL for all.
--- Only the text of a key expression takes a lock on a user's table.
+-- $3: whether the text of key expressions is wanted. Only that takes a lock on a user's table.
 SELECT json_build_object(
     'oid', c.oid::int8,
     'name', json_build_object('schema', n.nspname, 'name', c.relname),
@@ -35,7 +35,7 @@ SELECT json_build_object(
     'key', CASE WHEN c.relkind = 'p' THEN (
         SELECT json_build_object(
             'strategy', CASE p.partstrat WHEN 'r' THEN 'range' WHEN 'l' THEN 'list' ELSE 'hash' END,
-            'expressions', pg_get_expr(p.partexprs, p.partrelid),
+            'expressions', CASE WHEN $3::bool THEN pg_get_expr(p.partexprs, p.partrelid) END,
             'parts', ARRAY(
                 SELECT json_build_object(
                     'column', a.attname,

@@ -2,7 +2,7 @@
 
 use partrep_core::model::{Forest, Oid};
 use partrep_core::shadow::{Shadow, Unit, outdated, row};
-use partrep_core::sql::identifiers;
+use partrep_core::sql::copy_source;
 use serde::Deserialize;
 
 use super::POLL;
@@ -47,7 +47,7 @@ struct Readable {
 impl Source {
     pub fn new(reader: &Reader, forest: &Forest, unit: &Unit) -> Self {
         let mut source = Self { statements: Vec::new(), conformer: Conformer::of(unit), is_copying: false, size: 0 };
-        let columns = identifiers(&unit.columns);
+
         for leaf in unit.sources.iter().rev().filter_map(|&oid| forest.table(oid)) {
             let lineage: Vec<Oid> = forest.lineage(leaf).map(|table| table.oid).collect();
             let Some(Readable { name, mut conditions, bytes }) =
@@ -56,17 +56,14 @@ impl Source {
                 raise(outdated("It was dropped on the publisher."))
             };
             reader.reset();
-            let only = if conditions.is_empty() { "ONLY" } else { "" };
+            let through_ancestor = !conditions.is_empty();
             conditions.extend((!unit.filters.is_empty()).then(|| format!("({})", unit.filters.join(") OR ("))));
             let all_columns = &forest.root(leaf).columns;
             let generated = all_columns.iter().any(|column| column.generated && unit.columns.contains(&column.name));
             source.size += bytes;
             // The name and the conditions are the publisher's own text, and run only there.
-            source.statements.push(match conditions.join(") AND (") {
-                none if none.is_empty() && !generated => format!("COPY {name} ({columns}) TO STDOUT"),
-                none if none.is_empty() => format!("COPY (SELECT {columns} FROM ONLY {name}) TO STDOUT"),
-                all => format!("COPY (SELECT {columns} FROM {only} {name} WHERE ({all})) TO STDOUT"),
-            });
+            let rows = copy_source(&name, through_ancestor, &unit.columns, &conditions, generated);
+            source.statements.push(format!("COPY {rows} TO STDOUT"));
         }
         source
     }

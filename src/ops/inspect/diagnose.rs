@@ -9,10 +9,10 @@ use partrep_core::follow::Record;
 use partrep_core::model::{Description, Forest, Oid, Table};
 use partrep_core::preview;
 
-use crate::catalog::inspect::{health, wide};
+use crate::catalog::inspect::health;
 use crate::catalog::publisher::Publisher;
 use crate::catalog::subscription::Subscription;
-use crate::catalog::{Local, cached, partman, trees};
+use crate::catalog::{Local, cached, partman, trees, wide};
 use crate::ops::following::Following;
 use crate::ops::report::Report;
 use crate::ops::state;

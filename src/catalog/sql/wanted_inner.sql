@@ -1,6 +1,6 @@
--- $1: further tables. $3: a JSON array of publications. Every tree that any of them touches, without its attached leaves.
+-- $1: further tables. $4: a JSON array of publications. Every tree that any of them touches, without its attached leaves.
 WITH RECURSIVE chosen AS (
-    SELECT oid, puballtables FROM pg_publication WHERE pubname IN (SELECT json_array_elements_text($3::json))
+    SELECT oid, puballtables FROM pg_publication WHERE pubname IN (SELECT json_array_elements_text($4::json))
 ), upwards(oid) AS (
     SELECT unnest($1::oid[])
     UNION

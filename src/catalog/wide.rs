@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use partrep_core::model::{Identity, Kind, Name, Oid, Registration, Table, UniqueIndex};
 use serde::Deserialize;
 
-use crate::catalog::trees::TableRow;
-use crate::catalog::{Local, Server, from_json, oid_array, stand_ins, to_json};
+use super::trees::TableRow;
+use super::{Local, Server, from_json, oid_array, stand_ins, to_json};
 use crate::pg::error::OrRaise;
 
 /// A row of `leaves.sql`, field by field.
@@ -86,7 +86,7 @@ const QUERY: &str = concat!(
     "SELECT * FROM (\n",
     include_str!("sql/wanted_inner.sql"),
     "SELECT concat('[[', (SELECT string_agg(row_to_json(q)::text, ',') FROM (\n",
-    include_str!("../sql/tables.sql"),
+    include_str!("sql/tables.sql"),
     ") q), '],[', (SELECT string_agg(leaf, ',') FROM (\n",
     include_str!("sql/leaves.sql"),
     ") q(leaf)), '],', (SELECT row_to_json(q) FROM (\n",
@@ -94,11 +94,22 @@ const QUERY: &str = concat!(
     ") q), ']')) q",
 );
 
-/// The tables of `trees::describe`. `meanwhile` is called while another server reads them.
-pub fn trees(server: &dyn Server, publications: &[String], also: &[Oid], meanwhile: &mut dyn FnMut()) -> Vec<Table> {
-    let parameters = [Some(oid_array(also.iter().copied())), None, Some(to_json(&publications))];
+/// Every tree that the publications touch or that holds one of the tables in `also`.
+#[derive(Default)]
+pub struct Wanted<'a> {
+    pub publications: &'a [String],
+    pub also: &'a [Oid],
+    /// The text of a key's expressions takes a lock on its table.
+    pub without_key_expressions: bool,
+}
+
+/// `meanwhile` is called while another server reads them.
+pub fn trees(server: &dyn Server, wanted: &Wanted, meanwhile: &mut dyn FnMut()) -> Vec<Table> {
+    let (also, publications) = (oid_array(wanted.also.iter().copied()), to_json(&wanted.publications));
+    let with_expressions = (!wanted.without_key_expressions).to_string();
+    let parameters = [Some(&*also), None, Some(&with_expressions), Some(&publications)];
     let sql = format!("{}{QUERY}", stand_ins(server));
-    let answer = server.query_beside(&sql, &parameters.each_ref().map(Option::as_deref), meanwhile).pop();
+    let answer = server.query_beside(&sql, &parameters, meanwhile).pop();
     let (inner, leaves, names): (Vec<TableRow>, Vec<Leaf>, Names) = from_json(&answer.unwrap_or_default());
     let mut tables: Vec<_> =
         inner.into_iter().map(Table::from).chain(leaves.into_iter().map(|leaf| names.table(leaf))).collect();
@@ -108,5 +119,9 @@ pub fn trees(server: &dyn Server, publications: &[String], also: &[Oid], meanwhi
 
 /// Every tree that holds one of these local tables.
 pub fn local_trees(members: &[Oid]) -> Vec<Table> {
-    if members.is_empty() { Vec::new() } else { trees(&Local, &[], members, &mut || {}) }
+    if members.is_empty() {
+        Vec::new()
+    } else {
+        trees(&Local, &Wanted { also: members, ..Wanted::default() }, &mut || {})
+    }
 }
