@@ -2,6 +2,7 @@
 
 mod diff;
 mod fill;
+mod functions;
 mod idle_worker;
 mod leaf_cost;
 mod lifecycle;
@@ -25,6 +26,7 @@ pub const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("idle_worker", idle_worker::run),
     ("preview", preview::run),
     ("diff", diff::run),
+    ("functions", functions::run),
     ("plugin", plugin::run),
     ("fill", fill::run),
     ("subscribe", subscribe::run),
