@@ -23,6 +23,16 @@ pub fn create_leaf_with_rows(leaf: u32) -> String {
     create_leaf(leaf) + &insert_rows(leaf)
 }
 
+/// Loads `meter_N` with `rows` rows and attaches it.
+pub fn attach_filled(leaf: u32, rows: u32) -> String {
+    format!(
+        "CREATE TABLE meter_{leaf} (LIKE meter);
+         INSERT INTO meter_{leaf} SELECT {leaf} * 100 + n, 'loaded ' || n FROM generate_series(0, {rows} - 1) n;
+         ALTER TABLE meter ATTACH PARTITION meter_{leaf} {};",
+        bound(leaf)
+    )
+}
+
 pub fn subscribed_to_meter(variant: Variant) -> Pair {
     Pair::subscribed(variant, METER, "TABLE meter")
 }

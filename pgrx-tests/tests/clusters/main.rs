@@ -25,5 +25,6 @@ mod stock;
 mod stream_source;
 mod subscribe;
 mod sync;
+mod wire;
 mod worker;
 mod workload;

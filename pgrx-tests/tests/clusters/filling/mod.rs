@@ -6,17 +6,7 @@ mod torture;
 
 use partrep_tests::Pair;
 
-use crate::fixtures::bound;
-
-/// Loads `meter_N` with `rows` rows and attaches it.
-fn attach_filled(leaf: u32, rows: u32) -> String {
-    format!(
-        "CREATE TABLE meter_{leaf} (LIKE meter);
-         INSERT INTO meter_{leaf} SELECT {leaf} * 100 + n, 'loaded ' || n FROM generate_series(0, {rows} - 1) n;
-         ALTER TABLE meter ATTACH PARTITION meter_{leaf} {};",
-        bound(leaf)
-    )
-}
+use crate::fixtures::attach_filled;
 
 /// `relation|equal|missing|different|extra`, in order.
 #[track_caller]

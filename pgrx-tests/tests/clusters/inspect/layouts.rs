@@ -137,3 +137,15 @@ fn several_subscriptions_share_a_tree() {
     ));
     assert_eq!((diff(&pair), findings(&pair.subscriber, "diff('other')")), (vec![], vec![]));
 }
+
+#[test]
+fn two_servers_hash_an_enum_differently() {
+    let kinds = (0..20).map(|kind| format!("'k{kind}'")).collect::<Vec<_>>().join(", ");
+    let halves = ["WITH (modulus 2, remainder 0)", "WITH (modulus 2, remainder 1)"];
+    let schema = format!("CREATE TYPE kind AS ENUM ({kinds}); {}", tree("sale", "kind kind", "HASH (kind)", &halves));
+    // The hash is of the label's OID.
+    let pair = unlike(Mode::Leaf, &schema, &format!("CREATE TABLE earlier (); {schema}"), "TABLE sale");
+    let found = diff(&pair);
+    assert!(of_kind(&found, "key_mismatch").consequence.contains("enum"), "{found:#?}");
+    stall(&pair, "INSERT INTO sale SELECT unnest(enum_range(NULL::kind))", "violates partition constraint");
+}

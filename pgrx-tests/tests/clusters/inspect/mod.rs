@@ -7,6 +7,7 @@ mod forms;
 mod identity;
 mod layouts;
 mod leaves;
+mod publications;
 mod random;
 mod rights;
 mod state;

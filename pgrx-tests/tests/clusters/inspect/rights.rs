@@ -2,7 +2,7 @@
 
 use partrep_tests::{Mode, quote_literal};
 
-use super::{diff, mend, meter, stall};
+use super::{diff, expect, mend, meter, stall};
 use crate::fixtures::insert_rows;
 
 #[test]
@@ -33,4 +33,23 @@ fn a_stranger_can_compare_only_a_description() {
     }
     let description = quote_literal(&pair.publisher.value("SELECT partrep.describe('pub')"));
     assert_eq!(stranger.count(&format!("partrep.diff({description}::jsonb) WHERE kind <> 'no_privilege'")), 0);
+}
+
+#[test]
+fn a_closed_schema_and_row_security_stop_apply() {
+    let pair = meter(Mode::Leaf);
+    pair.subscriber.run(
+        "CREATE ROLE keeper LOGIN SUPERUSER; ALTER TABLE meter_0 OWNER TO keeper; ALTER SUBSCRIPTION sub OWNER TO keeper",
+    );
+    if pair.subscriber.major() > 15 {
+        pair.subscriber.run("ALTER SUBSCRIPTION sub SET (password_required = false)");
+    }
+    pair.subscriber.run("ALTER ROLE keeper NOSUPERUSER; REVOKE USAGE ON SCHEMA public FROM PUBLIC");
+    stall(&pair, &insert_rows(0), "permission denied for schema public");
+    mend(&pair, &["error no_privilege meter_0"]);
+    pair.assert_rows_equal("meter");
+
+    pair.subscriber.run("ALTER TABLE meter_0 ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY");
+    stall(&pair, "DELETE FROM meter", "with row-level security enabled");
+    assert!(expect(&pair, &["error no_privilege meter_0"])[0].consequence.contains("row-level security"));
 }

@@ -3,7 +3,7 @@
 use partrep_tests::{Cluster, Mode, Oracle, Pair, Source, Variant, each_mode, each_variant, quote_literal, wait_for};
 
 use super::{follow_with, meter_with_leaves, wait_settled};
-use crate::fixtures::{METER, create_leaf, create_leaf_with_rows, insert_rows};
+use crate::fixtures::{METER, attach_filled, create_leaf, create_leaf_with_rows, insert_rows};
 
 /// A further followed subscription of `subscriber`, to a publication of the same name.
 fn link(publisher: &Cluster, subscriber: &Cluster, variant: Variant, name: &str, target: &str, options: &str) {
@@ -48,6 +48,21 @@ fn two_publishers_feed_one_tree(variant: Variant) {
     wait_settled(&pair);
     pair.subscriber.wait_until("count(*) = 34 FROM meter");
     wait_all_ok(&pair.subscriber, variant);
+}
+
+each_variant!(each_of_two_publishers_fills_its_share_of_a_leaf);
+fn each_of_two_publishers_fills_its_share_of_a_leaf(variant: Variant) {
+    let second = Cluster::new("second publisher");
+    second.run(METER);
+    let pair = Pair::subscribed(variant, METER, "TABLE meter");
+    follow_with(&pair, "mirror");
+    link(&second, &pair.subscriber, variant, "second", "meter", "copy_data = true");
+    pair.publisher.run(&attach_filled(1, 10));
+    pair.subscriber.wait_until("count(*) = 10 FROM meter");
+    second.run(&attach_filled(1, 10).replace("100 + n", "100 + 50 + n"));
+    pair.subscriber.wait_until("count(*) = 20 FROM meter");
+    wait_all_ok(&pair.subscriber, variant);
+    assert_eq!(pair.subscriber.count("meter_1"), 20);
 }
 
 #[test]
@@ -104,12 +119,15 @@ fn two_servers_follow_each_other(mode: Mode) {
         assert_equal(&a, &b);
     }
     [&a, &b].into_iter().for_each(|server| wait_all_ok(server, variant));
+    b.run(&attach_filled(3, 10));
+    assert_equal(&a, &b);
+    [&a, &b].into_iter().for_each(|server| wait_all_ok(server, variant));
     a.run("DROP TABLE meter_1");
     assert_equal(&a, &b);
     for server in [&a, &b] {
         let now = server.value("SELECT clock_timestamp()");
         server.wait_until(&format!("last_checked > '{now}' AND state = 'ok' FROM partrep.status"));
-        assert_eq!((server.count("meter"), server.has_table("meter_1")), (11, false));
+        assert_eq!((server.count("meter"), server.has_table("meter_1")), (21, false));
         assert_eq!(server.count("pg_stat_subscription_stats WHERE apply_error_count > 0"), 0);
     }
 }

@@ -90,7 +90,7 @@ fn the_extension_s_own_tables_are_never_sent() {
     cluster.run("SELECT partrep.publish(all_tables => true)");
     cluster.run("SELECT pg_create_logical_replication_slot('witness', 'pgoutput')");
     cluster.run("CREATE TABLE t1 PARTITION OF t DEFAULT; INSERT INTO t VALUES (1)");
-    let stock = super::wire::decode(&cluster, "witness", "p").unwrap();
+    let stock = crate::wire::decode(&cluster, "witness", "p").unwrap();
     assert!(stock.iter().any(|change| change.table == "partrep.outbox"));
     assert_eq!(outline(&cluster, &["format-version=2"]), ["I t1"]);
     assert_eq!(outline(&cluster, &["publications=p"]), ["P attach t1/t1", "I t1"]);

@@ -10,7 +10,6 @@ mod soundness;
 mod streaming;
 mod values;
 mod wal2json;
-mod wire;
 
 use std::env;
 

@@ -6,8 +6,8 @@ use fastrand::Rng;
 use partrep_tests::Cluster;
 use serde_json::Value;
 
-use super::wire::{self, Change};
 use super::{TOASTED, cells, changes, decoder, from_environment, peek};
+use crate::wire::{self, Change};
 
 /// Three levels over two schemas, with columns in several orders.
 const TREE: &str = "

@@ -7,7 +7,6 @@ mod proof;
 mod set_up;
 mod tree;
 mod warnings;
-mod wire;
 
 use std::thread;
 

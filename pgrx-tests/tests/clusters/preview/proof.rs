@@ -9,14 +9,14 @@ use serde_json::Value;
 
 use super::publisher;
 use super::set_up::{SetUp, Table};
-use super::wire::{Change, decode};
+use crate::wire::{Change, cell, decode};
 
 /// A row of `preview`, which is null for a table that it does not list.
 struct Prediction(Value);
 
 impl Prediction {
-    fn target(&self) -> Option<u32> {
-        self.0["target"].as_u64().map(|oid| oid as u32)
+    fn target(&self) -> Option<String> {
+        self.0["target"].as_str().map(str::to_owned)
     }
 
     fn list(&self, column: &str) -> Vec<&str> {
@@ -47,7 +47,8 @@ impl Trial<'_> {
 
     fn run(&mut self) {
         let sql = format!(
-            "SELECT relation, to_jsonb(p) || jsonb_build_object('target', published_as::oid::int8)
+            "SELECT relation, to_jsonb(p) || jsonb_build_object(
+                 'target', (SELECT relnamespace::regnamespace || '.' || relname FROM pg_class WHERE oid = published_as))
              FROM partrep.preview('{}') p",
             self.publications
         );
@@ -69,7 +70,9 @@ impl Trial<'_> {
             }
         }
         assert!(rows.is_empty(), "{rows:?}");
-        let sent = decode(self.publisher, "proof", &self.publications).unwrap();
+        let mut sent = decode(self.publisher, "proof", &self.publications).unwrap();
+        // Only an update's new row is predicted.
+        sent.iter_mut().filter(|change| change.action == 'U').for_each(|update| update.old.clear());
         let first_difference = (0..sent.len().max(expected.len())).find(|&at| sent.get(at) != expected.get(at));
         assert_eq!(first_difference.map(|at| (sent.get(at), expected.get(at))), None, "sent, and predicted");
         self.count("changes", sent.len());
@@ -103,7 +106,7 @@ impl Trial<'_> {
         }
         self.publisher.run(&format!("TRUNCATE ONLY {name}"));
         if prediction.list("actions").contains(&"truncate") && !prediction.warns(&["TRUNCATE", "not sent"]) {
-            expected.push(Change { action: 'T', table: prediction.target().unwrap(), row: Vec::new() });
+            expected.push(Change { action: 'T', table: prediction.target().unwrap(), ..Change::default() });
         }
     }
 
@@ -126,8 +129,12 @@ impl Trial<'_> {
         let rows =
             self.publisher.query(&format!("SELECT {values} FROM ONLY {} WHERE {filter} ORDER BY ctid", table.name));
         let letter = action.to_uppercase().remove(0);
-        let named = |values| columns.iter().map(|&name| name.to_owned()).zip(values).collect();
-        rows.into_iter().map(|values| Change { action: letter, table: target, row: named(values) }).collect()
+        let change = |values: Vec<Option<String>>| {
+            let row = columns.iter().zip(values).map(|(name, value)| cell(name, value.as_deref())).collect();
+            let change = Change { action: letter, table: target.clone(), ..Change::default() };
+            if letter == 'D' { Change { old: row, ..change } } else { Change { new: row, ..change } }
+        };
+        rows.into_iter().map(change).collect()
     }
 
     /// A subscriber on 15 copies every table in `pg_publication_tables`.

@@ -5,9 +5,13 @@
 
 use std::time::{Duration, Instant};
 
-use partrep_tests::{Cluster, ClusterBuilder, Mode, Pair, Source, Variant, each_variant, from_environment};
+use partrep_tests::{
+    Cluster, ClusterBuilder, Mode, Pair, Source, Variant, each_variant, from_environment, quote_literal,
+};
 
-use crate::fixtures::{METER, assert_converges, create_leaf, create_leaf_with_rows, follow_with, insert_rows};
+use crate::fixtures::{
+    METER, assert_converges, attach_filled, create_leaf, create_leaf_with_rows, follow_with, insert_rows,
+};
 use crate::workload::{self, Workload};
 
 fn preloaded(variant: Variant, schema: &str, target: &str) -> Pair {
@@ -51,6 +55,30 @@ fn crash_and_start(server: &Cluster) {
     server.start();
 }
 
+each_variant!(a_full_worker_pool_holds_up_only_the_filling);
+fn a_full_worker_pool_holds_up_only_the_filling(variant: Variant) {
+    // PostgreSQL's launcher, two apply workers and our worker.
+    let pair = Pair::configured(variant, |own| own, |own| own.set("max_worker_processes", "4"));
+    pair.on_both(METER);
+    pair.subscribe_with("TABLE meter", "copy_data = false");
+    pair.follow();
+    pair.publisher.run("CREATE PUBLICATION nothing");
+    let conninfo = quote_literal(&pair.publisher.conninfo());
+    pair.subscriber.run(&format!("CREATE SUBSCRIPTION other CONNECTION {conninfo} PUBLICATION nothing"));
+    pair.subscriber.wait_until("count(pid) = 2 FROM pg_stat_subscription");
+
+    pair.publisher.run(&attach_filled(1, 50));
+    let status = pair.wait_for_state("blocked");
+    assert!(status.fix.contains("max_worker_processes"), "{status:?}");
+    pair.publisher.run(&create_leaf(2));
+    pair.subscriber.wait_until("to_regclass('meter_2') IS NOT NULL");
+    pair.publisher.run(&(insert_rows(0) + &insert_rows(2)));
+    pair.subscriber.wait_until("count(*) = 20 FROM meter");
+
+    pair.subscriber.run("DROP SUBSCRIPTION other");
+    pair.assert_in_step("meter");
+}
+
 each_variant!(a_promoted_standby_goes_on_following);
 fn a_promoted_standby_goes_on_following(variant: Variant) {
     let pair = preloaded(variant, METER, "TABLE meter");
@@ -60,6 +88,8 @@ fn a_promoted_standby_goes_on_following(variant: Variant) {
     let standby = ClusterBuilder::new("standby").preload().standby_of(&pair.subscriber).start();
     standby.wait_for_rows("SELECT subscription, state FROM partrep.status", &["sub|ok"]);
     assert_eq!(standby.count("partrep.history WHERE action = 'create'"), 1);
+    assert_eq!(standby.count("partrep.subscription_state() WHERE receives_changes"), 2);
+    assert_eq!(standby.count("partrep.diagnose() WHERE severity = 'error'"), 0);
     standby.expect_error("25006", "SELECT partrep.sync('sub')");
     pair.subscriber.stop();
     pair.publisher.run(&(create_leaf_with_rows(2) + "DROP TABLE meter_1"));

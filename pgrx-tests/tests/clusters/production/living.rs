@@ -1,6 +1,8 @@
 //! Dump and restore, `pg_upgrade`, dropping things, and several databases at once.
 
-use partrep_tests::{Cluster, ClusterBuilder, Mode, Pair, Source, Variant, each_mode, each_source, quote_literal};
+use partrep_tests::{
+    Cluster, ClusterBuilder, Mode, Pair, Source, Variant, each_mode, each_source, major_under_test, quote_literal,
+};
 
 use crate::fixtures::{METER, create_leaf_with_rows, follow_with, following_meter, insert_rows};
 
@@ -56,9 +58,22 @@ fn wait_until_confirmed(pair: &Pair) {
         .wait_until(&format!("confirmed_flush_lsn >= '{lsn}' FROM pg_replication_slots WHERE slot_name = 'sub'"));
 }
 
+/// An upgrade from 17 keeps a subscription's tables, and an earlier one loses them. 15 is no source for another
+/// version here: Debian's writes the column option `pg_attver`, which conda-forge's older releases refuse.
+fn major_to_upgrade() -> u32 {
+    match major_under_test() {
+        major @ ..=16 => major,
+        major => major - 1,
+    }
+}
+
 each_mode!(after_pg_upgrade_the_subscriber_asks_for_follow_and_keeps_its_options);
 fn after_pg_upgrade_the_subscriber_asks_for_follow_and_keeps_its_options(mode: Mode) {
-    let pair = Pair::configured(Variant::stream(mode), |publisher| publisher, |subscriber| subscriber.major(15));
+    let pair = Pair::configured(
+        Variant::stream(mode),
+        |publisher| publisher,
+        |subscriber| subscriber.major(major_to_upgrade()),
+    );
     pair.on_both(METER);
     pair.subscribe("TABLE meter");
     follow_with(&pair, "mirror");
@@ -82,7 +97,7 @@ fn after_pg_upgrade_the_subscriber_asks_for_follow_and_keeps_its_options(mode: M
 
 #[test]
 fn after_pg_upgrade_the_publisher_goes_on_and_publish_restores_its_triggers() {
-    let old = ClusterBuilder::new("old").major(15).start();
+    let old = ClusterBuilder::new("old").major(major_to_upgrade()).start();
     old.create_extension();
     old.run(&format!("{METER} CREATE PUBLICATION pub FOR TABLE meter WITH (publish_via_partition_root)"));
     old.run("SELECT partrep.publish()");

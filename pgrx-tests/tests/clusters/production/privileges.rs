@@ -50,6 +50,10 @@ fn each_function_admits_exactly_its_roles() {
         ("diff(partrep.describe('onward'))", EVERYONE),
         ("diff('sub')", owners),
         (&by_conninfo, &[SUPERUSER]),
+        ("diagnose()", &[SUPERUSER, SUBSCRIBER, MONITOR]),
+        ("register('sub', 'meter')", owners),
+        ("unregister('sub', 'meter_0')", owners),
+        ("subscribe_progress", EVERYONE),
         ("sync('sub')", owners),
         ("unstick('sub')", owners),
         ("verify('sub')", owners),
@@ -72,6 +76,10 @@ fn each_function_admits_exactly_its_roles() {
             assert_eq!(refusal, (!admitted.contains(&role)).then_some("42501"), "{call} as {role}: {result:?}");
             assert!(!format!("{result:?}").contains(PASSWORD), "{call} as {role}: {result:?}");
         }
+        // A superuser gets as far as the name, which is taken.
+        let subscribe = format!("CALL partrep.subscribe('sub', {}, 'pub')", conninfo(&pair));
+        let error = session.expect_error(if role == SUPERUSER { "42710" } else { "42501" }, &subscribe);
+        assert!(!error.mentions(PASSWORD), "{error:?}");
     }
 
     pair.publisher.run(&create_leaf_with_rows(1));

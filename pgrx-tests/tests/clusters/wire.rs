@@ -13,6 +13,10 @@ pub struct Change {
     pub new: Vec<String>,
 }
 
+pub fn cell(name: &str, value: Option<&str>) -> String {
+    value.map_or_else(|| format!("{name}=null"), |value| format!("{name}=\"{value}\""))
+}
+
 pub fn decode(cluster: &Cluster, slot: &str, publications: &str) -> Result<Vec<Change>, Box<SqlError>> {
     let sql = format!(
         "SELECT data FROM pg_logical_slot_peek_binary_changes(
@@ -71,14 +75,14 @@ impl Reader<'_> {
 
     fn tuple(&mut self, columns: &[String]) -> Vec<String> {
         assert_eq!(self.number(2) as usize, columns.len());
-        let cell = |name| match self.take(1)[0] {
+        let read = |name: &String| match self.take(1)[0] {
             b'u' => None,
-            b'n' => Some(format!("{name}=null")),
+            b'n' => Some(cell(name, None)),
             _ => {
                 let length = self.number(4) as usize;
-                Some(format!("{name}=\"{}\"", String::from_utf8_lossy(self.take(length))))
+                Some(cell(name, Some(&String::from_utf8_lossy(self.take(length)))))
             }
         };
-        columns.iter().filter_map(cell).collect()
+        columns.iter().filter_map(read).collect()
     }
 }
