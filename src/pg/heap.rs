@@ -6,6 +6,7 @@ use pgrx::pg_sys;
 
 use super::call::{Value, form_tuple};
 use super::relation::Open;
+use super::rows::Snapshot;
 use super::{text, xact};
 
 /// Inserts the row, or puts it in place of the one at this `ctid`.
@@ -39,7 +40,8 @@ pub fn insert_and_delete(table: Oid, row: Vec<Value>) {
 }
 
 fn changing(table: Oid, change: impl FnOnce(pg_sys::Relation)) {
-    xact::scratch(|| change(Open::to_write(table).relation));
+    // TOAST needs a snapshot, and DETACH CONCURRENTLY ends with none.
+    Snapshot::with(|_| xact::scratch(|| change(Open::to_write(table).relation)));
     // SAFETY: makes the change visible to what follows.
     unsafe { pg_sys::CommandCounterIncrement() }
 }

@@ -62,6 +62,15 @@ fn concurrently_whether_finished_or_cancelled(variant: Variant) {
     assert_eq!(pair.subscriber.count("meter_2"), 10);
 }
 
+#[test]
+fn concurrently_from_a_tree_so_wide_that_its_event_is_toasted() {
+    let columns: String =
+        (0..600_u64).map(|at| format!(", c{:x} int", at.wrapping_mul(0x9e37_79b9_7f4a_7c15))).collect();
+    let pair = Pair::following(Variant::stream(Mode::Root), &METER.replace(", reading text", &columns), "TABLE meter");
+    pair.publisher.run("ALTER TABLE meter DETACH PARTITION meter_0 CONCURRENTLY");
+    pair.assert_in_step("meter");
+}
+
 each_variant!(a_level_dropped_with_its_schema);
 fn a_level_dropped_with_its_schema(variant: Variant) {
     let pair = meter_with_leaves(variant, "mirror");
