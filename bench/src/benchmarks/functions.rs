@@ -36,6 +36,7 @@ fn following(seed: &Cluster, leaves: u32, variant: Variant) -> Pair {
     pair.subscribe_with("TABLE meter", "copy_data = false");
     pair.follow();
     pair.publisher.run("CREATE EXTENSION IF NOT EXISTS pg_partrep");
+    pair.wait_caught_up();
     pair.assert_healthy();
     pair
 }

@@ -15,28 +15,32 @@ const SIBLINGS: u32 = 100;
 
 pub fn run(_: &mut Seeds) -> Vec<Measurement> {
     // From 16 on, the view locks every leaf at once.
-    let publisher =
-        ClusterBuilder::untuned("publisher").set("max_locks_per_transaction", "512").set("fsync", "off").start();
+    let settings = [("max_locks_per_transaction", "512"), ("fsync", "off")];
+    let publisher = ClusterBuilder::untuned("publisher").set_all(&settings).start();
     publisher.create_extension();
     publisher.run("CREATE TABLE meter (id int PRIMARY KEY, reading float8) PARTITION BY RANGE (id)");
     publisher.run("CREATE PUBLICATION pub FOR TABLE meter");
 
-    let (mut measurements, mut per_leaf, mut built) = (Vec::new(), Vec::new(), 0);
-    for (leaves, rounds, target) in [(10, 201, Some(1.0)), (MIDDLE, 21, Some(0.5)), (LARGE, 3, None)] {
+    let (mut measurements, mut per_leaf, mut built) = (Vec::<Measurement>::new(), Vec::new(), 0);
+    for (leaves, rounds, target) in [(10, 51, Some(1.0)), (MIDDLE, 21, Some(0.5)), (LARGE, 7, None)] {
         grow(&publisher, built, leaves);
         built = leaves;
         let session = publisher.new_session();
-        let [ours, view] =
-            side_by_side(rounds, [&|| read(&session, PREVIEW, leaves), &|| read(&session, VIEW, leaves)]);
-        let name = format!("preview of {leaves} leaves");
-        let measurement = Measurement::new(name, Unit::Seconds, ours).against("pg_publication_tables", view);
-        measurements.push(Measurement { target: target.map(Target::RatioAtMost), ..measurement });
+        // Where the server has JIT, it compiles the view's query, which takes 100 ms at any size.
+        for (jit, label) in [("DEFAULT", "default settings"), ("off", "jit off")] {
+            session.run(&format!("SET jit = {jit}"));
+            let [ours, view] =
+                side_by_side(rounds, [&|| read(&session, PREVIEW, leaves), &|| read(&session, VIEW, leaves)]);
+            let name = format!("preview of {leaves} leaves, {label}");
+            let measurement = Measurement::new(name, Unit::Seconds, ours).against("pg_publication_tables", view);
+            measurements.push(Measurement { target: target.map(Target::RatioAtMost), ..measurement });
+        }
+        per_leaf.extend(measurements.last().map(|last| last.ours / f64::from(leaves)));
         if leaves == MIDDLE {
             let [ours, view] = side_by_side(rounds, [&|| compute(&session, PREVIEW), &|| compute(&session, VIEW)]);
-            let name = format!("preview of {leaves} leaves, computed but not printed");
+            let name = format!("preview of {leaves} leaves, jit off, computed but not printed");
             measurements.push(Measurement::new(name, Unit::Seconds, ours).against("pg_publication_tables", view));
         }
-        per_leaf.push(ours / f64::from(leaves));
     }
     let growth = Measurement::new(format!("preview per 1000 leaves, at {LARGE}"), Unit::Seconds, per_leaf[2] * 1e3);
     measurements
