@@ -1,20 +1,15 @@
 //! Random faults under DDL and writes.
 //!
-//! `PARTREP_FAULTS` sets their number and `PARTREP_SEED` the seed. `PARTREP_SOAK_SECONDS` sets the
-//! length of the run that watches memory and history.
+//! `PARTREP_FAULTS` sets their number and `PARTREP_SEED` the seed.
 
-use std::time::{Duration, Instant};
-
-use partrep_tests::{
-    Cluster, ClusterBuilder, Mode, Pair, Source, Variant, each_variant, from_environment, quote_literal,
-};
+use partrep_tests::{Cluster, ClusterBuilder, Pair, Source, Variant, each_variant, from_environment, quote_literal};
 
 use crate::fixtures::{
     METER, assert_converges, attach_filled, create_leaf, create_leaf_with_rows, follow_with, insert_rows,
 };
 use crate::workload::{self, Workload};
 
-fn preloaded(variant: Variant, schema: &str, target: &str) -> Pair {
+pub(super) fn preloaded(variant: Variant, schema: &str, target: &str) -> Pair {
     let pair = Pair::configured(variant, |publisher| publisher, ClusterBuilder::preload);
     pair.on_both(schema);
     pair.subscribe(target);
@@ -99,57 +94,4 @@ fn a_promoted_standby_goes_on_following(variant: Variant) {
     pair.assert_recovered("meter");
     pair.subscriber.wait_until("to_regclass('meter_1') IS NULL");
     assert_eq!(pair.status().source, variant.source.name());
-}
-
-#[test]
-fn memory_is_flat_and_history_bounded_as_leaves_come_and_go() {
-    const LEAVES_PER_ROUND: u32 = 50;
-    const WARM_UP_ROUNDS: u32 = 4;
-    const ALLOWED_GROWTH_KB: i64 = 4096;
-    let length = Duration::from_secs(from_environment("PARTREP_SOAK_SECONDS", 0));
-    let pair = preloaded(Variant::stream(Mode::Leaf), METER, "TABLE meter");
-    let workers = "backend_type ~ 'pg_partrep worker|logical replication (apply )?worker'";
-    let memory = || -> Vec<(i64, i64)> {
-        pair.wait_caught_up();
-        let pids = pair.subscriber.rows(&format!("SELECT pid FROM pg_stat_activity WHERE {workers} ORDER BY 1"));
-        let pids = pids.iter().map(|pid| pid.parse().expect("a pid"));
-        pids.chain([pair.publisher.number("SELECT pg_backend_pid()")])
-            .map(|pid| (pid, private_memory_kb(pid)))
-            .collect()
-    };
-    let round = || {
-        for leaf in 1..=LEAVES_PER_ROUND {
-            pair.publisher.run(&format!("{} {} DROP TABLE meter_{leaf}", create_leaf(leaf), insert_rows(leaf)));
-        }
-        pair.wait_caught_up();
-    };
-    (0..WARM_UP_ROUNDS).for_each(|_| round());
-    let (before, start, mut rounds) = (memory(), Instant::now(), WARM_UP_ROUNDS);
-    while rounds < 2 * WARM_UP_ROUNDS || start.elapsed() < length {
-        round();
-        rounds += 1;
-        // A soak is about time passing, and need not fill the machine.
-        if !length.is_zero() {
-            pair.wait_for_next_check();
-        }
-    }
-    let after = memory();
-    println!("{} leaves; private kB by pid: {before:?}, then {after:?}", rounds * LEAVES_PER_ROUND);
-    assert_eq!(before.len(), 3);
-    for ((pid, before), (same_pid, after)) in before.into_iter().zip(after) {
-        assert!(
-            pid == same_pid && after - before < ALLOWED_GROWTH_KB,
-            "process {pid} went from {before} to {after} kB"
-        );
-    }
-    pair.assert_in_step("meter");
-    let kept = (3 * rounds * LEAVES_PER_ROUND).min(10_000);
-    pair.subscriber.wait_until(&format!("count(*) = {kept} FROM partrep.history"));
-    assert!(pair.subscriber.count("partrep.stored_state") < 10);
-}
-
-fn private_memory_kb(pid: i64) -> i64 {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).expect("a running process");
-    let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).expect("a line for anonymous memory");
-    line.trim_end_matches("kB").trim().parse().expect("a size")
 }

@@ -6,4 +6,5 @@ mod living;
 mod mixed_versions;
 mod privileges;
 mod recipes;
+mod soak;
 mod updating;
