@@ -261,10 +261,29 @@ impl<'a> Planner<'a> {
         if record.publisher == table.oid {
             self.local.unregister(&holder, self.request.subscription);
         }
-        let aside = self.local.free_name(&table.name, "_old");
-        self.local.rename(&holder, &aside);
-        self.local.remember(Record { name: aside, ..record });
+        self.set_aside(&holder, record);
         Ok(Need::Reached)
+    }
+
+    /// The table's earlier twin is about to lose its record, without which it could never give up
+    /// its name. One that has the table's present name is left to `free_up`.
+    pub(super) fn supersede(&mut self, table: &Table) -> Need {
+        let record = self.record(table).filter(|record| !matches!(record.place, Place::Elsewhere | Place::Kept));
+        let earlier = record.and_then(|record| Some((self.local.table_of(&record)?, record)));
+        let Some((earlier, record)) = earlier.filter(|(it, record)| it.name == record.name && it.name != table.name)
+        else {
+            return Need::Nothing;
+        };
+        let need = if self.is_registered(&earlier) { Need::Reached } else { Need::Nothing };
+        self.local.unregister(&earlier, self.request.subscription);
+        self.set_aside(&earlier, record);
+        need
+    }
+
+    fn set_aside(&mut self, local: &Table, record: Record) {
+        let aside = self.local.free_name(&local.name, "_old");
+        self.local.rename(local, &aside);
+        self.local.remember(Record { name: aside, ..record });
     }
 
     fn report_obstacle(&mut self, table: &Table, finding: Finding) {

@@ -35,6 +35,7 @@ impl<'a> Planner<'a> {
             tables.truncate(1);
         }
         for &table in &tables {
+            need = need.max(self.supersede(table));
             let freeing = self.free_up(table)?;
             need = need.max(freeing);
             self.create_table(table, like, &template)?;

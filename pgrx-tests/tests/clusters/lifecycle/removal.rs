@@ -122,6 +122,19 @@ fn a_leaf_that_changed_while_it_was_away_comes_back(variant: Variant) {
     assert_eq!(pair.subscriber.count("meter_1_old"), 10);
 }
 
+each_variant!(a_leaf_that_comes_back_under_another_name_frees_its_first);
+fn a_leaf_that_comes_back_under_another_name_frees_its_first(variant: Variant) {
+    let pair = meter_with_leaves(variant, "detach");
+    pair.publisher.run("ALTER TABLE meter DETACH PARTITION meter_1");
+    pair.assert_in_step("meter");
+    pair.publisher
+        .run(&format!("ALTER TABLE meter_1 RENAME TO first; ALTER TABLE meter ATTACH PARTITION first {}", bound(1)));
+    pair.assert_in_step("meter");
+    pair.publisher.run(&format!("CREATE TABLE meter_1 PARTITION OF meter {}; {}", bound(3), insert_rows(3)));
+    pair.assert_in_step("meter");
+    assert_eq!(pair.subscriber.count("meter_1_old"), 10);
+}
+
 each_variant!(a_detached_leaf_that_is_still_published_goes_on_receiving);
 fn a_detached_leaf_that_is_still_published_goes_on_receiving(variant: Variant) {
     let pair = Pair::subscribed(variant, METER, "TABLES IN SCHEMA public");
