@@ -194,8 +194,7 @@ impl Task<'_, '_> {
 
         let mut end = self.shadow.end();
         let (deadline, mut more) = (deadline.max(Instant::now() + ROUND / 4), true);
-        let load =
-            Load { table: self.unit.local.oid, columns: &self.unit.columns, format: Format::Text, freeze: false };
+        let load = Load { table: self.unit.local.oid, columns: &self.unit.columns, format: Format::Text };
         let rows = as_apply(self.job.subscription, &self.unit.local, || {
             load.run(|lines| {
                 while more && lines.is_empty() {

@@ -111,7 +111,7 @@ impl Loader {
         let format = if piece.binary { Format::Binary } else { Format::Text };
         self.reader.start_copy(&piece.statement);
         let mut rows = std::iter::from_fn(|| self.reader.next_row()).fuse();
-        Load { table: piece.into, columns: &piece.columns, format, freeze: false }.run(|buffer| {
+        Load { table: piece.into, columns: &piece.columns, format }.run(|buffer| {
             while buffer.len() < BUFFER_BYTES
                 && let Some(row) = rows.next()
             {

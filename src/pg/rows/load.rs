@@ -22,8 +22,6 @@ pub struct Load<'a> {
     pub table: Oid,
     pub columns: &'a [String],
     pub format: Format,
-    /// Only for a plain table that this subtransaction has made or truncated.
-    pub freeze: bool,
 }
 
 struct Source<'a> {
@@ -85,14 +83,12 @@ impl Load<'_> {
             let columns = self.columns.iter().map(|column| string(&text::to_server(column)));
             let columns = columns.fold(null_mut(), |list, name| pg_sys::lappend(list, name.cast()));
             let encoding = text::to_c(super::row_encoding());
-            let format = match self.format {
+            let (option, value) = match self.format {
                 Format::Text => (c"encoding", encoding.as_c_str()),
                 Format::Binary => (c"format", c"binary"),
             };
-            let options = [format, (c"freeze", if self.freeze { c"true" } else { c"false" })];
-            let options = options.iter().fold(null_mut(), |list, (name, value)| {
-                pg_sys::lappend(list, pg_sys::makeDefElem(name.as_ptr().cast_mut(), string(value), -1).cast())
-            });
+            let option = pg_sys::makeDefElem(option.as_ptr().cast_mut(), string(value), -1);
+            let options = pg_sys::lappend(null_mut(), option.cast());
             pg_sys::CommandCounterIncrement();
             let copy =
                 pg_sys::BeginCopyFrom(state, table.relation, null_mut(), null(), false, Some(read), columns, options);
