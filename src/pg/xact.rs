@@ -51,6 +51,12 @@ pub fn transaction<T>(body: impl FnOnce() -> T) -> Result<T> {
     }
 }
 
+/// Waits until this process's commits are on disk, which a worker's otherwise are only soon after.
+pub fn flush() {
+    // SAFETY: takes any position that has been written, and zero.
+    unsafe { pg_sys::XLogFlush(pg_sys::XactLastCommitEnd) }
+}
+
 /// Frees what the server allocates during `body`.
 pub fn scratch<T>(body: impl FnOnce() -> T) -> T {
     // SAFETY: the context is a child of the transaction's, which frees it after an error. Safe

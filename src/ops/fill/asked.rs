@@ -103,7 +103,11 @@ pub fn serve_resync(subscription: Oid) {
         }
         asker.into_lines()
     };
-    process::answer(|request| to_json(&repair(from_json(request))));
+    process::answer(|request| {
+        let result = repair(from_json(request));
+        xact::flush();
+        to_json(&result)
+    });
 }
 
 impl<'a> Asker<'a> {

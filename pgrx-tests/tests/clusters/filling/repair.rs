@@ -268,3 +268,16 @@ fn bad_calls_are_refused_and_a_cancel_leaves_nothing() {
     impatient.expect_error("57014", "SELECT partrep.resync('sub', 'meter')");
     assert_nothing_left_behind(&pair);
 }
+
+#[test]
+fn a_repair_that_has_returned_survives_a_crash() {
+    let pair = Pair::configured(Variant::catalog(Mode::Root), |own| own, |own| own.set("wal_writer_delay", "10s"));
+    pair.on_both(METER);
+    pair.publisher.run(&insert_rows(0));
+    pair.subscribe_with("TABLE meter", "copy_data = false");
+    pair.install();
+    resync(&pair, "'meter'");
+    pair.subscriber.crash();
+    pair.subscriber.start();
+    assert_eq!(pair.subscriber.count("meter"), 10);
+}
