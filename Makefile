@@ -3,6 +3,7 @@
 # make demo [PG=18]                             the stall and the cure, on two throwaway clusters
 # make test [PG=15] [ARGS='filter']             unit tests, then cluster tests on 15 and 18
 # make test-all                                 the same on 15, 16, 17 and 18
+# make test-packages [PG=18]                    the main job, installed from a clone, a tarball and a .deb
 # make bench [PG=18] [ONLY=name]                benchmarks, on a release build
 # make check [PG=18]                            a quick `cargo check` of the extension
 # make lint [PG=15]                             rustfmt, clippy and shellcheck
@@ -14,7 +15,7 @@ PG_CONFIG ?= pg_config
 MAJORS = $(or $(PG),15 18)
 MAJOR = $(firstword $(MAJORS))
 
-.PHONY: build install package demo test test-all bench check lint
+.PHONY: build install package demo test test-all test-packages bench check lint
 .NOTPARALLEL:
 
 build:
@@ -34,6 +35,9 @@ test:
 
 test-all:
 	@scripts/test.sh '15 16 17 18' $(ARGS)
+
+test-packages:
+	@scripts/test_packages.sh $(MAJOR)
 
 bench:
 	@scripts/bench.sh $(MAJOR) $(ONLY)

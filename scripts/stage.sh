@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Usage: stage.sh MAJOR debug|release [--with-extension]
+#        stage.sh MAJOR NAME
 # Makes this checkout's private copy of a server, and prints its bin directory.
 #
 # PostgreSQL finds its libraries and shared files relative to its real executable. So the programs
