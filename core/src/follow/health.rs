@@ -142,8 +142,8 @@ fn unexplained_stall(subscription: &str, near: Option<&Name>) -> Problem {
         format!("The server log has its error, and {} may name the cause.", sql::call("diff", subscription, ""));
     let Some(near) = near else { return Problem::with_advice("the apply worker keeps failing", &advice) };
     let resync = sql::call("resync", subscription, &format!(", {}, delete_extra => true", literal(&near.to_string())));
-    advice = format!("{advice} For a duplicate key: {resync}");
-    Problem::with_advice(format!("the apply worker keeps failing, in a transaction that writes to {near}"), &advice)
+    advice = format!("{advice} For a duplicate key, with the table that the log names in place of this one: {resync}");
+    Problem::with_advice(format!("the apply worker keeps failing, near a change to {near}"), &advice)
 }
 
 #[cfg(test)]

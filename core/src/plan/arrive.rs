@@ -280,7 +280,7 @@ impl<'a> Planner<'a> {
         need
     }
 
-    fn set_aside(&mut self, local: &Table, record: Record) {
+    pub(super) fn set_aside(&mut self, local: &Table, record: Record) {
         let aside = self.local.free_name(&local.name, "_old");
         self.local.rename(local, &aside);
         self.local.remember(Record { name: aside, ..record });

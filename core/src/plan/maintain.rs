@@ -27,11 +27,15 @@ impl Planner<'_> {
         }
         self.follow_truncation(table, &mut record);
         if record.unchecked && !self.in_stream() {
-            let is_due = self.allows(Need::Passed, table.oid) && self.is_published(table);
-            if is_due && self.local.table_of(&record).is_some_and(|local| self.local.server.holds_rows(&local)) {
+            // Apply may be stuck on those very rows. A fill frees it, and compares only once it has caught up.
+            let is_due = self.allows(Need::Reached, table.oid)
+                && self.is_published(table)
+                && self.local.table_of(&record).is_some_and(|local| self.local.server.holds_rows(&local));
+            if is_due {
                 self.local.queue(table, Work::Fill { delete_extra: false });
             }
-            self.advance(&mut record, |record| record.unchecked = false, Action::Remember, Need::Passed);
+            let need = if is_due { Need::Reached } else { Need::Passed };
+            self.advance(&mut record, |record| record.unchecked = false, Action::Remember, need);
         }
         record
     }

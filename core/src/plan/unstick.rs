@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::draft::Draft;
 use super::{Action, Need, Op, Planner, Subscriber, Task, Timing};
-use crate::follow::{OnRemove, Place, Work};
+use crate::follow::{OnRemove, Place, Record, Work};
 use crate::model::{Name, OWN_SCHEMA, Oid, Strategy, Table};
 use crate::pgoutput::Relation;
 use crate::sql::{identifier, identifiers};
@@ -26,7 +26,7 @@ impl Planner<'_> {
             let is_planned = table.is_some_and(|table| table.name == met.name && self.is_published(table));
             match routed_through.filter(|_| previous.is_none()) {
                 Some(target) if !is_followed && !self.has_place(met) => self.catch_routed_rows(met, &target),
-                None if !is_planned && self.local.named(&met.name).is_none() => self.catch_named_rows(met),
+                None if !is_planned => self.catch_named_rows(met),
                 _ => {}
             }
         }
@@ -59,7 +59,19 @@ impl Planner<'_> {
         self.finish(met.oid, Action::Unstick, &target.name, Need::Stuck);
     }
 
+    /// The local table of that name, if it stands for another of the publisher's, which has been dropped.
+    fn forerunner(&self, met: &Relation) -> Option<(Rc<Table>, Record)> {
+        let local = self.local.table_named(&met.name).filter(|local| self.is_registered(local))?;
+        let record = self.local.record_of_local(local.oid)?;
+        (record.publisher != met.oid && self.request.publisher.table(record.publisher).is_none())
+            .then_some((local, record))
+    }
+
     fn catch_named_rows(&mut self, met: &Relation) {
+        let forerunner = self.forerunner(met);
+        if forerunner.is_none() && self.local.named(&met.name).is_some() {
+            return;
+        }
         let columns = || met.columns.iter().map(|column| &column.name);
         let fits = |root: &Rc<Table>| {
             let own = self.local.server.columns(root);
@@ -71,6 +83,10 @@ impl Planner<'_> {
         roots.sort_by_key(|root| (self.local.server.columns(root).len(), !met.name.name.starts_with(&root.name.name)));
         // Anything else was no leaf of a followed tree, and is not ours to make.
         let Some(root) = roots.first() else { return };
+        if let Some((local, record)) = forerunner {
+            self.local.unregister(&local, self.request.subscription);
+            self.set_aside(&local, record);
+        }
         self.create_like(&met.name, root);
         self.give_identity(met, root);
         self.local.push(Op::Register { table: met.name.clone(), copy: false });

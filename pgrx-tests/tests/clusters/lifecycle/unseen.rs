@@ -29,6 +29,32 @@ fn its_rows_end_outside_the_tree(variant: Variant) {
     assert_rows_were_kept(&pair, if variant.source == Source::Stream { "meter_3" } else { stand_in(variant.mode) });
 }
 
+each_mode!(it_may_have_the_name_and_the_keys_of_a_leaf_that_was_seen);
+fn it_may_have_the_name_and_the_keys_of_a_leaf_that_was_seen(mode: Mode) {
+    let pair = meter_with_leaves(Variant::catalog(mode), "detach");
+    pair.publisher.run(&format!(
+        "DROP TABLE meter_1; {} DROP TABLE meter_1; {}",
+        create_leaf_with_rows(1),
+        insert_rows(0)
+    ));
+    pair.assert_recovered("meter");
+    let kept = if mode == Mode::Root { ["meter_1", "meter_orphans"] } else { ["meter_1_old", "meter_1_orphans"] };
+    assert_eq!(kept.map(|table| pair.subscriber.count(table)), [10, 10]);
+}
+
+#[test]
+fn a_new_leaf_is_truncated_and_given_the_same_keys_before_it_is_seen() {
+    let pair = meter_with_leaves(Variant::catalog(Mode::Root), "detach");
+    let holder = pair.subscriber.new_session();
+    holder.run("BEGIN; LOCK TABLE ONLY meter IN SHARE UPDATE EXCLUSIVE MODE");
+    for sql in [create_leaf_with_rows(3), "TRUNCATE meter_3".into(), insert_rows(3)] {
+        pair.publisher.run(&sql);
+    }
+    pair.wait_for_next_check();
+    holder.run("COMMIT");
+    pair.assert_recovered("meter");
+}
+
 each_mode!(unstick_frees_a_subscription_that_is_not_followed);
 fn unstick_frees_a_subscription_that_is_not_followed(mode: Mode) {
     let pair = subscribed_to_meter(Variant::catalog(mode));
