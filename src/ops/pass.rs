@@ -49,6 +49,8 @@ pub struct Sightings {
     pub waitlist: Waitlist,
     /// What the stream had met when apply got stuck.
     pub at_stall: Vec<Relation>,
+    /// Apply has gone on failing there, after all else that could be done.
+    pub last_resort: bool,
     /// Nobody has been watching: a leaf that is missing may have been here before, or had a forerunner.
     pub was_away: bool,
 }
@@ -147,6 +149,7 @@ impl Pass<'_> {
                 || sightings.at_stall.last().is_some_and(|met| met.name.schema == OWN_SCHEMA),
             passed: sightings.waitlist.passed(&forest, &position),
             at_stall: sightings.at_stall.clone(),
+            last_resort: sightings.last_resort,
         };
         let request = Request {
             publisher: &forest,

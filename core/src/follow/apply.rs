@@ -46,6 +46,10 @@ impl Apply {
         self.caught_up
     }
 
+    pub fn errors(&self) -> u64 {
+        self.errors.unwrap_or(0)
+    }
+
     pub fn is_stalled(&self) -> bool {
         self.stall.is_some()
     }

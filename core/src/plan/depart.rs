@@ -32,8 +32,8 @@ impl Planner<'_> {
             // Changes under a table's own name reach it outside the tree too, and may no longer fit inside.
             let by_name = self.local.subtree(&local).iter().any(|table| self.is_registered(table));
             let wait = match by_name {
-                // Its rows may be on their way into an unseen successor, and be in the way here.
-                _ if self.is_stuck_on_unseen_leaf() => Need::Stuck,
+                // Its rows may be on their way again, to an unseen successor or after an unseen TRUNCATE.
+                _ if self.is_stuck_on_unseen_leaf() || self.may_be_stuck_within(&local) => Need::Stuck,
                 true => Need::Reached,
                 false => Need::Passed,
             };

@@ -62,6 +62,8 @@ pub enum Timing {
         passed: BTreeSet<Oid>,
         /// The tables that the stream had met when apply got stuck, as they were named then.
         at_stall: Vec<Relation>,
+        /// Apply has gone on failing there, after all else that could be done.
+        last_resort: bool,
     },
     /// As if apply had caught up: for showing what is to be done.
     Assumed,
@@ -113,7 +115,7 @@ struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     fn allows(&self, need: Need, table: Oid) -> bool {
-        let Timing::Catalog { early, passed, at_stall } = self.request.timing else { return need < Need::Copied };
+        let Timing::Catalog { early, passed, at_stall, .. } = self.request.timing else { return need < Need::Copied };
         let forest = self.request.publisher;
         let is_reached = || {
             let met = at_stall.iter().filter_map(|met| forest.table(met.oid));

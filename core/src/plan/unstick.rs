@@ -21,8 +21,9 @@ impl Planner<'_> {
             let routed_through = previous.take();
             previous = local.clone().filter(|local| local.is_partitioned() && self.is_registered(local));
             let table = self.request.publisher.table(met.oid);
-            let is_followed =
-                table.is_some_and(|table| table.parent.is_some() || table.name == met.name && self.is_target(table));
+            let is_followed = table.is_some_and(|table| {
+                table.parent.is_some() && self.is_published(table) || table.name == met.name && self.is_target(table)
+            });
             let is_planned = table.is_some_and(|table| table.name == met.name && self.is_published(table));
             match routed_through.filter(|_| previous.is_none()) {
                 Some(target) if !is_followed && !self.has_place(met) => self.catch_routed_rows(met, &target),
@@ -39,8 +40,21 @@ impl Planner<'_> {
         at_stall.iter().any(|met| met.name.schema != OWN_SCHEMA && is_gone(met) && self.local.record(met.oid).is_none())
     }
 
+    /// No fill can free apply from the rows of a table that is no longer published.
+    pub(super) fn may_be_stuck_within(&self, top: &Table) -> bool {
+        let Timing::Catalog { at_stall, last_resort: true, .. } = self.request.timing else { return false };
+        let met = at_stall.iter().filter_map(|met| self.local.table_of(&self.local.record(met.oid)?));
+        met.flat_map(|table| self.local.lineage(&table)).any(|table| table.oid == top.oid)
+    }
+
+    /// A leaf has none once it, or a level above it, has been detached.
     fn has_place(&self, met: &Relation) -> bool {
-        self.local.record(met.oid).is_some_and(|record| record.place != Place::Detached)
+        let is_detached = |record: &Record| record.place == Place::Detached;
+        self.local.record(met.oid).is_some_and(|record| {
+            let top =
+                self.local.table_of(&record).and_then(|table| self.local.record_of_local(self.local.root(&table).oid));
+            !is_detached(&record) && !top.as_ref().is_some_and(is_detached)
+        })
     }
 
     /// The rows' key is not known, so every level that can have a DEFAULT gets one.

@@ -23,6 +23,8 @@ const EXPECTED: Duration = Duration::from_secs(1);
 /// On the stream, passes only check, and may take one part in this many of the time.
 const CHECKING_SHARE: u32 = 30;
 const RETRYING_SHARE: u32 = 20;
+/// The first failure after a change may have been under way before it.
+const FAILURES_BEFORE_LAST_RESORT: u64 = 3;
 
 /// What the last pass left open.
 #[derive(Default)]
@@ -48,6 +50,10 @@ pub struct Passes {
     retry: Rest,
     /// Where apply was stuck when the slot was last looked into.
     peeked_at: Option<Lsn>,
+    /// How often apply had failed when there was last something else to try.
+    errors_while_hopeful: u64,
+    /// Whether a pass has changed something since then, or the stall is a new one.
+    has_acted: bool,
 }
 
 impl Passes {
@@ -74,7 +80,9 @@ impl Passes {
         if freed {
             self.sightings.at_stall.clear();
         }
-        self.is_current &= !(changed || retry || freed || self.sightings.waitlist.newly_passed(&sample.position));
+        let gave_up = self.judge_stall(apply);
+        self.is_current &=
+            !(changed || retry || freed || gave_up || self.sightings.waitlist.newly_passed(&sample.position));
         if !self.is_current && self.rest.is_over() {
             // With an older fingerprint, a leaf that this pass sees could go again unnoticed.
             self.publisher.wake();
@@ -90,6 +98,16 @@ impl Passes {
             return Ok(());
         }
         step(|| stand_in::release(&pass, &sample.position))
+    }
+
+    /// Returns whether the time for the last resort has just come.
+    fn judge_stall(&mut self, apply: &Apply) -> bool {
+        let Summary { blocked, attention, .. } = &self.summary;
+        if self.peeked_at.is_none() || self.has_acted || blocked.is_some() || attention.is_some() {
+            (self.errors_while_hopeful, self.has_acted) = (apply.errors(), false);
+        }
+        let is_hopeless = apply.errors() >= self.errors_while_hopeful + FAILURES_BEFORE_LAST_RESORT;
+        !std::mem::replace(&mut self.sightings.last_resort, is_hopeless) && is_hopeless
     }
 
     fn catalogs_have_changed(&mut self, pass: Pass, sample: &Sample) -> Result<bool> {
@@ -110,6 +128,7 @@ impl Passes {
         };
         let Some(met) = (self.peeked_at != Some(applied)).then(|| step(met).ok()?).flatten() else { return false };
         (self.sightings.at_stall, self.peeked_at) = (met, Some(applied));
+        (self.sightings.last_resort, self.has_acted) = (false, true);
         true
     }
 
@@ -133,6 +152,7 @@ impl Passes {
                 findings.iter().find(|finding| finding.severity == Severity::Error).map(Problem::from);
         }
         self.is_current = !survey.has(|outcome| matches!(outcome, Outcome::Done));
+        self.has_acted |= !self.is_current;
         self.made_at = Some(Instant::now());
         self.rest = Rest::after(started, share, Duration::ZERO);
         self.retry = Rest::after(started, RETRYING_SHARE, RETRY);
