@@ -19,12 +19,13 @@ pub fn run(seeds: &mut Seeds) -> Vec<Measurement> {
             .map(|variant| time_all(&following(seeds.with_leaves(leaves), leaves, variant)));
         root.into_iter().zip(leaf).map(|((name, root), (_, leaf))| (name, root.max(leaf))).collect::<Vec<_>>()
     });
-    let row = |(((name, small), (_, middle)), (_, large)): (((&str, f64), (_, f64)), (_, f64))| {
+    let row = |at: usize| {
+        let [(name, small), (_, middle), (_, large)] = [small[at], middle[at], large[at]];
         Measurement::new(format!("{name} at {} leaves", SIZES[2]), Unit::Seconds, large)
             .against(&format!("at {}; {} at {}", SIZES[1], Unit::Seconds.format(small), SIZES[0]), middle)
             .target(Target::RatioAtMost(ALLOWED_GROWTH))
     };
-    small.into_iter().zip(middle).zip(large).map(row).collect()
+    (0..small.len()).map(row).collect()
 }
 
 fn following(seed: &Cluster, leaves: u32, variant: Variant) -> Pair {

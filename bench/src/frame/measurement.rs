@@ -54,10 +54,10 @@ impl Measurement {
         self
     }
 
-    /// `None` also for a reference that noise has made zero or negative: its ratio means nothing.
+    /// `None` also for a difference that noise has made negative: its ratio means nothing.
     pub fn ratio(&self) -> Option<f64> {
         let (_, reference) = self.reference.as_ref()?;
-        (*reference > 0.0).then(|| self.ours / reference)
+        (*reference > 0.0 && self.ours >= 0.0).then(|| self.ours / reference)
     }
 
     /// `None` where there is no target. A ratio that could not be taken meets none.
