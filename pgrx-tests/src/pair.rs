@@ -135,10 +135,13 @@ impl Pair {
     #[track_caller]
     pub fn wait_caught_up(&self) {
         self.subscriber.wait_until("NOT EXISTS (SELECT FROM pg_subscription_rel WHERE srsubstate <> 'r')");
+        self.publisher.wait_until(&self.caught_up_condition());
+    }
+
+    /// For the publisher: it holds once all that has committed by now is applied.
+    pub fn caught_up_condition(&self) -> String {
         let lsn = self.publisher.value("SELECT pg_current_wal_flush_lsn()");
-        self.publisher.wait_until(&format!(
-            "bool_or(replay_lsn >= '{lsn}') FROM pg_stat_replication WHERE application_name = 'sub'"
-        ));
+        format!("bool_or(replay_lsn >= '{lsn}') IS TRUE FROM pg_stat_replication WHERE application_name = 'sub'")
     }
 
     /// Disables the subscription, and waits until its worker and its sender have gone.

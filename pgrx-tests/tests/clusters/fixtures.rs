@@ -69,11 +69,15 @@ pub fn follow_with(pair: &Pair, on_remove: &str) {
 #[track_caller]
 pub fn assert_converges(pair: &Pair, root: &str) {
     if pair.variant.source == Source::Catalog {
-        let oracle = pair.oracle();
+        let (oracle, caught_up) = (pair.oracle(), format!("SELECT {}", pair.caught_up_condition()));
         wait_for(&format!("equal trees under {root}"), || {
             let status = Status::read(&pair.subscriber, "sub")?;
             if let Some(resync) = status.fix.find("SELECT * FROM partrep.resync") {
                 pair.subscriber.try_query(&status.fix[resync..]).map_err(|error| error.message)?;
+            }
+            // Until then the two can be equal in passing.
+            if pair.publisher.value(&caught_up) != "t" {
+                return Err(format!("apply is behind: {status:?}"));
             }
             oracle.same_tree(root).and_then(|()| oracle.same_placement(root))?;
             if status.state == "ok" { Ok(()) } else { Err(format!("{status:?}")) }

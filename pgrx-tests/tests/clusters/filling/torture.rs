@@ -109,12 +109,20 @@ fn run(pair: &Pair, leaf: u64, rng: &mut Rng) {
 
         // And these are the busy ones. No drift here can stop apply.
         let share = rng.u32(1..6);
-        pair.subscriber.run(&format!(
-            "BEGIN; LOCK keyed IN EXCLUSIVE MODE; DELETE FROM keyed WHERE id % {share} = 0 AND id >= 0;
-             UPDATE keyed SET body = 'wrong' WHERE id % 20 = 2; COMMIT;
-             BEGIN; LOCK bag IN EXCLUSIVE MODE; DELETE FROM bag WHERE hashtext(ctid::text) % {share} = 0;
-             INSERT INTO bag SELECT * FROM bag WHERE kind < 3; COMMIT"
-        ));
+        for damage in [
+            format!(
+                "LOCK keyed IN EXCLUSIVE MODE; DELETE FROM keyed WHERE id % {share} = 0 AND id >= 0;
+                 UPDATE keyed SET body = 'wrong' WHERE id % 20 = 2"
+            ),
+            format!(
+                "LOCK bag IN EXCLUSIVE MODE; DELETE FROM bag WHERE hashtext(ctid::text) % {share} = 0;
+                 INSERT INTO bag SELECT * FROM bag WHERE kind < 3"
+            ),
+        ] {
+            // Apply locks leaves in another order, so this gives way before either is found deadlocked.
+            let damage = format!("SET LOCAL lock_timeout = '200ms'; {damage}");
+            wait_for("the locks", || pair.subscriber.try_query(&damage).map_err(|error| error.message));
+        }
         let session = pair.subscriber.new_session();
         let repair = scope.spawn(move || {
             for table in TABLES {
