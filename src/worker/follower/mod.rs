@@ -6,7 +6,7 @@ mod reporter;
 mod schedule;
 mod source;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use partrep_core::error::{Error, Result};
 use partrep_core::follow::{Apply, Position, Source};
@@ -15,7 +15,8 @@ use partrep_core::model::Oid;
 use crate::catalog::STREAM_PUBLICATION;
 use crate::catalog::publisher::{LogPosition, Publisher};
 use crate::catalog::subscription::Subscription;
-use crate::ops;
+use crate::ops::{self, history};
+
 use crate::ops::following::{self, Following};
 use crate::ops::pass::{Caller, Pass};
 use crate::ops::report::Report;
@@ -25,6 +26,7 @@ use crate::pg::process::{self, Assignment};
 use crate::pg::{settings, xact};
 use passes::Passes;
 use reporter::Reporter;
+use schedule::Rest;
 use source::Switch;
 
 /// How long the worker waits for a lock before it reports and tries again. Shorter than the usual
@@ -33,6 +35,8 @@ const LOCK_WAIT: Duration = Duration::from_millis(500);
 /// The pause while something is about to happen.
 const EAGER_POLL: Duration = Duration::from_millis(50);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
+/// Trimming the history may take one part in this many of the time.
+const TRIMMING_SHARE: u32 = 500;
 
 pub fn run(Assignment { subscription, .. }: Assignment) {
     // An earlier worker that has seen `unfollow` is about to end. One that has not goes on.
@@ -87,6 +91,9 @@ struct Follower {
     switch: Switch,
     reporter: Reporter,
     failure: Option<Error>,
+    /// The catalogs' activity when the history was last trimmed. Every event that adds to it changes them.
+    trimmed_at: u64,
+    trim_rest: Rest,
 }
 
 impl Follower {
@@ -107,7 +114,11 @@ impl Follower {
             self.passes.hasten();
             self.reporter = Reporter::default();
         }
-        let sample = self.work(subscription, &mut following).map_err(|error| self.note_failure(error)).ok();
+        let sample = self
+            .trim_history()
+            .and_then(|()| self.work(subscription, &mut following))
+            .map_err(|error| self.note_failure(error))
+            .ok();
         if sample.is_some() {
             self.failure = None;
         }
@@ -118,6 +129,15 @@ impl Follower {
             self.reporter = Reporter::default();
             self.note_failure(error);
         }
+    }
+
+    fn trim_history(&mut self) -> Result<()> {
+        let (activity, started) = (process::catalog_activity(), Instant::now());
+        if activity != self.trimmed_at && self.trim_rest.is_over() {
+            step(history::trim)?;
+            (self.trimmed_at, self.trim_rest) = (activity, Rest::after(started, TRIMMING_SHARE, Duration::ZERO));
+        }
+        Ok(())
     }
 
     /// The connection is dropped after any error, which may have left it in mid-query.

@@ -13,7 +13,7 @@ use crate::catalog::Local;
 use crate::ops::execute::{Outcome, Step};
 use crate::ops::following::Following;
 use crate::ops::pass::{Pass, Sightings, Survey};
-use crate::ops::{history, inspect, stand_in};
+use crate::ops::{inspect, stand_in};
 use crate::pg::process;
 
 /// The least pause before a blocked step is tried again, or a finding checked again.
@@ -140,10 +140,7 @@ impl Passes {
             Some(survey) => (survey, CHECKING_SHARE),
             None => (step(|| self.act(pass))?, 1),
         };
-        let copying = step(|| {
-            history::trim();
-            pass.subscription.tables_being_copied()
-        })?;
+        let copying = step(|| pass.subscription.tables_being_copied())?;
         self.summary = summarize(&survey, copying);
         // The planner knows of trees only. A type, a key or a right can stop apply too.
         if self.peeked_at.is_some() && self.summary.attention.is_none() && self.summary.pending == 0 {

@@ -61,3 +61,18 @@ fn private_memory_kb(pid: i64) -> i64 {
     let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).expect("a line for anonymous memory");
     line.trim_end_matches("kB").trim().parse().expect("a size")
 }
+
+#[test]
+fn history_is_trimmed_though_the_tree_ends_as_it_was() {
+    let pair = preloaded(Variant::stream(Mode::Leaf), METER, "TABLE meter");
+    pair.subscriber.run(
+        "CREATE OR REPLACE FUNCTION partrep.read_history()
+         RETURNS TABLE (at timestamptz, subscription text, action text, relation text, statement text, source text)
+         LANGUAGE sql AS $$ SELECT now() - n * interval '1 s', 'sub', 'old', '', '', '' FROM generate_series(1, 10001) n $$;
+         REFRESH MATERIALIZED VIEW partrep.stored_history",
+    );
+    pair.subscriber.wait_until("count(*) = 10000 FROM partrep.history");
+    pair.assert_healthy();
+    pair.publisher.run(&format!("{} DROP TABLE meter_1", create_leaf(1)));
+    pair.subscriber.wait_until("count(*) = 10000 AND bool_or(action = 'drop') FROM partrep.history");
+}
