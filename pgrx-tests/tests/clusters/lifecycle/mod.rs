@@ -12,7 +12,7 @@ mod unseen;
 
 use partrep_tests::{Pair, Variant};
 
-use crate::fixtures::{self, create_leaf_with_rows, follow_with, subscribed_to_meter};
+use crate::fixtures::{self, bound, create_leaf_with_rows, follow_with, insert_rows, subscribed_to_meter};
 
 /// `meter`, followed with this `on_remove`, and with ten rows each in leaves 1 and 2.
 fn meter_with_leaves(variant: Variant, on_remove: &str) -> Pair {
@@ -21,6 +21,16 @@ fn meter_with_leaves(variant: Variant, on_remove: &str) -> Pair {
     pair.publisher.run(&(create_leaf_with_rows(1) + &create_leaf_with_rows(2)));
     pair.assert_in_step("meter");
     pair
+}
+
+/// The level `middle` in the place of leaf 3, with ten rows in its only leaf.
+fn create_middle_with_rows() -> String {
+    format!(
+        "CREATE TABLE middle PARTITION OF meter {} PARTITION BY LIST (id);
+         CREATE TABLE rest PARTITION OF middle DEFAULT; {}",
+        bound(3),
+        insert_rows(3)
+    )
 }
 
 /// `fixtures::assert_converges`, and on the stream apply never failed.

@@ -2,7 +2,7 @@
 
 use partrep_tests::{Mode, Pair, Variant, each_variant};
 
-use super::{assert_converges, follow_with, meter_with_leaves, wait_settled};
+use super::{assert_converges, create_middle_with_rows, follow_with, meter_with_leaves, wait_settled};
 use crate::fixtures::{METER, bound, create_leaf, create_leaf_with_rows, insert_rows, registered_tables};
 
 const RETENTION: &str = "ALTER TABLE meter DETACH PARTITION meter_1; DROP TABLE meter_2";
@@ -159,12 +159,7 @@ fn a_detached_leaf_that_is_still_published_goes_on_receiving(variant: Variant) {
 each_variant!(a_leaf_or_a_level_is_truncated);
 fn a_leaf_or_a_level_is_truncated(variant: Variant) {
     let pair = meter_with_leaves(variant, "detach");
-    pair.publisher.run(&format!(
-        "CREATE TABLE middle PARTITION OF meter {} PARTITION BY LIST (id);
-         CREATE TABLE rest PARTITION OF middle DEFAULT; {}",
-        bound(3),
-        insert_rows(3)
-    ));
+    pair.publisher.run(&create_middle_with_rows());
     pair.assert_in_step("meter");
     pair.publisher.run("TRUNCATE meter_1, middle; INSERT INTO meter VALUES (150, 'after')");
     assert_converges(&pair, "meter");

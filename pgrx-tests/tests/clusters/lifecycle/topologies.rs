@@ -29,13 +29,19 @@ fn assert_equal(a: &Cluster, b: &Cluster) {
     wait_for("equal trees", || oracle.same_tree("meter").and_then(|()| oracle.same_placement("meter")));
 }
 
-each_variant!(two_publishers_feed_one_tree);
-fn two_publishers_feed_one_tree(variant: Variant) {
+/// A second publisher, and the pair whose subscriber follows both.
+fn two_publishers(variant: Variant) -> (Cluster, Pair) {
     let second = Cluster::new("second publisher");
     second.run(METER);
     let pair = Pair::subscribed(variant, METER, "TABLE meter");
     follow_with(&pair, "mirror");
     link(&second, &pair.subscriber, variant, "second", "meter", "copy_data = true");
+    (second, pair)
+}
+
+each_variant!(two_publishers_feed_one_tree);
+fn two_publishers_feed_one_tree(variant: Variant) {
+    let (second, pair) = two_publishers(variant);
     for leaf in 1..4 {
         pair.publisher.run(&create_leaf_with_rows(leaf));
         second.run(&format!("{} INSERT INTO meter VALUES ({leaf}50, 'second')", create_leaf(leaf)));
@@ -52,11 +58,7 @@ fn two_publishers_feed_one_tree(variant: Variant) {
 
 each_variant!(each_of_two_publishers_fills_its_share_of_a_leaf);
 fn each_of_two_publishers_fills_its_share_of_a_leaf(variant: Variant) {
-    let second = Cluster::new("second publisher");
-    second.run(METER);
-    let pair = Pair::subscribed(variant, METER, "TABLE meter");
-    follow_with(&pair, "mirror");
-    link(&second, &pair.subscriber, variant, "second", "meter", "copy_data = true");
+    let (second, pair) = two_publishers(variant);
     pair.publisher.run(&attach_filled(1, 10));
     pair.subscriber.wait_until("count(*) = 10 FROM meter");
     second.run(&attach_filled(1, 10).replace("100 + n", "100 + 50 + n"));

@@ -2,8 +2,8 @@
 
 use partrep_tests::{Mode, Pair, Source, Variant, each_mode, each_variant};
 
-use super::meter_with_leaves;
-use crate::fixtures::{METER, bound, create_leaf_with_rows, insert_rows, subscribed_to_meter};
+use super::{create_middle_with_rows, meter_with_leaves};
+use crate::fixtures::{METER, create_leaf_with_rows, insert_rows, subscribed_to_meter};
 
 fn come_and_go(pair: &Pair) {
     let changes = "UPDATE meter SET reading = 'changed' WHERE id = 300; DELETE FROM meter WHERE id = 301;";
@@ -58,12 +58,7 @@ fn a_new_leaf_is_truncated_and_given_the_same_keys_before_it_is_seen() {
 #[test]
 fn a_leaf_is_truncated_given_the_same_keys_and_removed_before_a_look() {
     let pair = meter_with_leaves(Variant::catalog(Mode::Root), "detach");
-    pair.publisher.run(&format!(
-        "CREATE TABLE middle PARTITION OF meter {} PARTITION BY LIST (id);
-         CREATE TABLE rest PARTITION OF middle DEFAULT; {}",
-        bound(3),
-        insert_rows(3)
-    ));
+    pair.publisher.run(&create_middle_with_rows());
     pair.assert_recovered("meter");
     for (leaf, name, removal) in [(1, "meter_1", "DROP TABLE"), (3, "middle", "ALTER TABLE meter DETACH PARTITION")] {
         pair.publisher.run(&format!("TRUNCATE {name}; {} {removal} {name}", insert_rows(leaf)));
