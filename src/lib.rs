@@ -1,6 +1,9 @@
 //! pg_partrep: keeps a logical replication subscriber's partition trees in step with its publisher.
 //!
-//! A module imports only from those listed before it, and the entry points not from each other.
+//! A module imports only from those listed before it.
+
+#[macro_use]
+extern crate partrep_core;
 
 #[macro_use]
 #[allow(unsafe_code)]
@@ -8,14 +11,19 @@ mod pg;
 
 mod catalog;
 
-mod ops;
+mod state;
+
+mod checks;
+
+mod follow;
+
+mod copy;
+
+mod plugin;
 
 mod api;
-mod plugin;
-mod trigger;
-mod worker;
 
 on_load!(|| {
     pg::settings::define();
-    worker::register_launcher();
+    follow::launcher::register_launcher();
 });

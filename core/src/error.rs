@@ -31,6 +31,14 @@ pub mod sqlstate {
     pub const INTERNAL_ERROR: &str = "XX000";
 }
 
+/// An [`Error`] from the name of its SQLSTATE, and a message as for `format!`.
+#[macro_export]
+macro_rules! error {
+    ($sqlstate:ident, $($message:tt)+) => {
+        $crate::error::Error::new($crate::error::sqlstate::$sqlstate, format!($($message)+))
+    };
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {

@@ -1,18 +1,20 @@
 //! Every decision of pg_partrep, as plain functions over plain values. Nothing here needs a server.
+//!
+//! A module imports only from those listed before it.
 
-pub mod diagnose;
-pub mod diff;
+#[macro_use]
 pub mod error;
-pub mod event;
-pub mod finding;
-pub mod follow;
-pub mod layout;
-pub mod load;
-pub mod model;
-pub mod output;
-pub mod pgoutput;
-pub mod plan;
-pub mod preview;
-pub mod resolve;
-pub mod shadow;
+
 pub mod sql;
+
+pub mod model;
+
+pub mod plan;
+
+pub mod follow;
+
+pub mod checks;
+
+pub mod copy;
+
+pub mod wire;

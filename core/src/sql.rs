@@ -2,6 +2,38 @@
 
 pub use pg_escape::{quote_identifier as identifier, quote_literal as literal};
 
+/// A value for `$n`. It is sent as text, and the query casts it.
+pub trait Parameter {
+    /// `None` for NULL.
+    fn text(&self) -> Option<String>;
+}
+
+pub type Parameters<'a> = &'a [&'a dyn Parameter];
+
+macro_rules! parameters_as_displayed {
+    ($($type:ty),*) => {$(
+        impl Parameter for $type {
+            fn text(&self) -> Option<String> {
+                Some(self.to_string())
+            }
+        }
+    )*};
+}
+
+parameters_as_displayed!(bool, u32, u64, str, String);
+
+impl<T: Parameter + ?Sized> Parameter for &T {
+    fn text(&self) -> Option<String> {
+        T::text(self)
+    }
+}
+
+impl<T: Parameter> Parameter for Option<T> {
+    fn text(&self) -> Option<String> {
+        self.as_ref()?.text()
+    }
+}
+
 /// `a, "B", c`
 pub fn identifiers<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String {
     let quoted: Vec<_> = names.into_iter().map(|name| identifier(name.as_ref()).into_owned()).collect();

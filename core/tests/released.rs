@@ -1,7 +1,7 @@
 //! What a released version wrote must read whole in every later one. The samples never change.
 
-use partrep_core::event::Event;
 use partrep_core::follow::{Place, Record};
+use partrep_core::model::event::Event;
 use partrep_core::model::{Bound, Description, Forest, Name, parse_versioned};
 
 fn assert_holds_the_sample_tree(description: Description) {

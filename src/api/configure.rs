@@ -5,10 +5,10 @@ use partrep_core::follow::parse_option;
 use partrep_core::model::{Oid, Table};
 
 use crate::catalog::{Local, trees};
-use crate::ops::tree_options::TreeOptions;
 use crate::pg::call::Call;
 use crate::pg::error::{OrRaise, raise};
 use crate::pg::{role, xact};
+use crate::state::tree_options::TreeOptions;
 
 sql_function!("partrep_configure", configure);
 
@@ -17,13 +17,10 @@ fn configure(call: &Call) {
     xact::require_writable("configure()");
     let root = table(call.required_oid(0, "root"));
     if !role::has_rights_of(role::current(), role::named(&root.owner)) {
-        raise(Error::new(sqlstate::INSUFFICIENT_PRIVILEGE, format!("must be owner of table {}", root.name)));
+        raise(error!(INSUFFICIENT_PRIVILEGE, "must be owner of table {}", root.name));
     }
     if !root.is_partitioned() || root.parent.is_some() {
-        raise(Error::new(
-            sqlstate::WRONG_OBJECT_TYPE,
-            format!("table {} is not the root of a partition tree", root.name),
-        ));
+        raise(error!(WRONG_OBJECT_TYPE, "table {} is not the root of a partition tree", root.name));
     }
     let template = call.oid(1).map(|oid| (oid != 0).then(|| checked_template(&table(oid), &root)));
     let on_remove =
@@ -35,8 +32,7 @@ fn configure(call: &Call) {
 }
 
 fn table(oid: Oid) -> Table {
-    let not_a_table =
-        || raise(Error::new(sqlstate::WRONG_OBJECT_TYPE, format!("relation with OID {oid} is not a user table")));
+    let not_a_table = || raise(error!(WRONG_OBJECT_TYPE, "relation with OID {oid} is not a user table"));
     trees::tables(&Local, &[oid]).pop().unwrap_or_else(not_a_table)
 }
 

@@ -1,6 +1,5 @@
 //! `sync`, `unstick`, `follow` and `unfollow`.
 
-use partrep_core::error::{Error, sqlstate};
 use partrep_core::follow::{OnRemove, Problem, Source, SourceOption, State, Verdict, parse_option};
 use partrep_core::plan::Action;
 use partrep_core::sql;
@@ -9,14 +8,15 @@ use super::steps;
 use crate::catalog::publisher::Publisher;
 use crate::catalog::subscription::Subscription;
 use crate::catalog::trees;
-use crate::ops::following::{self, Following};
-use crate::ops::pass::{Caller, Pass, Sightings};
-use crate::ops::report::Report;
-use crate::ops::{stand_in, stream};
+use crate::follow::reconcile::{Caller, Pass, Sightings};
+use crate::follow::stand_in;
+use crate::follow::stream;
 use crate::pg::call::{Call, Value};
 use crate::pg::error::{OrRaise, notice, raise, warn};
 use crate::pg::lock::{self, Purpose};
 use crate::pg::{process, settings, xact};
+use crate::state::following::{self, Following};
+use crate::state::report::Report;
 
 sql_function!("partrep_sync", |call| pass_once(call, "sync()", false));
 sql_function!("partrep_unstick", |call| pass_once(call, "unstick()", true));
@@ -94,12 +94,8 @@ fn follow(call: &Call) -> Vec<Vec<Value>> {
 }
 
 fn require_stream(subscription: &Subscription, publisher: &Publisher) {
-    let cannot = || {
-        Error::new(
-            sqlstate::NOT_IN_PREREQUISITE_STATE,
-            format!("cannot follow subscription \"{}\" from the stream", subscription.name),
-        )
-    };
+    let cannot =
+        || error!(NOT_IN_PREREQUISITE_STATE, "cannot follow subscription \"{}\" from the stream", subscription.name);
     if !trees::capture(publisher).publishing {
         raise(
             cannot()
@@ -121,7 +117,7 @@ pub(super) fn ensure_worker(subscription: &Subscription, following: &Following) 
     running.into_iter().for_each(process::wake);
     if running.is_none() && !following::start_worker(process::own_database(), subscription.oid) {
         let hint = "Raise \"max_worker_processes\" and call follow() again. Until then, call partrep.sync() after each new partition.";
-        let error = Error::new(sqlstate::INSUFFICIENT_RESOURCES, "no background worker slot is free").hint(hint);
+        let error = error!(INSUFFICIENT_RESOURCES, "no background worker slot is free").hint(hint);
         warn(&error);
         let problem = Problem::new(error.message, sql::call("sync", &subscription.name, ""));
         report.verdict = Verdict { state: State::NoWorker, problem: Some(problem) };
@@ -129,11 +125,8 @@ pub(super) fn ensure_worker(subscription: &Subscription, following: &Following) 
     report.store(subscription.oid);
     if !settings::value("shared_preload_libraries").is_some_and(|libraries| libraries.contains("pg_partrep")) {
         notice(
-            &Error::new(
-                sqlstate::NOT_IN_PREREQUISITE_STATE,
-                "the worker will not come back after a restart of this server",
-            )
-            .hint("Add pg_partrep to \"shared_preload_libraries\", or call follow() again after each restart."),
+            &error!(NOT_IN_PREREQUISITE_STATE, "the worker will not come back after a restart of this server")
+                .hint("Add pg_partrep to \"shared_preload_libraries\", or call follow() again after each restart."),
         );
     }
 }

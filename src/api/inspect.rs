@@ -1,15 +1,15 @@
 //! `diff`, `subscription_state` and `diagnose`.
 
-use partrep_core::diagnose::state::Row;
-use partrep_core::error::{Error, sqlstate};
-use partrep_core::finding::Finding;
+use partrep_core::checks::diagnose::state::Row;
+use partrep_core::error::Error;
 use partrep_core::model::parse_versioned;
+use partrep_core::plan::finding::Finding;
 
+use crate::catalog::cached;
 use crate::catalog::publisher::Publisher;
 use crate::catalog::subscription::Subscription;
-use crate::catalog::{cached, inspect};
-use crate::ops;
-use crate::ops::inspect::{leaves, registration};
+use crate::checks::{compare, diagnose, diff, leaves};
+use crate::follow::registration;
 use crate::pg::call::{Call, Value};
 use crate::pg::error::{OrRaise, raise};
 use crate::pg::libpq::Address;
@@ -18,26 +18,26 @@ use crate::pg::{role, spi, xact};
 
 sql_function!("partrep_diff_subscription", |call| {
     let subscription = &owned(call);
-    let findings = ops::inspect::diff(subscription, &Publisher::connect(&subscription.address()));
+    let findings = diff::diff(subscription, &Publisher::connect(&subscription.address()));
     call.stream(findings.into_iter().map(|finding| finding_row(Some(&subscription.name), finding)))
 });
 
 sql_function!("partrep_diff_conninfo", |call| {
     let address = address_for_caller(call.required_text(0, "conninfo"));
     let publications = cached::parse_publications(&call.required_text(1, "publications"));
-    let findings = inspect::compare(&Publisher::connect(&address), &publications, None);
+    let findings = compare::compare(&Publisher::connect(&address), &publications, None);
     call.stream(findings.into_iter().map(|finding| finding_row(None, finding)))
 });
 
 sql_function!("partrep_diff_description", |call| {
     let description = parse_versioned("description", call.required_text(0, "description").as_bytes());
     let with_hint = |error: Error| Error { hint: error.hint.clone().or(Some(DESCRIPTION_HINT.into())), ..error };
-    let findings = inspect::compare_with(description.map_err(with_hint).or_raise());
+    let findings = compare::compare_with(description.map_err(with_hint).or_raise());
     call.stream(findings.into_iter().map(|finding| finding_row(None, finding)))
 });
 
 sql_function!("partrep_diagnose", |call| {
-    call.stream(ops::inspect::diagnose().into_iter().map(|(name, finding)| finding_row(name.as_deref(), finding)))
+    call.stream(diagnose::diagnose().into_iter().map(|(name, finding)| finding_row(name.as_deref(), finding)))
 });
 
 sql_function!("partrep_subscription_state", |call| {
@@ -45,7 +45,7 @@ sql_function!("partrep_subscription_state", |call| {
         Some(subscription) if subscription.is_visible() => vec![subscription],
         Some(subscription) => {
             let message = format!("must be owner of subscription {} or a member of pg_monitor", subscription.name);
-            raise(Error::new(sqlstate::INSUFFICIENT_PRIVILEGE, message))
+            raise(error!(INSUFFICIENT_PRIVILEGE, "{message}"))
         }
         None => Subscription::all().into_iter().filter(Subscription::is_visible).collect(),
     };
@@ -71,7 +71,7 @@ fn owned(call: &Call) -> Subscription {
     if (name.contains(['=', '{']) || name.contains("://")) && !is_name() {
         let hint =
             "A connection string needs the publications as a second argument, and a description a cast to jsonb.";
-        raise(Error::new(sqlstate::UNDEFINED_OBJECT, "the argument is not the name of a subscription").hint(hint));
+        raise(error!(UNDEFINED_OBJECT, "the argument is not the name of a subscription").hint(hint));
     }
     Subscription::owned(&name)
 }
@@ -82,7 +82,7 @@ pub(super) fn address_for_caller(conninfo: String) -> Address {
     let sql = "SELECT oid FROM pg_roles WHERE rolname = 'pg_create_subscription' AND pg_has_role(oid, 'USAGE')
                AND has_database_privilege(current_database(), 'CREATE')";
     if !is_superuser && spi::query(sql, &[]).is_empty() {
-        let error = Error::new(sqlstate::INSUFFICIENT_PRIVILEGE, "permission denied to connect to a publisher");
+        let error = error!(INSUFFICIENT_PRIVILEGE, "permission denied to connect to a publisher");
         raise(error.detail("It needs the same rights as CREATE SUBSCRIPTION."));
     }
     Address { conninfo, needs_password: !is_superuser }

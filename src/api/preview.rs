@@ -1,6 +1,6 @@
 //! `preview`, `tree` and `describe`.
 
-use partrep_core::preview::{Previewer, Row, outline};
+use partrep_core::checks::preview::{Previewer, Row, outline};
 
 use crate::catalog::{cached, to_json};
 use crate::pg::cache;

@@ -1,8 +1,6 @@
 //! `publish` and `unpublish`.
 
-use partrep_core::error::{Error, sqlstate};
-
-use crate::ops::capture;
+use crate::follow::capture;
 use crate::pg::error::raise;
 use crate::pg::{role, xact};
 
@@ -18,7 +16,7 @@ sql_function!("partrep_unpublish", |_| {
 
 fn check_rights(function: &str) {
     if !role::is_superuser(role::current()) {
-        raise(Error::new(sqlstate::INSUFFICIENT_PRIVILEGE, format!("must be superuser to call partrep.{function}")));
+        raise(error!(INSUFFICIENT_PRIVILEGE, "must be superuser to call partrep.{function}"));
     }
     xact::require_writable(function);
 }

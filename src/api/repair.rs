@@ -1,12 +1,11 @@
 //! `verify` and `resync`.
 
-use partrep_core::error::{Error, sqlstate};
+use partrep_core::copy::shadow::Outcome;
 use partrep_core::model::Oid;
-use partrep_core::shadow::Outcome;
 
 use crate::catalog::subscription::Subscription;
 use crate::catalog::{Local, trees};
-use crate::ops::fill::{self, Line, Request};
+use crate::copy::fill::{self, Line, Request};
 use crate::pg::call::{Call, Value};
 use crate::pg::error::raise;
 use crate::pg::text::printable;
@@ -47,8 +46,7 @@ fn resync(call: &Call) -> Vec<Vec<Value>> {
 fn subscription(call: &Call) -> Subscription {
     let subscription = Subscription::owned(&call.required_text(0, "subscription"));
     if process::is_standby() {
-        let error =
-            Error::new(sqlstate::NOT_IN_PREREQUISITE_STATE, "cannot compare rows with the publisher on a standby");
+        let error = error!(NOT_IN_PREREQUISITE_STATE, "cannot compare rows with the publisher on a standby");
         raise(error.hint("Connect to the server that runs the subscription."));
     }
     subscription
@@ -56,8 +54,7 @@ fn subscription(call: &Call) -> Subscription {
 
 fn table(oid: Oid) -> Oid {
     if trees::tables(&Local, &[oid]).is_empty() {
-        let error =
-            Error::new(sqlstate::WRONG_OBJECT_TYPE, "argument \"relation\" must be a table that can be replicated");
+        let error = error!(WRONG_OBJECT_TYPE, "argument \"relation\" must be a table that can be replicated");
         raise(error.hint("Name a partition, a partitioned table or a plain table."));
     }
     oid

@@ -4,10 +4,10 @@ use partrep_core::follow::{Problem, State, Verdict};
 use partrep_core::sql;
 
 use crate::catalog::subscription::Subscription;
-use crate::ops::following::Following;
-use crate::ops::report::Report;
 use crate::pg::call::Value;
 use crate::pg::text::printable;
+use crate::state::following::Following;
+use crate::state::report::Report;
 
 sql_function!("partrep_read_status", |_| {
     Subscription::all().iter().filter(|subscription| subscription.is_visible()).filter_map(row).collect::<Vec<_>>()

@@ -1,12 +1,12 @@
 //! Rows of type `partrep.step`.
 
-use partrep_core::finding::Finding;
 use partrep_core::follow::{Problem, Work};
 use partrep_core::plan::Action;
+use partrep_core::plan::finding::Finding;
 use partrep_core::sql::{self, literal};
 
-use crate::ops::execute::{Outcome, Step};
-use crate::ops::pass::Survey;
+use crate::follow::execute::{Outcome, Step};
+use crate::follow::reconcile::Survey;
 use crate::pg::call::Value;
 use crate::pg::text::printable;
 

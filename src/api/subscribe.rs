@@ -2,13 +2,13 @@
 
 use std::thread::available_parallelism;
 
-use partrep_core::load;
+use partrep_core::copy::load;
 
 use super::follow::ensure_worker;
 use super::inspect::address_for_caller;
 use crate::catalog::cached;
 use crate::catalog::subscription::Subscription;
-use crate::ops::subscribe::{self, Order, progress};
+use crate::copy::subscribe::{self, Order, progress};
 use crate::pg::call::{Call, Value};
 use crate::pg::error::OrRaise;
 use crate::pg::procedure::Procedure;

@@ -1,7 +1,7 @@
 //! The catalogs of this server and of a publisher, read into the model by the same queries.
 
 pub mod cached;
-pub mod inspect;
+pub mod extras;
 pub mod partman;
 pub mod publisher;
 pub mod subscriber;
@@ -9,8 +9,8 @@ pub mod subscription;
 pub mod trees;
 pub mod wide;
 
-use partrep_core::error::{Error, sqlstate};
 use partrep_core::model::Oid;
+use partrep_core::sql::Parameters;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -25,10 +25,10 @@ pub trait Server {
     fn version(&self) -> u32;
 
     /// The first column, without its NULLs.
-    fn query(&self, sql: &str, parameters: &[Option<&str>]) -> Vec<String>;
+    fn query(&self, sql: &str, parameters: Parameters) -> Vec<String>;
 
     /// The same, and calls `meanwhile`: while the query runs, if that is on another server.
-    fn query_beside(&self, sql: &str, parameters: &[Option<&str>], meanwhile: &mut dyn FnMut()) -> Vec<String> {
+    fn query_beside(&self, sql: &str, parameters: Parameters, meanwhile: &mut dyn FnMut()) -> Vec<String> {
         meanwhile();
         self.query(sql, parameters)
     }
@@ -41,7 +41,7 @@ impl Server for Local {
         compat::SERVER_VERSION
     }
 
-    fn query(&self, sql: &str, parameters: &[Option<&str>]) -> Vec<String> {
+    fn query(&self, sql: &str, parameters: Parameters) -> Vec<String> {
         spi::query(sql, parameters)
     }
 }
@@ -56,21 +56,19 @@ fn stand_ins(server: &dyn Server) -> &'static str {
 }
 
 /// Each row of a query, as a struct with a field for each column.
-pub fn rows<T: DeserializeOwned>(server: &dyn Server, sql: &str, parameters: &[Option<&str>]) -> Vec<T> {
+pub fn rows<T: DeserializeOwned>(server: &dyn Server, sql: &str, parameters: Parameters) -> Vec<T> {
     let stand_ins = stand_ins(server);
     let rows = server.query(&format!("{stand_ins}SELECT row_to_json(q) FROM (\n{sql}\n) q"), parameters);
     rows.iter().map(|row| from_json(row)).collect()
 }
 
 /// The row of a query that always has one.
-pub fn row<T: DeserializeOwned>(server: &dyn Server, sql: &str, parameters: &[Option<&str>]) -> T {
-    rows(server, sql, parameters)
-        .pop()
-        .unwrap_or_else(|| raise(Error::new(sqlstate::INTERNAL_ERROR, "catalog query gave no row")))
+pub fn row<T: DeserializeOwned>(server: &dyn Server, sql: &str, parameters: Parameters) -> T {
+    rows(server, sql, parameters).pop().unwrap_or_else(|| raise(error!(INTERNAL_ERROR, "catalog query gave no row")))
 }
 
 /// The rows of a query whose one column is `oid`, as a number.
-pub fn oids(server: &dyn Server, sql: &str, parameters: &[Option<&str>]) -> Vec<Oid> {
+pub fn oids(server: &dyn Server, sql: &str, parameters: Parameters) -> Vec<Oid> {
     #[derive(Deserialize)]
     struct Row {
         oid: Oid,
@@ -80,13 +78,12 @@ pub fn oids(server: &dyn Server, sql: &str, parameters: &[Option<&str>]) -> Vec<
 
 pub fn from_json<T: DeserializeOwned>(json: &str) -> T {
     allow_cancel();
-    serde_json::from_str(json).unwrap_or_else(|error| {
-        raise(Error::new(sqlstate::INTERNAL_ERROR, format!("could not read a catalog row: {error}")))
-    })
+    serde_json::from_str(json)
+        .unwrap_or_else(|error| raise(error!(INTERNAL_ERROR, "could not read a catalog row: {error}")))
 }
 
 pub fn to_json(value: &impl Serialize) -> String {
-    serde_json::to_string(value).unwrap_or_else(|error| raise(Error::new(sqlstate::INTERNAL_ERROR, error.to_string())))
+    serde_json::to_string(value).unwrap_or_else(|error| raise(error!(INTERNAL_ERROR, "{}", error.to_string())))
 }
 
 /// A parameter for `$n::oid[]`.

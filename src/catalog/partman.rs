@@ -24,7 +24,7 @@ fn config() -> Option<Config> {
 pub fn maintained() -> Option<(String, Vec<String>)> {
     let config = config()?;
     let sql = format!("SELECT parent_table FROM {} WHERE automatic_maintenance <> 'off'", config.name);
-    let trees = xact::attempt(|| role::run_as(config.owner, || spi::query_once(&sql, &[]))).ok()?;
+    let trees = xact::subtransaction(|| role::run_as(config.owner, || spi::query_once(&sql, &[]))).ok()?;
     Some((config.name, trees))
 }
 
@@ -39,6 +39,6 @@ pub fn template(root: &Name) -> Option<Oid> {
         config.name
     );
     let parent = format!("{}.{}", root.schema, root.name);
-    let found = xact::attempt(|| role::run_as(config.owner, || spi::query_once(&sql, &[Some(&parent)])));
+    let found = xact::subtransaction(|| role::run_as(config.owner, || spi::query_once(&sql, &[&parent])));
     found.ok()?.pop()?.parse().ok()
 }

@@ -6,11 +6,11 @@ mod snapshot;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use partrep_core::error::{Error, sqlstate};
 use partrep_core::follow::Position;
 use partrep_core::model::{Lsn, Oid};
-use partrep_core::pgoutput::{Message, Relation};
+use partrep_core::sql::Parameters;
 use partrep_core::sql::{identifiers, literal};
+use partrep_core::wire::pgoutput::{Message, Relation};
 use serde::Deserialize;
 
 pub use self::replication::Sender;
@@ -46,11 +46,11 @@ impl Server for Publisher {
         self.connection.server_version()
     }
 
-    fn query(&self, sql: &str, parameters: &[Option<&str>]) -> Vec<String> {
+    fn query(&self, sql: &str, parameters: Parameters) -> Vec<String> {
         self.connection.query(sql, parameters, settings::publisher_timeout()).or_raise()
     }
 
-    fn query_beside(&self, sql: &str, parameters: &[Option<&str>], meanwhile: &mut dyn FnMut()) -> Vec<String> {
+    fn query_beside(&self, sql: &str, parameters: Parameters, meanwhile: &mut dyn FnMut()) -> Vec<String> {
         self.connection.query_beside(sql, parameters, settings::publisher_timeout(), meanwhile).or_raise()
     }
 }
@@ -85,7 +85,7 @@ impl Publisher {
         let timeout = settings::publisher_timeout();
         let publisher = Self { connection: Connection::open(address, timeout).or_raise() };
         if publisher.version() < OLDEST_SUPPORTED {
-            raise(Error::new(sqlstate::FEATURE_NOT_SUPPORTED, "the publisher must run PostgreSQL 13 or later"));
+            raise(error!(FEATURE_NOT_SUPPORTED, "the publisher must run PostgreSQL 13 or later"));
         }
         // A query that we have given up on must not go on holding a slot or waiting for a lock.
         let timeout = timeout.as_millis().to_string();
@@ -95,7 +95,7 @@ impl Publisher {
     }
 
     pub fn log_position(&self, subscription: &Subscription) -> LogPosition {
-        row(self, include_str!("sql/log_position.sql"), &[subscription.slot.as_deref()])
+        row(self, include_str!("sql/log_position.sql"), &[&subscription.slot])
     }
 
     pub fn position(&self, subscription: &Subscription) -> Position {
@@ -106,7 +106,7 @@ impl Publisher {
     pub fn complete_leaves(&self, leaves: &[Oid], subscription: Option<&Subscription>) -> BTreeSet<Oid> {
         let slot = subscription.and_then(|subscription| subscription.slot.as_deref());
         let publications = subscription.map(|subscription| super::to_json(&subscription.publications));
-        self.select(include_str!("sql/complete_leaves.sql"), leaves, &[slot, publications.as_deref()])
+        self.select(include_str!("sql/complete_leaves.sql"), leaves, &[&slot, &publications])
     }
 
     /// Those of the partitioned tables whose DEFAULT has never held a row.
@@ -114,11 +114,12 @@ impl Publisher {
         self.select(include_str!("sql/unused_defaults.sql"), parents, &[])
     }
 
-    fn select(&self, sql: &str, among: &[Oid], more: &[Option<&str>]) -> BTreeSet<Oid> {
+    fn select(&self, sql: &str, among: &[Oid], more: Parameters) -> BTreeSet<Oid> {
         if among.is_empty() {
             return BTreeSet::new();
         }
-        oids(self, sql, &[&[Some(oid_array(among.iter().copied()).as_str())], more].concat()).into_iter().collect()
+        let among: Parameters = &[&oid_array(among.iter().copied())];
+        oids(self, sql, &[among, more].concat()).into_iter().collect()
     }
 
     /// The tables, as they were named then, that the stream has met up to and in the transaction
@@ -131,9 +132,9 @@ impl Publisher {
         let publications = identifiers(&subscription.publications);
         let mut relations = Vec::new();
         // The slot is confirmed later than transactions are applied, so the first ones may be done.
-        for limit in (0..8).map(|round| 16_u32.pow(round).to_string()) {
-            let parameters = [subscription.slot.as_deref(), Some(&limit), Some(&publications)];
-            let messages = rows::<Row>(self, include_str!("sql/peek.sql"), &parameters);
+        for limit in (0..8).map(|round| 16_u32.pow(round)) {
+            let messages =
+                rows::<Row>(self, include_str!("sql/peek.sql"), &[&subscription.slot, &limit, &publications]);
             let mut stuck = false;
             relations.clear();
             for row in &messages {

@@ -69,7 +69,7 @@ impl<'a> LocalTables<'a> {
 
     /// For what may run the owner's code: a domain's check, a key expression.
     fn as_owner<T>(&self, table: &Table, body: impl FnOnce() -> T) -> Result<T> {
-        xact::attempt(|| role::run_as(role::named(&table.owner), body))
+        xact::subtransaction(|| role::run_as(role::named(&table.owner), body))
     }
 
     /// The leaves that may have rows, without locking them all at once.
@@ -104,7 +104,7 @@ impl Subscriber for LocalTables<'_> {
 
     fn index_names(&self, table: &Table) -> Vec<String> {
         let sql = "SELECT c.relname FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid WHERE i.indrelid = $1::oid";
-        spi::query(sql, &[Some(&table.oid.to_string())])
+        spi::query(sql, &[&table.oid])
     }
 
     fn partitions(&self, parent: &Table) -> Vec<Rc<Table>> {
@@ -145,14 +145,14 @@ impl Subscriber for LocalTables<'_> {
     fn key_definition(&self, root: &Table, key: &Key) -> Option<String> {
         let sql = "SELECT partrelid::int8 AS oid FROM pg_partitioned_table
                    WHERE partexprs IS NOT NULL AND pg_partition_root(partrelid) = $1::oid";
-        let candidates = oids(&Local, sql, &[Some(&root.oid.to_string())]);
+        let candidates = oids(&Local, sql, &[&root.oid]);
         let same =
             candidates.into_iter().find(|&oid| self.table(oid).is_some_and(|table| table.key.as_ref() == Some(key)))?;
-        spi::query("SELECT pg_get_partkeydef($1::oid)", &[Some(&same.to_string())]).pop()
+        spi::query("SELECT pg_get_partkeydef($1::oid)", &[&same]).pop()
     }
 
     fn type_name(&self, published: &str) -> Option<String> {
-        xact::attempt(|| relation::canonical_type(published)).ok()
+        xact::subtransaction(|| relation::canonical_type(published)).ok()
     }
 
     fn has_schema(&self, schema: &str) -> bool {
@@ -168,7 +168,7 @@ impl Subscriber for LocalTables<'_> {
         let template = self.table(self.memory.template(root.oid).or_else(|| partman::template(&root.name))?)?;
         // The expressions of its indexes will run as the tree's owner.
         let trusted = role::can_become(role::named(&template.owner), role::named(&root.owner));
-        trusted.then(|| rows(&Local, include_str!("sql/template.sql"), &[Some(&template.oid.to_string())]).pop())?
+        trusted.then(|| rows(&Local, include_str!("sql/template.sql"), &[&template.oid]).pop())?
     }
 
     fn allow_cancel(&self) {

@@ -1,6 +1,5 @@
 //! This database's subscriptions.
 
-use partrep_core::error::{Error, sqlstate};
 use partrep_core::model::{Lsn, Oid};
 use serde::Deserialize;
 
@@ -37,8 +36,7 @@ pub struct ApplyProgress {
 
 impl Subscription {
     fn read(oid: Option<Oid>, name: Option<&str>) -> Vec<Self> {
-        let oid = oid.map(|oid| oid.to_string());
-        role::as_superuser(|| rows(&Local, include_str!("sql/subscriptions.sql"), &[oid.as_deref(), name]))
+        role::as_superuser(|| rows(&Local, include_str!("sql/subscriptions.sql"), &[&oid, &name]))
     }
 
     pub fn all() -> Vec<Self> {
@@ -56,7 +54,7 @@ impl Subscription {
             _ => None,
         };
         Self::read(None, Some(name)).pop().or_else(as_identifier).unwrap_or_else(|| {
-            let error = Error::new(sqlstate::UNDEFINED_OBJECT, format!("subscription \"{name}\" does not exist"));
+            let error = error!(UNDEFINED_OBJECT, "subscription \"{name}\" does not exist");
             raise(error.hint("Connect to the subscriber's database. pg_stat_subscription lists its subscriptions."))
         })
     }
@@ -65,10 +63,7 @@ impl Subscription {
     pub fn owned(name: &str) -> Self {
         let subscription = Self::named(name);
         if !role::has_rights_of(role::current(), subscription.owner) {
-            raise(Error::new(
-                sqlstate::INSUFFICIENT_PRIVILEGE,
-                format!("must be owner of subscription {}", subscription.name),
-            ));
+            raise(error!(INSUFFICIENT_PRIVILEGE, "must be owner of subscription {}", subscription.name));
         }
         subscription
     }
@@ -92,18 +87,18 @@ impl Subscription {
     }
 
     pub fn progress(&self) -> ApplyProgress {
-        let read = || row(&Local, include_str!("sql/apply_progress.sql"), &[Some(&self.oid.to_string())]);
+        let read = || row(&Local, include_str!("sql/apply_progress.sql"), &[&self.oid]);
         settings::with(&[("stats_fetch_consistency", "none")], || role::as_superuser(read))
     }
 
     /// How many of its tables PostgreSQL has yet to copy.
     pub fn tables_being_copied(&self) -> usize {
         let sql = "SELECT srrelid FROM pg_subscription_rel WHERE srsubid = $1::oid AND srsubstate <> 'r'";
-        spi::query(sql, &[Some(&self.oid.to_string())]).len()
+        spi::query(sql, &[&self.oid]).len()
     }
 
     pub fn is_registered(&self, table: Oid) -> bool {
         let sql = "SELECT srrelid FROM pg_subscription_rel WHERE srsubid = $1::oid AND srrelid = $2::oid";
-        !spi::query(sql, &[Some(&self.oid.to_string()), Some(&table.to_string())]).is_empty()
+        !spi::query(sql, &[&self.oid, &table]).is_empty()
     }
 }

@@ -24,7 +24,7 @@ impl From<TableRow> for Table {
 fn read(server: &dyn Server, wanted: &str, parameter: &str, with_initial_values: &[Oid]) -> Vec<Table> {
     let sql = format!("{wanted}\n{}", include_str!("sql/tables.sql"));
     let roots = oid_array(with_initial_values.iter().copied());
-    let rows = rows::<TableRow>(server, &sql, &[Some(parameter), Some(&roots), Some("true")]);
+    let rows = rows::<TableRow>(server, &sql, &[&parameter, &roots, &"true"]);
     rows.into_iter().map(Table::from).collect()
 }
 
@@ -41,14 +41,14 @@ pub fn partitions(server: &dyn Server, parent: Oid) -> Vec<Table> {
 
 /// The tables and all their partitions.
 pub fn with_descendants(server: &dyn Server, tops: &[Oid]) -> Vec<Oid> {
-    oids(server, include_str!("sql/descendants.sql"), &[Some(&oid_array(tops.iter().copied()))])
+    oids(server, include_str!("sql/descendants.sql"), &[&oid_array(tops.iter().copied())])
 }
 
 /// All of this database's if `names` is `None`, and with all their members if `members` is.
 pub fn publications(server: &dyn Server, names: Option<&[String]>, members: Option<&[Table]>) -> Vec<Publication> {
     let names = names.map(|names| to_json(&names));
     let members = members.map(|tables| oid_array(tables.iter().map(|table| table.oid)));
-    rows(server, include_str!("sql/publications.sql"), &[names.as_deref(), members.as_deref()])
+    rows(server, include_str!("sql/publications.sql"), &[&names, &members])
 }
 
 /// Every tree that the publications touch or that holds one of the tables in `also`.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use partrep_core::model::{Identity, Kind, Name, Oid, Registration, Table, UniqueIndex};
+use partrep_core::sql::Parameters;
 use serde::Deserialize;
 
 use super::trees::TableRow;
@@ -106,10 +107,9 @@ pub struct Wanted<'a> {
 /// `meanwhile` is called while another server reads them.
 pub fn trees(server: &dyn Server, wanted: &Wanted, meanwhile: &mut dyn FnMut()) -> Vec<Table> {
     let (also, publications) = (oid_array(wanted.also.iter().copied()), to_json(&wanted.publications));
-    let with_expressions = (!wanted.without_key_expressions).to_string();
-    let parameters = [Some(&*also), None, Some(&with_expressions), Some(&publications)];
+    let parameters: Parameters = &[&also, &None::<Oid>, &!wanted.without_key_expressions, &publications];
     let sql = format!("{}{QUERY}", stand_ins(server));
-    let answer = server.query_beside(&sql, &parameters, meanwhile).pop();
+    let answer = server.query_beside(&sql, parameters, meanwhile).pop();
     let (inner, leaves, names): (Vec<TableRow>, Vec<Leaf>, Names) = from_json(&answer.unwrap_or_default());
     let mut tables: Vec<_> =
         inner.into_iter().map(Table::from).chain(leaves.into_iter().map(|leaf| names.table(leaf))).collect();

@@ -3,7 +3,7 @@
 //! Both are checked against the declared types, so a script that disagrees with the library gives
 //! an error and not a crash.
 
-use partrep_core::error::{Error, sqlstate};
+use partrep_core::error::Error;
 use partrep_core::model::Oid;
 use pgrx::{FromDatum, IntoDatum, PgTupleDesc, pg_sys};
 
@@ -111,11 +111,11 @@ impl Call {
 }
 
 fn null_argument(name: &str) -> Error {
-    Error::new(sqlstate::NULL_VALUE_NOT_ALLOWED, format!("argument \"{name}\" cannot be null"))
+    error!(NULL_VALUE_NOT_ALLOWED, "argument \"{name}\" cannot be null")
 }
 
 fn not_called_as(what: &str) -> Error {
-    Error::new(sqlstate::FEATURE_NOT_SUPPORTED, format!("this function can only be called as {what}"))
+    error!(FEATURE_NOT_SUPPORTED, "this function can only be called as {what}")
 }
 
 /// A value for a column or a result.
@@ -172,7 +172,7 @@ fn text_array(values: &[String]) -> pg_sys::Datum {
 }
 
 pub(super) fn outdated_script() -> Error {
-    Error::new(sqlstate::NOT_IN_PREREQUISITE_STATE, "the installed pg_partrep does not match its library")
+    error!(NOT_IN_PREREQUISITE_STATE, "the installed pg_partrep does not match its library")
         .hint("Run ALTER EXTENSION pg_partrep UPDATE.")
 }
 
@@ -253,7 +253,9 @@ impl Call {
         for row in rows {
             allow_cancel();
             // SAFETY: the store and the descriptor are those just made for this call.
-            xact::scratch(|| unsafe { pg_sys::tuplestore_puttuple(result.setResult, form_tuple(result.setDesc, row)) });
+            xact::temp_context(|| unsafe {
+                pg_sys::tuplestore_puttuple(result.setResult, form_tuple(result.setDesc, row))
+            });
         }
     }
 

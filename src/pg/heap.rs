@@ -41,7 +41,7 @@ pub fn insert_and_delete(table: Oid, row: Vec<Value>) {
 
 fn changing(table: Oid, change: impl FnOnce(pg_sys::Relation)) {
     // TOAST needs a snapshot, and DETACH CONCURRENTLY ends with none.
-    Snapshot::with(|_| xact::scratch(|| change(Open::to_write(table).relation)));
+    Snapshot::with(|_| xact::temp_context(|| change(Open::to_write(table).relation)));
     // SAFETY: makes the change visible to what follows.
     unsafe { pg_sys::CommandCounterIncrement() }
 }

@@ -60,12 +60,12 @@ pub fn try_exclusive(purpose: Purpose, object: Oid) -> bool {
 }
 
 /// Held until the process ends.
-pub fn for_life(purpose: Purpose, object: Oid) {
+pub fn for_session(purpose: Purpose, object: Oid) {
     acquire(purpose, object, pg_sys::ExclusiveLock, true, true);
 }
 
 /// Held until the process ends or calls [`release`].
-pub fn try_for_life(purpose: Purpose, object: Oid) -> bool {
+pub fn try_for_session(purpose: Purpose, object: Oid) -> bool {
     acquire(purpose, object, pg_sys::ExclusiveLock, true, false)
 }
 
@@ -76,7 +76,7 @@ pub fn release(purpose: Purpose, object: Oid) {
 
 /// Whether no other process holds it.
 pub fn is_free(purpose: Purpose, object: Oid) -> bool {
-    let free = try_for_life(purpose, object);
+    let free = try_for_session(purpose, object);
     if free {
         release(purpose, object);
     }

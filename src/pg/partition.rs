@@ -7,7 +7,6 @@
 use std::cmp::Ordering;
 use std::slice;
 
-use partrep_core::error::{Error, sqlstate};
 use partrep_core::model::{Bound, Oid, RangeDatum};
 use pgrx::PgList;
 use pgrx::pg_sys::{self, Datum, ffi::pg_guard_ffi_boundary};
@@ -25,12 +24,12 @@ struct Partitioned {
 
 fn with_table<T>(oid: Oid, body: impl FnOnce(&Partitioned) -> T) -> T {
     let Some(table) = Open::to_read(oid).filter(|table| table.kind() == pg_sys::RELKIND_PARTITIONED_TABLE) else {
-        raise(Error::new(sqlstate::UNDEFINED_OBJECT, format!("partitioned table with OID {oid} does not exist")))
+        raise(error!(UNDEFINED_OBJECT, "partitioned table with OID {oid} does not exist"))
     };
     let relation = table.relation;
     // SAFETY: an open partitioned table has a key. The bindings of pgrx leave its type opaque.
     let key = unsafe { pg_guard_ffi_boundary(|| server::RelationGetPartitionKey(relation)) }.cast();
-    xact::scratch(|| body(&Partitioned { table, key }))
+    xact::temp_context(|| body(&Partitioned { table, key }))
 }
 
 impl Partitioned {

@@ -1,6 +1,5 @@
 //! A SQL procedure that runs as several transactions.
 
-use partrep_core::error::{Error, sqlstate};
 use pgrx::pg_sys;
 
 use super::call::Call;
@@ -20,7 +19,7 @@ pub unsafe fn dispatch(info: pg_sys::FunctionCallInfo, function: fn(&Call, &Proc
         let context = (*info).context;
         if !pgrx::is_a(context, pg_sys::NodeTag::T_CallContext) || (*context.cast::<pg_sys::CallContext>()).atomic {
             let message = "this procedure cannot run inside a transaction block or a function";
-            raise(Error::new(sqlstate::ACTIVE_TRANSACTION, message).hint("Send the CALL as a statement of its own."));
+            raise(error!(ACTIVE_TRANSACTION, "{message}").hint("Send the CALL as a statement of its own."));
         }
         pg_sys::SPI_connect_ext(pg_sys::SPI_OPT_NONATOMIC as i32);
         function(&Call::of_procedure(info), &Procedure(()));
@@ -36,7 +35,7 @@ impl Procedure {
         // inside a subtransaction.
         unsafe {
             pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
-            let value = settings::pinned(|| xact::scratch(body));
+            let value = settings::pinned(|| xact::temp_context(body));
             pg_sys::PopActiveSnapshot();
             pg_sys::SPI_commit();
             value

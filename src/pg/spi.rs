@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ptr::null_mut;
 
-use partrep_core::error::{Error, sqlstate};
+use partrep_core::sql::Parameters;
 use pgrx::pg_sys;
 
 use super::error::raise;
@@ -18,7 +18,7 @@ thread_local! {
 ///
 /// The plan is kept for the life of the process, so it must not depend on how small the catalogs
 /// are today. The query sees all that has committed, at any isolation level, as catalog lookups do.
-pub fn query(sql: &str, parameters: &[Option<&str>]) -> Vec<String> {
+pub fn query(sql: &str, parameters: Parameters) -> Vec<String> {
     connected(|| {
         settings::with(&[("enable_seqscan", "off")], || {
             let plan = PLANS.with_borrow(|plans| plans.get(sql).copied()).unwrap_or_else(|| {
@@ -34,7 +34,7 @@ pub fn query(sql: &str, parameters: &[Option<&str>]) -> Vec<String> {
 }
 
 /// The same, for a query that names a user's tables.
-pub fn query_once(sql: &str, parameters: &[Option<&str>]) -> Vec<String> {
+pub fn query_once(sql: &str, parameters: Parameters) -> Vec<String> {
     connected(|| read(prepare(sql, parameters.len()), parameters))
 }
 
@@ -71,9 +71,10 @@ fn prepare(sql: &str, parameters: usize) -> pg_sys::SPIPlanPtr {
     }
 }
 
-fn read(plan: pg_sys::SPIPlanPtr, parameters: &[Option<&str>]) -> Vec<String> {
+fn read(plan: pg_sys::SPIPlanPtr, parameters: Parameters) -> Vec<String> {
+    let parameters: Vec<_> = parameters.iter().map(|value| value.text()).collect();
     let datum =
-        |value: &Option<&str>| value.map_or(pg_sys::Datum::null(), |value| text::input(pg_sys::TEXTOID, -1, value));
+        |value: &Option<String>| value.as_ref().map_or(0.into(), |value| text::input(pg_sys::TEXTOID, -1, value));
     let mut values: Vec<_> = parameters.iter().map(datum).collect();
     let nulls: Vec<_> = parameters.iter().map(|value| if value.is_some() { b' ' } else { b'n' }).collect();
     // SAFETY: the plan is checked to take as many parameters as the arrays hold, all text. The rows
@@ -91,6 +92,6 @@ fn read(plan: pg_sys::SPIPlanPtr, parameters: &[Option<&str>]) -> Vec<String> {
 
 fn check(code: i32) {
     if code < 0 {
-        raise(Error::new(sqlstate::INTERNAL_ERROR, format!("SPI failed with code {code}")));
+        raise(error!(INTERNAL_ERROR, "SPI failed with code {code}"));
     }
 }

@@ -2,7 +2,6 @@
 
 use std::ffi::{CStr, CString, c_char};
 
-use partrep_core::error::{Error, sqlstate};
 use pgrx::pg_sys;
 
 use super::error::raise;
@@ -11,8 +10,7 @@ const UTF8: i32 = pg_sys::pg_enc::PG_UTF8 as i32;
 
 /// For libpq, whose connections speak UTF-8.
 pub(super) fn to_c(text: &str) -> CString {
-    CString::new(text)
-        .unwrap_or_else(|_| raise(Error::new(sqlstate::CHARACTER_NOT_IN_REPERTOIRE, "text contains a zero byte")))
+    CString::new(text).unwrap_or_else(|_| raise(error!(CHARACTER_NOT_IN_REPERTOIRE, "text contains a zero byte")))
 }
 
 pub(super) fn to_server(text: &str) -> CString {
@@ -44,8 +42,7 @@ pub(super) unsafe fn from_server(text: *const c_char) -> String {
 }
 
 fn length(bytes: &[u8]) -> i32 {
-    i32::try_from(bytes.len())
-        .unwrap_or_else(|_| raise(Error::new(sqlstate::PROGRAM_LIMIT_EXCEEDED, "text is too long")))
+    i32::try_from(bytes.len()).unwrap_or_else(|_| raise(error!(PROGRAM_LIMIT_EXCEEDED, "text is too long")))
 }
 
 /// A message that any database can show. Reporting an error must not fail over a character.

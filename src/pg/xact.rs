@@ -1,4 +1,4 @@
-//! Transactions, subtransactions and scratch memory.
+//! Transactions, subtransactions and temporary memory.
 
 use partrep_core::error::{Result, sqlstate};
 use pgrx::{PgMemoryContexts, pg_sys};
@@ -7,7 +7,7 @@ use super::error::{catch, raise};
 use super::text;
 
 /// Runs `body` in a subtransaction, and undoes it on an error. A cancel is not caught.
-pub fn attempt<T>(body: impl FnOnce() -> T) -> Result<T> {
+pub fn subtransaction<T>(body: impl FnOnce() -> T) -> Result<T> {
     // SAFETY: the subtransaction is ended on both paths, and the caller's context and owner restored.
     let result = unsafe {
         let (context, owner) = (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner);
@@ -58,7 +58,7 @@ pub fn flush() {
 }
 
 /// Frees what the server allocates during `body`.
-pub fn scratch<T>(body: impl FnOnce() -> T) -> T {
+pub fn temp_context<T>(body: impl FnOnce() -> T) -> T {
     // SAFETY: the context is a child of the transaction's, which frees it after an error. Safe
     // code can hold no pointer into it.
     unsafe {
@@ -67,7 +67,7 @@ pub fn scratch<T>(body: impl FnOnce() -> T) -> T {
         let [minimum, initial, maximum] = sizes.map(|size| size as usize);
         let parent = PgMemoryContexts::CurTransactionContext.value();
         let context =
-            pg_sys::AllocSetContextCreateInternal(parent, c"pg_partrep scratch".as_ptr(), minimum, initial, maximum);
+            pg_sys::AllocSetContextCreateInternal(parent, c"pg_partrep temporary".as_ptr(), minimum, initial, maximum);
         let outer = pg_sys::MemoryContextSwitchTo(context);
         let value = body();
         pg_sys::MemoryContextSwitchTo(outer);

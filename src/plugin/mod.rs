@@ -5,12 +5,11 @@ mod tables;
 
 use std::collections::HashSet;
 
-use partrep_core::error::{Error, sqlstate};
 use partrep_core::model::{Action, Lsn};
-use partrep_core::output::line::{self, Message, Transaction, Writer};
-use partrep_core::output::options::Options;
-use partrep_core::output::partition::Event;
-use partrep_core::output::routing::filtered_update;
+use partrep_core::wire::output::line::{self, Message, Transaction, Writer};
+use partrep_core::wire::output::options::Options;
+use partrep_core::wire::output::partition::Event;
+use partrep_core::wire::output::routing::filtered_update;
 
 use self::partitions::Happening;
 use self::tables::Tables;
@@ -40,7 +39,7 @@ impl Plugin for Decoder {
         if let Some(name) =
             options.publications.iter().flatten().find(|name| cache::publication_for(name, &[]).is_none())
         {
-            raise(Error::new(sqlstate::UNDEFINED_OBJECT, format!("publication \"{name}\" does not exist")));
+            raise(error!(UNDEFINED_OBJECT, "publication \"{name}\" does not exist"));
         }
         Self {
             writer: Writer::new(output, &options),

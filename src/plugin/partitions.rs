@@ -2,9 +2,9 @@
 //! invalidations, and the catalogs can be read as they were on either side of them.
 
 use partrep_core::model::Oid;
-use partrep_core::output::options::Options;
-use partrep_core::output::partition::{Event, Notice};
-use partrep_core::output::routing::destination;
+use partrep_core::wire::output::options::Options;
+use partrep_core::wire::output::partition::{Event, Notice};
+use partrep_core::wire::output::routing::destination;
 
 use crate::pg::decoding::{Attachment, Encoding, Moment};
 use crate::pg::xact;
@@ -31,7 +31,7 @@ pub fn between(before: Moment, now: Moment, mut touched: Vec<Oid>) -> Vec<Happen
             continue;
         }
         let when = |reached: &dyn Fn(Option<Attachment>) -> bool| {
-            xact::scratch(|| first_moment(before, now, |moment| reached(moment.attachment(table))))
+            xact::temp_context(|| first_moment(before, now, |moment| reached(moment.attachment(table))))
         };
         if old.is_some() {
             let event = if now.has_table(table) { Event::Detach } else { Event::Drop };
@@ -57,7 +57,7 @@ fn first_moment(Moment(mut before): Moment, Moment(mut now): Moment, reached: im
 impl Happening {
     /// Says nothing of an index, of plain inheritance, or of a table whose rows are not sent.
     pub fn describe(&self, options: &Options, encoding: &Encoding, tell: impl FnOnce(&Notice)) {
-        xact::scratch(|| {
+        xact::temp_context(|| {
             let lineage = self.seen_at.lineage(self.table, encoding);
             let [leaf, parent, ..] = &lineage[..] else { return };
             let names = options.publications.iter().flatten();

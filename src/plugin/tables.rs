@@ -5,12 +5,11 @@ use std::collections::HashSet;
 use std::collections::hash_map::Entry;
 use std::rc::Rc;
 
-use partrep_core::error::{Error, sqlstate};
+use partrep_core::model::resolve::Route;
 use partrep_core::model::{Actions, Kind, Oid, Publication};
-use partrep_core::output::layout::{Field, Layout, Names};
-use partrep_core::output::options::Options;
-use partrep_core::output::routing::{Relative, destination};
-use partrep_core::resolve::Route;
+use partrep_core::wire::output::layout::{Field, Layout, Names};
+use partrep_core::wire::output::options::Options;
+use partrep_core::wire::output::routing::{Relative, destination};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::pg::cache::{self, Class};
@@ -126,11 +125,8 @@ impl Shared {
         let publication = cache::publication_for(name, lineage);
         if publication.is_none() && self.missing.insert(name.to_owned()) {
             warn(
-                &Error::new(
-                    sqlstate::UNDEFINED_OBJECT,
-                    format!("publication \"{name}\" does not exist at this point in the log"),
-                )
-                .detail("It sends no change that was made while it did not exist."),
+                &error!(UNDEFINED_OBJECT, "publication \"{name}\" does not exist at this point in the log")
+                    .detail("It sends no change that was made while it did not exist."),
             );
         }
         publication

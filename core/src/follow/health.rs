@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
-use crate::finding::{Finding, Side};
 use crate::model::Name;
+use crate::plan::finding::{Finding, Side};
 use crate::sql::{self, identifier, literal};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]

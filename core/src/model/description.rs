@@ -6,8 +6,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Extras, Oid, Publication, Table};
-use crate::error::{Error, Result, sqlstate};
-use crate::resolve::{self, Link, Route};
+use crate::error::{Error, Result};
+use crate::model::resolve::{self, Link, Route};
 
 /// The version of descriptions and events. A change that older readers would misread raises it.
 pub const FORMAT: u32 = 1;
@@ -40,7 +40,7 @@ pub fn parse_versioned<T: DeserializeOwned>(what: &str, json: &[u8]) -> Result<T
     let malformed = |error: serde_json::Error| Error::invalid(format!("malformed {what}")).detail(format!("{error}."));
     let Header { format } = serde_json::from_slice(json).map_err(malformed)?;
     if format != FORMAT {
-        return Err(Error::new(sqlstate::FEATURE_NOT_SUPPORTED, format!("{what} has unknown format {format}"))
+        return Err(error!(FEATURE_NOT_SUPPORTED, "{what} has unknown format {format}")
             .detail(format!("This release of pg_partrep reads format {FORMAT}."))
             .hint("Upgrade pg_partrep on this server to the publisher's release."));
     }
@@ -72,7 +72,7 @@ impl Forest {
     fn check(&self, table: &Table) -> Result<()> {
         if self.lineage(table).nth(MAX_DEPTH).is_some() {
             let message = format!("table {} is more than {MAX_DEPTH} levels deep in its tree", table.name);
-            return Err(Error::new(sqlstate::PROGRAM_LIMIT_EXCEEDED, message));
+            return Err(error!(PROGRAM_LIMIT_EXCEEDED, "{message}"));
         }
         let placed = |parent| table.bound.is_some() && self.table(parent).is_some_and(Table::is_partitioned);
         let unique = self.table(table.oid).is_some_and(|indexed| std::ptr::eq(indexed, table));

@@ -2,9 +2,11 @@
 
 mod bound;
 mod description;
+pub mod event;
 mod extras;
 mod name;
 mod publication;
+pub mod resolve;
 mod table;
 
 pub use bound::{Bound, RangeDatum};

@@ -5,10 +5,10 @@ use std::rc::Rc;
 use super::level::Level;
 use super::walk::{Pairing, Site, bound_of};
 use super::{Action, Need, Planner};
-use crate::finding::{Finding, Severity, Side};
 use crate::follow::{Place, Record, Work};
+use crate::model::resolve;
 use crate::model::{Column, Name, Table};
-use crate::resolve;
+use crate::plan::finding::{Finding, Severity, Side};
 use crate::sql::identifier;
 
 impl<'a> Planner<'a> {

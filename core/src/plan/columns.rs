@@ -3,9 +3,9 @@
 use std::rc::Rc;
 
 use super::{Action, Need, Planner, Subscriber};
-use crate::finding::{Finding, Severity, Side};
 use crate::follow::{Record, Work};
 use crate::model::{Column, ColumnDefault, Forest, Table};
+use crate::plan::finding::{Finding, Severity, Side};
 use crate::sql::{identifier, identifiers, literal};
 
 impl Planner<'_> {

@@ -8,9 +8,9 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::level::Level;
 use super::walk::bound_of;
 use super::{Action, Need, Op, Planner, Template, Timing};
-use crate::finding::{Finding, Severity};
 use crate::follow::{Place, Record, Work};
 use crate::model::{Kind, Name, Table};
+use crate::plan::finding::{Finding, Severity};
 use crate::sql::{identifier, identifiers};
 
 /// One transaction can lock only so many.

@@ -3,9 +3,9 @@
 use std::rc::Rc;
 
 use super::{Action, Need, Op, Planner};
-use crate::finding::{Finding, Severity, Side};
 use crate::follow::{OnRemove, Place, Record};
 use crate::model::Table;
+use crate::plan::finding::{Finding, Severity, Side};
 use crate::sql::identifier;
 
 impl Planner<'_> {

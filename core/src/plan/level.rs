@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use super::draft::Draft;
 use crate::error::Result;
-use crate::layout::{self, Extent, Layout};
 use crate::model::{Key, Oid, Table};
+use crate::plan::extent::{self, Extent, Layout};
 
 pub struct Level {
     /// The subscriber's partitioned table.
@@ -23,7 +23,7 @@ impl Level {
         let mut partitions = local.server.partitions_near(&parent, &bounds)?;
         partitions.retain(|table| table.bound.is_some());
         bounds.extend(partitions.iter().filter_map(|table| table.bound.as_ref()));
-        let mut extents = layout::extents(key, &bounds, |part, values| local.server.rank(&parent, part, values))?;
+        let mut extents = extent::extents(key, &bounds, |part, values| local.server.rank(&parent, part, values))?;
         let own = extents.split_off(published.len());
         Ok(Self {
             parent,

@@ -3,9 +3,9 @@
 use std::rc::Rc;
 
 use super::{Action, Need, Op, Planner, Timing};
-use crate::finding::{Finding, Severity, Side};
 use crate::follow::{Keys, Record, Work};
 use crate::model::Table;
+use crate::plan::finding::{Finding, Severity, Side};
 
 impl Planner<'_> {
     /// Returns the record as the tasks that can run now leave it.

@@ -9,6 +9,8 @@ mod columns;
 mod create;
 mod depart;
 mod draft;
+pub mod extent;
+pub mod finding;
 mod keys;
 mod level;
 mod maintain;
@@ -26,10 +28,10 @@ pub use task::{Action, Op, Role, Task};
 pub use template::Template;
 pub use unstick::retire_stand_in;
 
-use crate::finding::Finding;
 use crate::model::{Forest, Name, Oid, Table};
-use crate::pgoutput::Relation;
+use crate::plan::finding::Finding;
 use crate::sql;
+use crate::wire::pgoutput::Relation;
 use draft::Draft;
 
 #[derive(Clone, Copy)]

@@ -8,8 +8,8 @@ use super::draft::Draft;
 use super::{Action, Need, Op, Planner, Subscriber, Task, Timing};
 use crate::follow::{OnRemove, Place, Record, Work};
 use crate::model::{Name, OWN_SCHEMA, Oid, Strategy, Table};
-use crate::pgoutput::Relation;
 use crate::sql::{identifier, identifiers};
+use crate::wire::pgoutput::Relation;
 
 impl Planner<'_> {
     pub(super) fn unstick(&mut self) {

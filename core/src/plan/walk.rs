@@ -5,9 +5,9 @@ use std::rc::Rc;
 
 use super::level::Level;
 use super::{Action, Need, Planner, Request, Timing};
-use crate::finding::{Finding, Severity, Side};
 use crate::follow::{Place, Record};
 use crate::model::{Kind, Oid, Strategy, Table};
+use crate::plan::finding::{Finding, Severity, Side};
 use crate::sql::{identifier, literal};
 
 /// The tables in scope, and the ways to them from their roots.

@@ -2,12 +2,12 @@
 
 mod nodes;
 
-use partrep_core::error::{Error, sqlstate};
+use partrep_core::checks::preview::{self, Survey, Warning, outline};
+use partrep_core::error::Error;
 use partrep_core::model::{Description, Oid, Publication};
-use partrep_core::preview::{self, Survey, Warning, outline};
 
 use super::wide::{self, Wanted};
-use super::{Local, STREAM_PUBLICATION, inspect};
+use super::{Local, STREAM_PUBLICATION, extras};
 use crate::pg::error::{OrRaise, allow_cancel, raise};
 use crate::pg::{cache, compat, text};
 
@@ -20,7 +20,7 @@ pub fn parse_publications(list: &str) -> Vec<String> {
     };
     let mut seen = std::collections::HashSet::new();
     if let Some(name) = names.iter().find(|&name| !seen.insert(name)) {
-        raise(Error::new(sqlstate::DUPLICATE_OBJECT, format!("publication name \"{name}\" used more than once")));
+        raise(error!(DUPLICATE_OBJECT, "publication name \"{name}\" used more than once"));
     }
     names
 }
@@ -58,7 +58,7 @@ pub fn warnings(names: &[String]) -> Vec<Warning> {
 pub fn tree(top: Oid) -> Vec<outline::Line> {
     let Some(class) = cache::class(top) else {
         raise(
-            Error::new(sqlstate::WRONG_OBJECT_TYPE, format!("relation with OID {top} is not a table"))
+            error!(WRONG_OBJECT_TYPE, "relation with OID {top} is not a table")
                 .hint("Name a partitioned table, a partition or a plain table."),
         );
     };
@@ -88,7 +88,7 @@ pub fn describe(names: &[String]) -> Description {
         }
     }
     Description {
-        extras: inspect::extras(&Local, &tables),
+        extras: extras::extras(&Local, &tables),
         ..Description::new(compat::SERVER_VERSION, publications, tables)
     }
 }

@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
+use partrep_core::checks::preview::Node;
 use partrep_core::model::{Identity, Kind, OWN_SCHEMA, Oid, Publication};
-use partrep_core::preview::Node;
 
 use crate::pg::cache::{self, Class, Edge};
 use crate::pg::relation;

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use partrep_core::error::{Error, sqlstate};
+use partrep_core::error::sqlstate;
 use partrep_core::model::Lsn;
-use partrep_core::pgoutput::{self, parse_lsn};
 use partrep_core::sql::{identifier, identifiers, literal};
+use partrep_core::wire::pgoutput::{self, parse_lsn};
 
 use super::{NO_TIMEOUTS, UNHURRIED, set_pinned_and};
 use crate::pg::error::{OrRaise, raise};
@@ -60,7 +60,7 @@ impl Sender {
             [_, Some(point), Some(snapshot), ..] => {
                 NewSlot { consistent_point: parse_lsn(point).or_raise(), snapshot: snapshot.clone() }
             }
-            _ => raise(Error::new(sqlstate::PROTOCOL_VIOLATION, "the publisher exported no snapshot")),
+            _ => raise(error!(PROTOCOL_VIOLATION, "the publisher exported no snapshot")),
         }
     }
 
@@ -89,7 +89,7 @@ impl Sender {
         match self.connection.receive(patience).or_raise() {
             Received::Data(data) => Some(data),
             Received::NothingYet => None,
-            Received::End => raise(Error::new(sqlstate::CONNECTION_FAILURE, "the publisher has ended the stream")),
+            Received::End => raise(error!(CONNECTION_FAILURE, "the publisher has ended the stream")),
         }
     }
 

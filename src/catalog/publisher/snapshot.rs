@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use partrep_core::error::{Error, sqlstate};
+use partrep_core::sql::Parameters;
 use partrep_core::sql::literal;
 
 use super::{NO_TIMEOUTS, Publisher, UNHURRIED};
@@ -18,7 +18,7 @@ impl Server for Reader {
         self.0.version()
     }
 
-    fn query(&self, sql: &str, parameters: &[Option<&str>]) -> Vec<String> {
+    fn query(&self, sql: &str, parameters: Parameters) -> Vec<String> {
         self.0.query(sql, parameters)
     }
 }
@@ -52,7 +52,7 @@ impl Reader {
     pub fn next_row(&self) -> Option<Data> {
         match self.poll(UNHURRIED) {
             Received::Data(row) => Some(row),
-            Received::NothingYet => raise(Error::new(sqlstate::CONNECTION_FAILURE, "the publisher sends no rows")),
+            Received::NothingYet => raise(error!(CONNECTION_FAILURE, "the publisher sends no rows")),
             Received::End => None,
         }
     }

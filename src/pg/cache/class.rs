@@ -1,7 +1,7 @@
 //! Tables, their ancestors and their columns.
 
+use partrep_core::model::resolve::{Attribute, AttributeKind};
 use partrep_core::model::{Identity, Kind, Name, Oid};
-use partrep_core::resolve::{Attribute, AttributeKind};
 use pgrx::pg_sys::{self, Datum, SysCacheIdentifier};
 
 use super::many::parents;

@@ -1,7 +1,7 @@
 //! Stored expressions as SQL. `pg_get_expr` alone would wait for the table's lock.
 
 use partrep_core::model::Oid;
-use partrep_core::resolve::AttributeKind;
+use partrep_core::model::resolve::AttributeKind;
 use pgrx::pg_sys::{self, Datum, NodeTag};
 use pgrx::{PgBox, direct_function_call_as_datum};
 
@@ -16,7 +16,7 @@ use crate::pg::{text, xact};
 pub(super) unsafe fn sql(tree: &str, table: Oid) -> Option<String> {
     let tree = text::to_server(tree);
     // SAFETY: as the caller promises. The results are copied before their memory is freed.
-    xact::scratch(|| unsafe {
+    xact::temp_context(|| unsafe {
         let stock = || {
             let arguments = [Some(pg_sys::cstring_to_text(tree.as_ptr()).into()), Some(Datum::from(table))];
             let sql = direct_function_call_as_datum(pg_sys::pg_get_expr, &arguments)?;
@@ -62,7 +62,7 @@ fn column_names(table: Oid) -> Option<*mut pg_sys::List> {
 pub(super) unsafe fn columns(tree: &str, table: Oid) -> Vec<String> {
     let tree = text::to_server(tree);
     // SAFETY: as the caller promises. The table is the expression's first and only relation.
-    xact::scratch(|| unsafe {
+    xact::temp_context(|| unsafe {
         let mut set = std::ptr::null_mut();
         pg_sys::pull_varattnos(pg_sys::stringToNode(tree.as_ptr()).cast(), 1, &mut set);
         let next = |&member: &i32| Some(pg_sys::bms_next_member(set, member)).filter(|&next| next >= 0);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use partrep_core::model::Oid;
-use partrep_core::resolve::Attribute;
+use partrep_core::model::resolve::Attribute;
 use pgrx::pg_sys;
 
 use super::class::{Class, read_attribute, schema_name};

@@ -1,6 +1,6 @@
 //! Publications, as the resolver takes them.
 
-use partrep_core::error::{Error, Result, sqlstate};
+use partrep_core::error::{Error, Result};
 use partrep_core::model::{Actions, Member, Oid, Publication};
 use pgrx::pg_sys::{self, Datum, SysCacheIdentifier};
 
@@ -51,7 +51,7 @@ fn member(row: &MemberRow) -> Member {
 }
 
 fn unknown(name: &str) -> Error {
-    Error::new(sqlstate::UNDEFINED_OBJECT, format!("publication \"{name}\" does not exist"))
+    error!(UNDEFINED_OBJECT, "publication \"{name}\" does not exist")
 }
 
 /// The publication, with only those of its tables and schemas that bear on `lineage`.

@@ -34,12 +34,12 @@ pub fn size_if_free(table: Oid) -> Option<i64> {
             direct_function_call::<i64>(pg_sys::pg_total_relation_size, &[Some(table.into())])
         })?
     };
-    xact::scratch(|| if_free(&[table], measure))?
+    xact::temp_context(|| if_free(&[table], measure))?
 }
 
 pub fn pretty_size(bytes: i64) -> Option<String> {
     // SAFETY: the function takes a bigint and gives a text.
-    xact::scratch(|| unsafe {
+    xact::temp_context(|| unsafe {
         let size = direct_function_call_as_datum(pg_sys::pg_size_pretty, &[Some(bytes.into())])?;
         Some(text::from_server(pg_sys::text_to_cstring(size.cast_mut_ptr())))
     })

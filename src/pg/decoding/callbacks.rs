@@ -4,9 +4,9 @@ use std::ffi::{CStr, c_char, c_int};
 use std::{ptr, slice};
 
 use partrep_core::model::{Action, Lsn};
-use partrep_core::output::json;
-use partrep_core::output::line::{Message, Transaction};
-use partrep_core::output::options::Syntax;
+use partrep_core::wire::output::json;
+use partrep_core::wire::output::line::{Message, Transaction};
+use partrep_core::wire::output::options::Syntax;
 use pgrx::pg_sys::{self, LogicalDecodingContext, ReorderBufferChange, ReorderBufferChangeType, ReorderBufferTXN};
 use pgrx::{PgList, PgMemoryContexts};
 

@@ -3,7 +3,7 @@
 use std::ptr;
 
 use partrep_core::model::Action;
-use partrep_core::output::options::Include;
+use partrep_core::wire::output::options::Include;
 use pgrx::pg_sys::{self, ffi::pg_guard_ffi_boundary};
 
 use super::row::Row;

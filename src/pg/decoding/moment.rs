@@ -5,7 +5,7 @@
 use std::ffi::CString;
 
 use partrep_core::model::{Bound, Member, Name, Oid, Publication};
-use partrep_core::output::routing::Relative;
+use partrep_core::wire::output::routing::Relative;
 use pgrx::pg_sys;
 
 use super::encoding::Encoding;
@@ -184,7 +184,7 @@ impl Partition {
         // SAFETY: a bound names no column.
         let print = || unsafe { expression_sql(tree, encoding) };
         let has_types = Moment::now().has_table(parent.relative.oid);
-        let sql = settings::pinned(|| if has_types { print() } else { xact::attempt(print).ok()? });
+        let sql = settings::pinned(|| if has_types { print() } else { xact::subtransaction(print).ok()? });
         sql?.parse().ok()
     }
 }

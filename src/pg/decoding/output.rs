@@ -1,9 +1,9 @@
 //! Hands messages to the walsender or to the SQL function.
 
-use partrep_core::error::{Error, sqlstate};
+use partrep_core::error::Error;
 use partrep_core::model::Lsn;
-use partrep_core::output::json;
-use partrep_core::output::line::Sink;
+use partrep_core::wire::output::json;
+use partrep_core::wire::output::line::Sink;
 use pgrx::pg_sys::{self, ffi::pg_guard_ffi_boundary};
 
 use super::encoding::Encoding;
@@ -60,7 +60,7 @@ impl Sink for Output {
 pub(super) fn check_line_length(length: usize) {
     if length > LONGEST_LINE {
         raise(
-            Error::new(sqlstate::PROGRAM_LIMIT_EXCEEDED, "cannot send a line of more than 1 GB")
+            error!(PROGRAM_LIMIT_EXCEEDED, "cannot send a line of more than 1 GB")
                 .hint("Leave its source out with filter-tables, filter-msg-prefixes or a publication's column list."),
         );
     }

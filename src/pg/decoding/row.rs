@@ -1,7 +1,7 @@
 //! A change's tuples, taken apart once.
 
-use partrep_core::output::layout::Field;
-use partrep_core::output::row;
+use partrep_core::wire::output::layout::Field;
+use partrep_core::wire::output::row;
 use pgrx::pg_sys::{self, Datum};
 use pgrx::varlena;
 

@@ -2,10 +2,9 @@
 
 use std::ffi::{CStr, CString, c_char};
 
-use partrep_core::error::{Error, sqlstate};
 use partrep_core::model::{Name, Oid};
-use partrep_core::output::layout::Attribute;
-use partrep_core::output::options::Include;
+use partrep_core::wire::output::layout::Attribute;
+use partrep_core::wire::output::options::Include;
 use pgrx::{direct_function_call_as_datum, pg_sys};
 
 use super::compat;
@@ -35,7 +34,7 @@ impl Table {
         // SAFETY: takes any OID.
         let table = Self(unsafe { pg_sys::RelationIdGetRelation(oid.into()) });
         if table.0.is_null() {
-            raise(Error::new(sqlstate::INTERNAL_ERROR, format!("could not open relation with OID {oid}")));
+            raise(error!(INTERNAL_ERROR, "could not open relation with OID {oid}"));
         }
         let value = body(&table);
         // SAFETY: it was opened above. After an error, the abort closes it.

@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char};
 
-use partrep_core::output::{json, value};
+use partrep_core::wire::output::{json, value};
 use pgrx::pg_sys::{self, Datum};
 use pgrx::varlena;
 

@@ -10,6 +10,7 @@ use std::ptr::{null, null_mut};
 use std::time::{Duration, Instant};
 
 use partrep_core::error::{Error, Result, sqlstate};
+use partrep_core::sql::Parameters;
 use pgrx::pg_sys;
 
 pub use self::copy::{Data, Received};
@@ -74,7 +75,7 @@ impl Address {
 }
 
 fn password_required() -> Error {
-    Error::new(sqlstate::PASSWORD_REQUIRED, "password is required")
+    error!(PASSWORD_REQUIRED, "password is required")
         .detail("A user who is not a superuser must give a password in the connection string, and the publisher must ask for it.")
 }
 
@@ -102,7 +103,7 @@ impl Connection {
             let connection = Self(pq::PQconnectStartParams(keys.as_ptr(), values.as_ptr(), 1));
             pq::PQsetNoticeProcessor(connection.0, Some(ignore_notice), null_mut());
             connection.finish_connecting(Instant::now() + timeout).map_err(|error| {
-                Error::new(sqlstate::UNABLE_TO_CONNECT, "could not connect to the publisher")
+                error!(UNABLE_TO_CONNECT, "could not connect to the publisher")
                     .detail(error.detail.unwrap_or(error.message))
                     .hint("Check that the publisher is running, and the connection string.")
             })?;
@@ -138,7 +139,7 @@ impl Connection {
         }
         loop {
             let Some(left) = deadline.checked_duration_since(Instant::now()) else {
-                return Err(Error::new(sqlstate::CONNECTION_FAILURE, "the publisher did not answer in time")
+                return Err(error!(CONNECTION_FAILURE, "the publisher did not answer in time")
                     .hint("Check the network, or raise \"partrep.publisher_timeout\"."));
             };
             if process::wait(left, Some((socket, events))) {
@@ -150,7 +151,7 @@ impl Connection {
     fn failure(&self) -> Error {
         // SAFETY: the connection is valid.
         let detail = unsafe { owned(pq::PQerrorMessage(self.0)) };
-        Error { detail, ..Error::new(sqlstate::CONNECTION_FAILURE, "lost the connection to the publisher") }
+        Error { detail, ..error!(CONNECTION_FAILURE, "lost the connection to the publisher") }
     }
 
     pub fn server_version(&self) -> u32 {
@@ -159,7 +160,7 @@ impl Connection {
     }
 
     /// The first column, without its NULLs. After an error of class 08 or a cancel, the connection is spent.
-    pub fn query(&self, sql: &str, parameters: &[Option<&str>], timeout: Duration) -> Result<Vec<String>> {
+    pub fn query(&self, sql: &str, parameters: Parameters, timeout: Duration) -> Result<Vec<String>> {
         self.query_beside(sql, parameters, timeout, &mut || {})
     }
 
@@ -167,12 +168,12 @@ impl Connection {
     pub fn query_beside(
         &self,
         sql: &str,
-        parameters: &[Option<&str>],
+        parameters: Parameters,
         timeout: Duration,
         meanwhile: &mut dyn FnMut(),
     ) -> Result<Vec<String>> {
         let sql = text::to_c(sql);
-        let owned_values: Vec<_> = parameters.iter().map(|value| value.map(text::to_c)).collect();
+        let owned_values: Vec<_> = parameters.iter().map(|value| value.text().as_deref().map(text::to_c)).collect();
         let values: Vec<_> = owned_values.iter().map(|value| value.as_deref().map_or(null(), CStr::as_ptr)).collect();
         let types = vec![pg_sys::TEXTOID.to_u32(); values.len()];
         // SAFETY: both arrays are as long as stated, and are copied.

@@ -2,7 +2,7 @@
 
 use std::ptr::null_mut;
 
-use partrep_core::error::{Error, sqlstate};
+use partrep_core::error::Error;
 use pgrx::pg_sys::{self, shm_mq_result::SHM_MQ_SUCCESS};
 
 use super::{Assignment, Worker, own_pid};
@@ -66,8 +66,7 @@ impl Worker<'_> {
 }
 
 pub fn no_worker_slot() -> Error {
-    Error::new(sqlstate::INSUFFICIENT_RESOURCES, "no background worker slot is free")
-        .hint("Raise \"max_worker_processes\".")
+    error!(INSUFFICIENT_RESOURCES, "no background worker slot is free").hint("Raise \"max_worker_processes\".")
 }
 
 /// For a worker that [`Worker::ask`] has started, outside any transaction.

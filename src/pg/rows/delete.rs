@@ -2,8 +2,8 @@
 
 use std::ptr::null_mut;
 
+use partrep_core::copy::shadow::Place;
 use partrep_core::model::Oid;
-use partrep_core::shadow::Place;
 use pgrx::pg_sys;
 
 use super::compat;
@@ -62,5 +62,5 @@ pub fn delete(oid: Oid, places: &[Place], follow: bool, deleted: &mut Deleted) {
         pg_sys::FreeExecutorState(state);
         pg_sys::CommandCounterIncrement();
     };
-    xact::scratch(|| Snapshot::with(delete_each));
+    xact::temp_context(|| Snapshot::with(delete_each));
 }

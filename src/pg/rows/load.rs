@@ -75,7 +75,7 @@ impl Load<'_> {
         let mut source = Source { refill: &mut refill, buffer: Vec::new(), used: 0, ended: false };
         let _restore = Restore(SOURCE.replace((&raw mut source).cast()));
         // SAFETY: as table sync does it. The copy raises for a relation or a column that it cannot fill.
-        xact::scratch(|| unsafe {
+        xact::temp_context(|| unsafe {
             let table = Open::to_write(self.table);
             let state = pg_sys::make_parsestate(null_mut());
             let lock = pg_sys::RowExclusiveLock as c_int;

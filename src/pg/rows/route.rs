@@ -3,7 +3,7 @@
 use std::ptr::null_mut;
 
 use partrep_core::model::Oid;
-use partrep_core::pgoutput::Datum;
+use partrep_core::wire::pgoutput::Datum;
 use pgrx::PgList;
 use pgrx::pg_sys::{self, ffi::pg_guard_ffi_boundary};
 
@@ -25,7 +25,7 @@ impl Router<'_> {
         let mut oid = self.table;
         // SAFETY: takes any OID.
         while unsafe { pg_sys::get_rel_relkind(oid.into()) } as u8 == pg_sys::RELKIND_PARTITIONED_TABLE {
-            oid = xact::scratch(|| self.partition_of(&open(oid), row))?;
+            oid = xact::temp_context(|| self.partition_of(&open(oid), row))?;
         }
         Some(oid)
     }

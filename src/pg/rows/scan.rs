@@ -2,8 +2,8 @@
 
 use std::ptr::null_mut;
 
+use partrep_core::copy::shadow::{Place, row};
 use partrep_core::model::Oid;
-use partrep_core::shadow::{Place, row};
 use pgrx::pg_sys;
 
 use super::value::{Attribute, Printer, open};
@@ -36,7 +36,7 @@ impl Snapshot {
     pub fn scan(&self, oid: Oid, columns: &[String], mut each: impl FnMut(&[u8], Place)) {
         // SAFETY: the table is a plain one, and the slot has its columns. What a row allocates is
         // freed after it.
-        xact::scratch(|| unsafe {
+        xact::temp_context(|| unsafe {
             let table = open(oid);
             assert_eq!(table.kind(), pg_sys::RELKIND_RELATION);
             let attributes = columns.iter().map(|name| Attribute::named(&table, name));

@@ -1,7 +1,6 @@
 //! A temporary file of the server, which obeys `temp_file_limit` and is removed after a crash.
 
-use partrep_core::error::{Error, sqlstate};
-use partrep_core::shadow::File;
+use partrep_core::copy::shadow::File;
 use pgrx::pg_sys;
 
 use crate::pg::error::raise;
@@ -25,7 +24,7 @@ impl TemporaryFile {
 fn check(verb: &str, done: i64, wanted: usize) {
     if done != wanted as i64 {
         let cause = if done < 0 { std::io::Error::last_os_error().to_string() } else { "the disk may be full".into() };
-        raise(Error::new(sqlstate::INSUFFICIENT_RESOURCES, format!("could not {verb} a temporary file: {cause}")));
+        raise(error!(INSUFFICIENT_RESOURCES, "could not {verb} a temporary file: {cause}"));
     }
 }
 

@@ -3,9 +3,8 @@
 
 use std::ffi::{CStr, c_char};
 
-use partrep_core::error::{Error, sqlstate};
+use partrep_core::copy::shadow::row;
 use partrep_core::model::Oid;
-use partrep_core::shadow::row;
 use pgrx::{PgTupleDesc, pg_sys};
 
 use crate::pg::error::raise;
@@ -23,8 +22,7 @@ pub(super) struct Attribute {
 }
 
 pub(super) fn open(table: Oid) -> Open {
-    Open::to_read(table)
-        .unwrap_or_else(|| raise(Error::new(sqlstate::UNDEFINED_OBJECT, format!("table with OID {table} was dropped"))))
+    Open::to_read(table).unwrap_or_else(|| raise(error!(UNDEFINED_OBJECT, "table with OID {table} was dropped")))
 }
 
 impl Attribute {
@@ -37,7 +35,7 @@ impl Attribute {
         };
         let found = usize::try_from(number - 1).ok().and_then(|position| Some((position, columns.get(position)?)));
         let Some((position, column)) = found else {
-            raise(Error::new(sqlstate::UNDEFINED_OBJECT, format!("column \"{name}\" does not exist")))
+            raise(error!(UNDEFINED_OBJECT, "column \"{name}\" does not exist"))
         };
         Self { position, type_oid: column.atttypid, modifier: column.atttypmod }
     }
@@ -107,7 +105,7 @@ impl Converter {
 
     pub fn convert(&self, value: &[u8]) -> Vec<u8> {
         // SAFETY: the input function has just made the datum.
-        xact::scratch(|| unsafe { text::output(self.0.type_oid, self.0.parse(value)) }).into_bytes()
+        xact::temp_context(|| unsafe { text::output(self.0.type_oid, self.0.parse(value)) }).into_bytes()
     }
 }
 

@@ -1,0 +1,95 @@
+//! Workers, origins, slots and senders: each subscription keeps one, and each copy of a table takes one more.
+
+use serde::Deserialize;
+
+use crate::plan::finding::{Finding, Severity, Side};
+
+/// What a fix leaves free: PostgreSQL copies this many tables at once by default.
+const SPARE: u32 = 2;
+
+/// Over all databases.
+#[derive(Debug, Clone, Default, Deserialize)]
+pub struct SubscriberPools {
+    pub enabled_subscriptions: u32,
+    pub max_logical_replication_workers: u32,
+    pub max_sync_workers_per_subscription: u32,
+    pub max_worker_processes: u32,
+    /// Lasting background workers that are not a subscription's.
+    pub other_workers: u32,
+    pub origin_setting: String,
+    pub max_origins: u32,
+    /// Without those of copies.
+    pub origins: u32,
+}
+
+/// Without what copies hold.
+#[derive(Debug, Clone, Default, Deserialize)]
+pub struct PublisherPools {
+    pub max_replication_slots: u32,
+    pub slots: u32,
+    pub max_wal_senders: u32,
+    pub senders: u32,
+}
+
+struct Pool<'a> {
+    kind: &'static str,
+    side: Side,
+    setting: &'a str,
+    limit: u32,
+    kept: u32,
+}
+
+impl Pool<'_> {
+    fn check(&self, copy_is_due: bool) -> Option<Finding> {
+        let Self { kind, side, setting, limit, kept } = *self;
+        let (severity, effect) = match () {
+            () if limit < kept => (Severity::Error, "a subscription cannot run"),
+            () if limit > kept => return None,
+            () if copy_is_due => (Severity::Error, "the tables that wait for their copy will never get it"),
+            () => (Severity::Warning, "the next table to be copied will wait for ever"),
+        };
+        let wanted = kept + SPARE;
+        let consequence = format!(
+            "The {side} has {setting} = {limit} and a lasting need for {kept}, so {effect}: set it to {wanted} and restart."
+        );
+        let value = Some(format!("{setting} = {limit}"));
+        let (publisher, subscriber) = if side == Side::Publisher { (value, None) } else { (None, value) };
+        let finding = Finding { publisher, subscriber, ..Finding::general(severity, kind, consequence) };
+        Some(finding.fix(side, format!("ALTER SYSTEM SET {setting} = {wanted}")))
+    }
+}
+
+impl SubscriberPools {
+    pub fn check(&self, copy_is_due: bool) -> Vec<Finding> {
+        let subscriptions = self.enabled_subscriptions;
+        if subscriptions == 0 {
+            return Vec::new();
+        }
+        let pool = |kind, setting, limit, kept| Pool { kind, side: Side::Subscriber, setting, limit, kept };
+        let pools = [
+            pool("worker_pool", "max_logical_replication_workers", self.max_logical_replication_workers, subscriptions),
+            pool("worker_pool", "max_worker_processes", self.max_worker_processes, subscriptions + self.other_workers),
+            pool("origin_pool", &self.origin_setting, self.max_origins, subscriptions.max(self.origins)),
+        ];
+        let mut findings: Vec<_> = pools.iter().filter_map(|pool| pool.check(copy_is_due)).collect();
+        if self.max_sync_workers_per_subscription == 0 {
+            let severity = if copy_is_due { Severity::Error } else { Severity::Warning };
+            let setting = "max_sync_workers_per_subscription";
+            let consequence = format!("With {setting} = 0 no table is ever copied: set it to {SPARE} and reload.");
+            let finding = Finding::general(severity, "worker_pool", consequence);
+            findings.push(finding.fix(Side::Subscriber, format!("ALTER SYSTEM SET {setting} = {SPARE}")));
+        }
+        findings
+    }
+}
+
+impl PublisherPools {
+    pub fn check(&self, copy_is_due: bool) -> Vec<Finding> {
+        let pool = |kind, setting, limit, kept| Pool { kind, side: Side::Publisher, setting, limit, kept };
+        let pools = [
+            pool("slot_pool", "max_replication_slots", self.max_replication_slots, self.slots),
+            pool("sender_pool", "max_wal_senders", self.max_wal_senders, self.senders),
+        ];
+        pools.iter().filter_map(|pool| pool.check(copy_is_due)).collect()
+    }
+}

@@ -1,0 +1,135 @@
+//! Where each local leaf stands in a subscription.
+
+use std::collections::HashMap;
+
+use serde::Deserialize;
+
+use super::pools::SubscriberPools;
+use super::subscriptions::Activity;
+use crate::model::{Forest, Kind, Oid, Table};
+use crate::plan::finding::Severity;
+
+/// A row of `pg_subscription_rel`, with its sync worker.
+#[derive(Debug, Clone, Deserialize)]
+pub struct Registered {
+    pub table: Oid,
+    pub state: char,
+    pub lsn: Option<String>,
+    pub worker: Option<i32>,
+    pub rows_copied: Option<i64>,
+}
+
+/// Our own work on a table's rows.
+#[derive(Debug, Clone)]
+pub struct Filling {
+    pub worker: Option<i32>,
+    pub rows_copied: Option<i64>,
+    pub detail: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum State {
+    Unregistered,
+    Waiting,
+    Copying,
+    Copied,
+    Synchronized,
+    Filling,
+    Ready,
+}
+
+#[derive(Debug)]
+pub struct Row<'a> {
+    pub table: Oid,
+    pub registered: Option<&'a Registered>,
+    pub state: State,
+    pub receives_changes: bool,
+    pub worker: Option<i32>,
+    pub rows_copied: Option<i64>,
+    pub detail: Option<String>,
+}
+
+pub struct Situation<'a> {
+    /// The local trees that the subscription has to do with.
+    pub trees: &'a Forest,
+    pub registered: HashMap<Oid, Registered>,
+    /// By local table. A partitioned one stands for its leaves.
+    pub filling: HashMap<Oid, Filling>,
+    pub activity: &'a Activity,
+    pub pools: &'a SubscriberPools,
+}
+
+impl Situation<'_> {
+    /// By name.
+    pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
+        let mut leaves: Vec<_> = self.trees.tables().iter().filter(|table| !table.is_partitioned()).collect();
+        leaves.sort_by_key(|table| &table.name);
+        leaves.into_iter().filter_map(|leaf| self.row(leaf))
+    }
+
+    /// `None` for a leaf that is another subscription's.
+    fn row(&self, leaf: &Table) -> Option<Row<'_>> {
+        let registered = self.trees.lineage(leaf).find_map(|table| self.registered.get(&table.oid));
+        let filling = self.trees.lineage(leaf).find_map(|table| self.filling.get(&table.oid));
+        if registered.is_none() && self.trees.lineage(leaf).any(|table| !table.registrations.is_empty()) {
+            return None;
+        }
+        let state = match registered.map(|registered| registered.state) {
+            Some('r') | None if filling.is_some() => State::Filling,
+            None => State::Unregistered,
+            Some('i') => State::Waiting,
+            Some('d') => State::Copying,
+            Some('f') => State::Copied,
+            Some('s') => State::Synchronized,
+            Some(_) => State::Ready,
+        };
+        let (worker, rows_copied, detail) = match filling.filter(|_| state == State::Filling) {
+            Some(filling) => (filling.worker, filling.rows_copied, Some(filling.detail.clone())),
+            None => (
+                registered.and_then(|it| it.worker),
+                registered.and_then(|it| it.rows_copied),
+                self.detail(leaf, registered, state),
+            ),
+        };
+        let receives_changes = leaf.kind == Kind::Plain && registered.is_some_and(|it| matches!(it.state, 'r' | 's'));
+        Some(Row { table: leaf.oid, registered, state, receives_changes, worker, rows_copied, detail })
+    }
+
+    fn detail(&self, leaf: &Table, registered: Option<&Registered>, state: State) -> Option<String> {
+        let Some(registered) = registered else {
+            return Some("The subscription does not know this table, and skips any change that is sent for it.".into());
+        };
+        let (activity, has_worker) = (self.activity, registered.worker.is_some());
+        let text = match state {
+            _ if leaf.kind == Kind::Foreign => "Apply cannot write to a foreign table.",
+            _ if !activity.enabled => "The subscription is disabled.",
+            State::Copying if has_worker && registered.table != leaf.oid => {
+                "It is copied with the table that it is registered as, whose rows are all counted."
+            }
+            State::Copied if has_worker => "Its worker is applying the changes made during the copy.",
+            _ if has_worker => return None,
+            _ if activity.is_failing() => "Apply keeps failing. See partrep.diagnose() and the server log.",
+            State::Waiting | State::Copying | State::Copied => return Some(self.why_no_worker()),
+            _ if activity.apply_worker.is_none() => "No apply worker is running.",
+            State::Synchronized => "Apply takes over once it has passed sync_lsn.",
+            _ => return None,
+        };
+        Some(text.to_owned())
+    }
+
+    fn why_no_worker(&self) -> String {
+        let (activity, limit) = (self.activity, self.pools.max_sync_workers_per_subscription);
+        match self.pools.check(true).into_iter().find(|finding| finding.severity == Severity::Error) {
+            Some(finding) => finding.consequence,
+            None if activity.sync_workers >= limit => {
+                format!("It waits for other tables, since max_sync_workers_per_subscription is {limit}.")
+            }
+            None if activity.sync_errors > 0 => {
+                "A copy has failed and will be tried again. See partrep.diagnose() and the server log.".to_owned()
+            }
+            None if activity.apply_worker.is_none() => "No apply worker is running to start its copy.".to_owned(),
+            None => "Its sync worker has yet to start.".to_owned(),
+        }
+    }
+}

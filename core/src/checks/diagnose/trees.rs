@@ -1,0 +1,66 @@
+//! Trees that are running out of leaves or have two masters, and tables that are published by accident.
+
+use serde::Deserialize;
+
+use crate::model::{Bound, Name, Table};
+use crate::plan::finding::{Finding, Severity, Side};
+use crate::sql::literal;
+
+const WEEK: f64 = 7.0 * 86_400.0;
+
+/// A table of an extension, under a publication FOR ALL TABLES.
+#[derive(Debug, Clone, Deserialize)]
+pub struct ExtensionTable {
+    pub name: Name,
+    pub extension: String,
+    pub publication: String,
+}
+
+impl From<ExtensionTable> for Finding {
+    fn from(ExtensionTable { name, extension, publication }: ExtensionTable) -> Self {
+        let consequence = format!(
+            "Publication \"{publication}\" is FOR ALL TABLES and so sends {name} of extension {extension}, which stops a \
+             subscriber without that extension and overwrites the state of one with it."
+        );
+        Self::new(Severity::Warning, "extension_table_published", &name, consequence)
+    }
+}
+
+/// `config` is pg_partman's table of them, as SQL.
+pub fn maintained_twice(root: &Name, config: &str) -> Finding {
+    let consequence = format!("pg_partman also maintains the followed tree {root}, and may drop or outrun its leaves.");
+    let parent = literal(&format!("{}.{}", root.schema, root.name));
+    let fix = format!("UPDATE {config} SET automatic_maintenance = 'off' WHERE parent_table = {parent}");
+    Finding::new(Severity::Warning, "partman_on_subscriber", root, consequence).fix(Side::Subscriber, fix)
+}
+
+fn range(table: &Table) -> Option<[Option<&str>; 2]> {
+    let Some(Bound::Range { from, to }) = &table.bound else { return None };
+    Some([from.first()?.value(), to.first()?.value()])
+}
+
+/// For a table that is ranged by time. `seconds_from_now` reads values, and gives `None` for an infinity.
+pub fn check_runway(
+    table: &Table,
+    partitions: &[&Table],
+    seconds_from_now: impl Fn(&[Option<&str>]) -> Vec<Option<f64>>,
+) -> Option<Finding> {
+    let ranges: Vec<_> = partitions.iter().copied().filter_map(range).collect();
+    let seconds = seconds_from_now(ranges.as_flattened());
+    let ends = ranges.iter().zip(seconds.chunks_exact(2)).map(|(text, at)| Some((at[1]?, at[0], text[1]?)));
+    let (left, start, end) = ends.collect::<Option<Vec<_>>>()?.into_iter().max_by(|a, b| a.0.total_cmp(&b.0))?;
+    // Two leaves' time to react, though a week is enough for anyone.
+    let margin = start.map_or(WEEK, |start| (2.0 * (left - start)).min(WEEK));
+    if left >= margin || range(table).is_some_and(|own| own[1] == Some(end)) {
+        return None;
+    }
+    let effect = match partitions.iter().any(|partition| partition.is_default()) {
+        true => "go to the DEFAULT",
+        false => "are refused",
+    };
+    // A tree that ended long ago is an archive.
+    let severity = if left > -margin { Severity::Warning } else { Severity::Info };
+    let verb = if left > 0.0 { "end" } else { "ended" };
+    let consequence = format!("The partitions of {} {verb} at {end}, and later rows {effect}.", table.name);
+    Some(Finding::new(severity, "leaves_running_out", &table.name, consequence))
+}

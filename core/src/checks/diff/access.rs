@@ -1,0 +1,114 @@
+//! Local tables that apply cannot write to, or that do not keep what it writes.
+
+use std::collections::HashSet;
+
+use serde::Deserialize;
+
+use super::{Differ, Target, script};
+use crate::model::{Actions, Kind, Oid, Table};
+use crate::plan::Subscriber;
+use crate::plan::finding::{Finding, Severity, Side};
+use crate::sql::identifier;
+
+/// What apply lacks on one table.
+#[derive(Debug, Clone, Deserialize)]
+pub struct Denial {
+    pub table: Oid,
+    pub target: Oid,
+    pub subscription_owner: String,
+    /// The role that apply writes as.
+    pub role: String,
+    pub may_become: bool,
+    pub may_use_schema: bool,
+    /// Among SELECT, INSERT, UPDATE, DELETE and TRUNCATE.
+    pub lacking: Vec<String>,
+    pub row_security: bool,
+}
+
+fn is_needed(privilege: &str, actions: Actions) -> bool {
+    match privilege {
+        "SELECT" => actions.update || actions.delete,
+        "UPDATE" => actions.update,
+        "DELETE" => actions.delete,
+        "TRUNCATE" => actions.truncate,
+        // The first copy inserts, whatever is published.
+        _ => true,
+    }
+}
+
+pub(super) fn foreign_leaf(local: &Table) -> Finding {
+    let consequence = format!("Table {} is a foreign table here, so its first change will stop apply.", local.name);
+    Finding::new(Severity::Error, "unsupported_leaf", &local.name, consequence).sides("table", "foreign table")
+}
+
+impl Differ<'_> {
+    pub(super) fn check_storage(&mut self, targets: &[Target]) {
+        for local in targets.iter().flat_map(|target| self.local.leaves(&target.local)) {
+            if local.kind == Kind::Foreign {
+                self.findings.extend(self.may_get_rows(&local).then(|| foreign_leaf(&local)));
+            } else if local.unlogged && self.original(&local).is_none_or(Table::logs_rows) {
+                let consequence = format!("Table {} is unlogged here, so a crash will empty it for good.", local.name);
+                let finding = Finding::new(Severity::Warning, "unsupported_leaf", &local.name, consequence);
+                let fix = format!("ALTER TABLE {} SET LOGGED", local.name);
+                self.findings.push(finding.sides("logged", "unlogged").fix(Side::Subscriber, fix));
+            }
+        }
+    }
+
+    /// Where the publisher's partitions are mirrored, one without an original stays untouched.
+    fn may_get_rows(&self, local: &Table) -> bool {
+        match self.original(local) {
+            Some(published) => published.logs_rows() || published.is_partitioned(),
+            None => local.is_default() || self.local.parent(local).is_none_or(|parent| !self.is_mirror(&parent)),
+        }
+    }
+
+    pub(super) fn check_privileges(&mut self, targets: &[Target]) {
+        let written = |target: &Target| {
+            let (own, leaves) = (target.local.oid, self.local.leaves(&target.local));
+            let leaves = leaves.into_iter().filter(|leaf| leaf.oid != own && self.may_get_rows(leaf));
+            leaves.map(|leaf| leaf.oid).chain([own]).map(|table| (table, own)).collect::<Vec<_>>()
+        };
+        let denials = self.probe.denials(&targets.iter().flat_map(written).collect::<Vec<_>>());
+        let actions: std::collections::HashMap<_, _> =
+            targets.iter().map(|target| (target.local.oid, target.route.actions)).collect();
+        let mut seen = HashSet::new();
+        for denial in denials {
+            let Some((table, &actions)) = self.local.table(denial.table).zip(actions.get(&denial.target)) else {
+                continue;
+            };
+            let findings = denied(&denial, &table, actions);
+            self.findings.extend(findings.into_iter().filter(|finding| seen.insert(finding.consequence.clone())));
+        }
+    }
+}
+
+fn denied(denial: &Denial, table: &Table, actions: Actions) -> Vec<Finding> {
+    let (name, role, owner) = (&table.name, identifier(&denial.role), identifier(&denial.subscription_owner));
+    let schema = identifier(&name.schema);
+    let lacking: Vec<_> = denial.lacking.iter().map(String::as_str).filter(|it| is_needed(it, actions)).collect();
+    let lacking = lacking.join(", ");
+    let faults = [
+        (
+            !denial.may_become,
+            format!("Role {owner} cannot become {role}, the owner of its tables"),
+            Some(format!("GRANT {role} TO {owner}")),
+        ),
+        (
+            !denial.may_use_schema && denial.table == denial.target,
+            format!("Role {owner} cannot use schema {schema}"),
+            Some(format!("GRANT USAGE ON SCHEMA {schema} TO {owner}")),
+        ),
+        (
+            !lacking.is_empty(),
+            format!("Apply runs as {role} and lacks {lacking} on {name}"),
+            Some(format!("GRANT {lacking} ON {name} TO {role}")),
+        ),
+        (denial.row_security, format!("Apply runs as {role} and is subject to row-level security on {name}"), None),
+    ];
+    let finding = |(_, cause, fix): (bool, String, Option<String>)| {
+        let finding = Finding::new(Severity::Error, "no_privilege", name, format!("{cause}, which will stop apply."));
+        finding.fix(Side::Subscriber, script(fix))
+    };
+    faults.into_iter().filter(|fault| fault.0).map(finding).collect()
+}

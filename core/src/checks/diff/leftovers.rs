@@ -1,0 +1,144 @@
+//! What the subscriber has and the publisher does not.
+
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+
+use super::{Differ, Target, bound_text, script};
+use crate::follow::Place;
+use crate::model::resolve::{self, Link};
+use crate::model::{Action, Name, Publication, Table};
+use crate::plan::Subscriber;
+use crate::plan::finding::{Finding, Severity, Side};
+use crate::sql::identifier;
+
+pub(super) fn stale(name: &Name, severity: Severity) -> Finding {
+    let consequence =
+        format!("The subscription still lists {name}, though no change is sent under that name any more.");
+    Finding::new(severity, "stale_registration", name, consequence).sides("not published", "registered")
+}
+
+impl<'a> Differ<'a> {
+    /// Whether a refresh would register it, even if nothing is sent under its name.
+    pub(super) fn is_listed(&self, table: Option<&Table>) -> bool {
+        let Some(table) = table else { return false };
+        let lineage: Vec<_> = self.forest.lineage(table).map(Link::from).collect();
+        let lists = |publication: &Publication| {
+            resolve::route(&lineage, [publication]).is_some_and(|route| route.target == table.oid)
+                && (publication.via_root || !table.is_partitioned())
+        };
+        self.forest.publications().iter().any(lists)
+    }
+
+    pub(super) fn check_registrations(&mut self, targets: &[Target]) {
+        // With a publication missing, it is not known what the subscription is meant to have.
+        let Some(subscription) = self.subscription.filter(|it| it.missing_publications.is_empty()) else { return };
+        let receiving: HashSet<_> = targets.iter().map(|target| target.local.oid).collect();
+        let mut idle: Vec<_> = self.local.all().filter(|local| !receiving.contains(&local.oid)).cloned().collect();
+        idle.retain(|local| self.is_registered(local) && !self.handled.contains(&("stale_registration", local.oid)));
+        if idle.is_empty() {
+            return;
+        }
+        let by_name: HashMap<_, _> = self.forest.tables().iter().map(|table| (&table.name, table)).collect();
+        let reported: HashSet<_> = self
+            .findings
+            .iter()
+            .filter(|it| it.kind == "stale_registration")
+            .filter_map(|it| it.relation.clone())
+            .collect();
+        for local in idle {
+            if self.is_listed(by_name.get(&local.name).copied()) || reported.contains(&local.name) {
+                continue;
+            }
+            // Only a refresh also drops the slot of an unfinished copy.
+            let fix = match local.registration(subscription.oid).is_some_and(|own| own.is_ready()) {
+                true => self.call_on("unregister", &local.name, ""),
+                false => Some(format!("ALTER SUBSCRIPTION {} REFRESH PUBLICATION", identifier(subscription.name))),
+            };
+            self.findings.push(stale(&local.name, Severity::Warning).fix(Side::Subscriber, fix));
+        }
+    }
+
+    /// Whether the local table takes over the partitions of a published one.
+    pub(super) fn is_mirror(&self, local: &Table) -> bool {
+        self.original(local).is_some_and(|published| {
+            published.key == local.key && self.records.get(&published.oid).is_some_and(|record| !record.own_layout)
+        })
+    }
+
+    fn is_shared(&self, local: &Table) -> bool {
+        self.subscription.is_some_and(|own| local.registrations.iter().any(|other| other.subscription != own.oid))
+    }
+
+    /// Whether it stands for a table that the publisher still has in its tree.
+    fn is_current(&self, local: &Table) -> bool {
+        let record = self.stands_for.get(&local.oid).and_then(|published| self.records.get(published));
+        record.is_some_and(|it| {
+            !it.dropped && it.local == Some(local.oid) && !matches!(it.place, Place::Detached | Place::Kept)
+        })
+    }
+
+    pub(super) fn check_extra_leaves(&mut self, targets: &[Target<'a>]) {
+        let mut extra: Vec<Rc<Table>> = Vec::new();
+        for parent in self.local.all().filter(|local| local.is_partitioned() && self.is_mirror(local)) {
+            let Some(published) = self.original(parent).filter(|it| self.forest.route(it).is_some()) else { continue };
+            let mut strangers = self.local.partitions(parent);
+            strangers.retain(|local| !self.is_current(local) && !local.is_default());
+            if strangers.is_empty() || self.local.lineage(parent).any(|above| self.is_shared(&above)) {
+                continue;
+            }
+            let names: HashSet<_> = self.forest.children(published.oid).map(|table| &table.name).collect();
+            let is_others = |local: &Rc<Table>| self.local.subtree(local).iter().any(|table| self.is_shared(table));
+            extra.extend(strangers.into_iter().filter(|local| !names.contains(&local.name) && !is_others(local)));
+        }
+        let is_detached = |local: &&Rc<Table>| {
+            let record = self.stands_for.get(&local.oid).and_then(|published| self.records.get(published));
+            local.parent.is_none() && record.is_some_and(|it| it.place == Place::Detached && !it.published)
+        };
+        let detached: Vec<_> = self.local.all().filter(is_detached).cloned().collect();
+        let mut filled = HashSet::new();
+        for local in extra.iter().chain(&detached) {
+            let holds_rows = self.local.holds_rows(local);
+            filled.extend(holds_rows.then_some(local.oid));
+            let rows = if holds_rows { "keeps its rows" } else { "is empty" };
+            let state = if local.parent.is_some() {
+                "is not in the publisher's tree"
+            } else {
+                "was detached after the publisher's"
+            };
+            let finding = Finding::new(
+                Severity::Info,
+                "extra_leaf",
+                &local.name,
+                format!("Partition {} {state}, and {rows} here.", local.name),
+            );
+            if !self.handled.contains(&("stale_registration", local.oid)) || local.parent.is_some() {
+                self.findings.push(finding.sides("nothing", bound_text(local)));
+            }
+        }
+        for target in targets.iter().filter(|target| target.route.actions.truncate) {
+            let mut related = self.local.subtree(&target.local).into_iter().chain(self.local.lineage(&target.local));
+            let victim = related.find(|local| self.is_shared(local) || filled.contains(&local.oid));
+            self.findings.extend(victim.map(|victim| self.truncate_finding(target, &victim)));
+        }
+    }
+
+    fn truncate_finding(&self, target: &Target, victim: &Table) -> Finding {
+        let rows = match self.is_shared(victim) {
+            true => format!("rows that another subscription writes to {}", victim.name),
+            false => format!("the rows of {}, which only this server has", victim.name),
+        };
+        let consequence = format!("A TRUNCATE of {} on the publisher will also remove {rows}.", target.table.name);
+        let lineage: Vec<_> = self.forest.lineage(target.table).map(Link::from).collect();
+        let truncating =
+            self.forest.publications().iter().filter(|publication| {
+                publication.actions.truncate && resolve::route(&lineage, [*publication]).is_some()
+            });
+        let fix = script(truncating.map(|publication| {
+            let rest: Vec<_> =
+                publication.actions.iter().filter(|&it| it != Action::Truncate).map(<&str>::from).collect();
+            format!("ALTER PUBLICATION {} SET (publish = '{}')", identifier(&publication.name), rest.join(", "))
+        }));
+        Finding::new(Severity::Warning, "truncate_reaches_local_rows", &target.local.name, consequence)
+            .fix(Side::Publisher, fix)
+    }
+}

@@ -1,0 +1,5 @@
+//! What `preview`, `diff` and `diagnose` report.
+
+pub mod diagnose;
+pub mod diff;
+pub mod preview;

@@ -1,0 +1,4 @@
+//! Comparing, repairing and loading rows.
+
+pub mod load;
+pub mod shadow;

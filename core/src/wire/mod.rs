@@ -1,0 +1,4 @@
+//! The formats on the wire: pgoutput comes in, and JSON goes out.
+
+pub mod output;
+pub mod pgoutput;

@@ -1,0 +1,215 @@
+//! Messages of PostgreSQL's logical replication protocol, version 1, with values as text.
+
+use crate::error::{Error, Result};
+use crate::model::{Lsn, Name, Oid};
+
+/// What a WAL sender sends.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Frame<'a> {
+    Message(Message<'a>),
+    /// Every transaction that ends at or before `sent` has been sent.
+    Keepalive {
+        sent: Lsn,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Message<'a> {
+    /// `commit_lsn` is where the commit record starts.
+    Begin {
+        commit_lsn: Lsn,
+    },
+    Commit {
+        end_lsn: Lsn,
+    },
+    Relation(Relation),
+    /// An insert has no `old` and a delete no `new`. An update that keeps its key may have no `old`.
+    Change {
+        table: Oid,
+        operation: Operation,
+        old: Option<Tuple<'a>>,
+        new: Option<Tuple<'a>>,
+    },
+    Truncate {
+        tables: Vec<Oid>,
+    },
+    /// A kind that nothing here needs.
+    Other,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Operation {
+    Insert,
+    Update,
+    Delete,
+}
+
+pub type Tuple<'a> = Vec<Datum<'a>>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Datum<'a> {
+    Null,
+    /// A TOAST value that the update left alone.
+    Unchanged,
+    Text(&'a [u8]),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Relation {
+    pub oid: Oid,
+    pub name: Name,
+    pub columns: Vec<RelationColumn>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct RelationColumn {
+    pub name: String,
+    pub in_identity: bool,
+}
+
+fn malformed() -> Error {
+    error!(PROTOCOL_VIOLATION, "malformed logical replication message")
+}
+
+impl<'a> Frame<'a> {
+    pub fn parse(bytes: &'a [u8]) -> Result<Self> {
+        Reader(bytes).frame().ok_or_else(malformed)
+    }
+}
+
+impl<'a> Message<'a> {
+    /// Names must be UTF-8, as they are for a client with that encoding.
+    pub fn parse(bytes: &'a [u8]) -> Result<Self> {
+        Reader(bytes).message().ok_or_else(malformed)
+    }
+}
+
+/// Reports nothing as flushed, so that we can never count as a synchronous standby.
+pub fn status_update(received: Lsn, now: i64, ask_for_reply: bool) -> Vec<u8> {
+    [&b"r"[..], &received.to_be_bytes(), &[0; 16], &now.to_be_bytes(), &[ask_for_reply.into()]].concat()
+}
+
+/// Reads a `pg_lsn` such as `16/B374D848`.
+pub fn parse_lsn(text: &str) -> Result<Lsn> {
+    let half = |digits| u32::from_str_radix(digits, 16).ok().map(Lsn::from);
+    text.split_once('/').and_then(|(high, low)| Some(half(high)? << 32 | half(low)?)).ok_or_else(malformed)
+}
+
+struct Reader<'a>(&'a [u8]);
+
+impl<'a> Reader<'a> {
+    fn frame(&mut self) -> Option<Frame<'a>> {
+        match self.take()? {
+            [b'k'] => Some(Frame::Keepalive { sent: u64::from_be_bytes(self.take()?) }),
+            [b'w'] => {
+                let _positions_and_time: [u8; 24] = self.take()?;
+                self.message().map(Frame::Message)
+            }
+            _ => None,
+        }
+    }
+
+    fn message(&mut self) -> Option<Message<'a>> {
+        Some(match self.take()? {
+            [b'B'] => Message::Begin { commit_lsn: u64::from_be_bytes(self.take()?) },
+            [b'C'] => {
+                let _flags_and_start: [u8; 9] = self.take()?;
+                Message::Commit { end_lsn: u64::from_be_bytes(self.take()?) }
+            }
+            [b'R'] => Message::Relation(self.relation()?),
+            [b'I'] => self.change(Operation::Insert)?,
+            [b'U'] => self.change(Operation::Update)?,
+            [b'D'] => self.change(Operation::Delete)?,
+            [b'T'] => {
+                let count = u32::from_be_bytes(self.take()?);
+                let [_options] = self.take()?;
+                Message::Truncate {
+                    tables: (0..count).map(|_| self.take().map(u32::from_be_bytes)).collect::<Option<_>>()?,
+                }
+            }
+            _ => Message::Other,
+        })
+    }
+
+    fn relation(&mut self) -> Option<Relation> {
+        let oid = u32::from_be_bytes(self.take()?);
+        let name = Name { schema: self.string()?, name: self.string()? };
+        let [_identity] = self.take()?;
+        let count = u16::from_be_bytes(self.take()?);
+        let columns = (0..count).map(|_| {
+            let [flags] = self.take()?;
+            let name = self.string()?;
+            let _type_and_modifier: [u8; 8] = self.take()?;
+            Some(RelationColumn { name, in_identity: flags & 1 != 0 })
+        });
+        Some(Relation { oid, name, columns: columns.collect::<Option<_>>()? })
+    }
+
+    fn change(&mut self, operation: Operation) -> Option<Message<'a>> {
+        let table = u32::from_be_bytes(self.take()?);
+        let has_old = operation == Operation::Delete || self.0.first() != Some(&b'N');
+        let old = if has_old { Some(self.tuple(b"KO")?) } else { None };
+        let new = if operation == Operation::Delete { None } else { Some(self.tuple(b"N")?) };
+        Some(Message::Change { table, operation, old, new })
+    }
+
+    fn tuple(&mut self, tags: &[u8]) -> Option<Tuple<'a>> {
+        self.take().filter(|[tag]| tags.contains(tag))?;
+        let count = u16::from_be_bytes(self.take()?);
+        (0..count).map(|_| self.datum()).collect()
+    }
+
+    fn datum(&mut self) -> Option<Datum<'a>> {
+        match self.take()? {
+            [b'n'] => Some(Datum::Null),
+            [b'u'] => Some(Datum::Unchanged),
+            [b't'] => {
+                let length = u32::from_be_bytes(self.take()?);
+                self.0.split_off(..length as usize).map(Datum::Text)
+            }
+            _ => None,
+        }
+    }
+
+    fn take<const N: usize>(&mut self) -> Option<[u8; N]> {
+        let (head, rest) = self.0.split_first_chunk()?;
+        self.0 = rest;
+        Some(*head)
+    }
+
+    fn string(&mut self) -> Option<String> {
+        let text = std::ffi::CStr::from_bytes_until_nul(self.0).ok()?;
+        self.0 = &self.0[text.to_bytes_with_nul().len()..];
+        Some(text.to_str().ok()?.to_owned())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn assert_parses_whole_or_not_at_all(bytes: &[u8], expected: Message) {
+        assert_eq!(Message::parse(bytes), Ok(expected));
+        for length in 0..bytes.len() {
+            assert!(Message::parse(&bytes[..length]).is_err());
+        }
+    }
+
+    #[test]
+    fn a_relation() {
+        let columns = vec![RelationColumn { name: "id".into(), in_identity: true }];
+        assert_parses_whole_or_not_at_all(
+            b"R\0\0\x40\x01s\0t\0d\0\x01\x01id\0\0\0\0\x17\xff\xff\xff\xff",
+            Message::Relation(Relation { oid: 0x4001, name: Name::new("s", "t"), columns }),
+        );
+    }
+
+    #[test]
+    fn an_update_of_the_key() {
+        let (old, new) = (vec![Datum::Text(b"1"), Datum::Null], vec![Datum::Text(b"2"), Datum::Unchanged]);
+        assert_parses_whole_or_not_at_all(
+            b"U\0\0\0\x07K\0\x02t\0\0\0\x011nN\0\x02t\0\0\0\x012u",
+            Message::Change { table: 7, operation: Operation::Update, old: Some(old), new: Some(new) },
+        );
+    }
+}

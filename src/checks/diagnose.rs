@@ -1,0 +1,121 @@
+//! Every check of this server, in both its roles.
+
+use std::collections::HashSet;
+
+use partrep_core::checks::diagnose::{setup, slots, subscriptions, trees as tree_checks};
+use partrep_core::checks::preview;
+use partrep_core::follow::Record;
+use partrep_core::model::{Description, Forest, Oid, Table};
+use partrep_core::plan::finding::Finding;
+
+use crate::catalog::publisher::Publisher;
+use crate::catalog::subscription::Subscription;
+use crate::catalog::{Local, cached, partman, trees, wide};
+use crate::checks::health;
+use crate::pg::error::{OrRaise, raise};
+use crate::pg::{process, role, settings, text, xact};
+use crate::state::following::Following;
+use crate::state::report::Report;
+use crate::state::store;
+
+/// The worst first, each with its subscription.
+pub fn diagnose() -> Vec<(Option<String>, Finding)> {
+    let subscriptions = Subscription::all();
+    let visible: Vec<_> = subscriptions.iter().filter(|subscription| subscription.is_visible()).collect();
+    if visible.is_empty() && !role::has_rights_of(role::current(), role::named("pg_monitor")) {
+        let error = error!(INSUFFICIENT_PRIVILEGE, "permission denied to diagnose this server");
+        raise(error.detail("Only members of pg_monitor and owners of a subscription may."));
+    }
+    let general = as_publisher().into_iter().chain(as_subscriber(&subscriptions));
+    let mut findings: Vec<_> = general.map(|finding| (None, finding)).collect();
+    // A standby has the primary's subscriptions, and runs none.
+    for subscription in visible.into_iter().filter(|_| !process::is_standby()) {
+        let name = || Some(subscription.name.clone());
+        findings.extend(of_subscription(subscription).into_iter().map(|finding| (name(), finding)));
+    }
+    findings.sort_by_key(|(_, finding)| finding.severity);
+    findings
+}
+
+fn list_setting(name: &str) -> Option<Vec<String>> {
+    text::file_names(&settings::value(name)?)
+}
+
+fn as_publisher() -> Vec<Finding> {
+    let (names, slots) = (cached::publication_names(), health::slots(&Local));
+    let mut findings: Vec<_> = slots.iter().flat_map(slots::Slot::check).collect();
+    if let Some(allowed) = list_setting("output_plugin_libraries") {
+        findings.extend(setup::check_plugins(allowed, &slots, !names.is_empty()));
+    }
+    if names.is_empty() {
+        return findings;
+    }
+    findings.extend(settings::value("wal_level").and_then(|level| setup::check_wal_level(&level)));
+    findings.extend(health::publisher_pools(&Local).check(false));
+    let forest = Forest::new(cached::describe(&names)).or_raise();
+    findings.extend(setup::check_capture(trees::capture(&Local).publishing, health::capture_parts(), &forest));
+    findings.extend(health::extension_tables().into_iter().map(Finding::from));
+    // Which publications a subscriber combines is not known here.
+    let warnings = names.iter().flat_map(|name| cached::warnings(std::slice::from_ref(name)));
+    findings.extend(preview::distinct(warnings).into_iter().map(Finding::from));
+    findings
+}
+
+fn as_subscriber(subscriptions: &[Subscription]) -> Vec<Finding> {
+    let followed: Vec<_> = subscriptions.iter().filter(|it| Following::of(it.oid).is_some()).collect();
+    let records: Vec<Record> = followed.iter().flat_map(|it| store::all(it.oid)).collect();
+    let mut findings = runways(&records.iter().filter_map(|record| record.local).collect());
+    if process::is_standby() {
+        return findings;
+    }
+    let copy_is_due = subscriptions.iter().any(|it| it.enabled && it.tables_being_copied() > 0);
+    findings.extend(health::subscriber_pools().check(copy_is_due));
+    if !followed.is_empty() {
+        findings.extend(setup::check_preload(&list_setting("shared_preload_libraries").unwrap_or_default()));
+    }
+    let roots: Vec<_> =
+        records.iter().filter(|it| it.parent.is_none() && it.published).filter_map(|it| it.local).collect();
+    if let Some((config, maintained)) = partman::maintained().filter(|_| !roots.is_empty()) {
+        let mut roots = trees::tables(&Local, &roots);
+        roots.retain(|root| maintained.contains(&format!("{}.{}", root.name.schema, root.name.name)));
+        findings.extend(roots.iter().map(|root| tree_checks::maintained_twice(&root.name, &config)));
+    }
+    findings
+}
+
+/// A followed table gets its leaves from the publisher.
+fn runways(followed: &HashSet<Oid>) -> Vec<Finding> {
+    let mut levels = health::time_ranged_tables();
+    levels.retain(|oid| !followed.contains(oid));
+    let forest = local_forest(&levels);
+    let check = |table: &Table| {
+        let partitions: Vec<_> = forest.children(table.oid).collect();
+        tree_checks::check_runway(table, &partitions, health::seconds_from_now)
+    };
+    levels.iter().filter_map(|&oid| forest.table(oid)).filter_map(check).collect()
+}
+
+/// The trees that hold these local tables.
+pub(super) fn local_forest(members: &[Oid]) -> Forest {
+    Forest::new(Description { tables: wide::local_trees(members), ..Description::default() }).or_raise()
+}
+
+fn of_subscription(subscription: &Subscription) -> Vec<Finding> {
+    let activity = health::activity(subscription.oid);
+    let against_publisher = || {
+        let publisher = Publisher::connect(&subscription.address());
+        let mut findings = super::diff::diff(subscription, &publisher);
+        findings.extend(health::publisher_pools(&publisher).check(activity.tables_not_ready > 0));
+        findings.extend(subscription.slot.iter().flat_map(|own| slots::check_own(own, &health::slots(&publisher))));
+        findings
+    };
+    // Causes come before symptoms, and their fixes before the subscription is enabled.
+    let mut findings = match role::has_rights_of(role::current(), subscription.owner) {
+        true => xact::subtransaction(against_publisher).unwrap_or_else(|error| vec![subscriptions::unexamined(&error)]),
+        false => vec![subscriptions::not_owned()],
+    };
+    findings.extend(activity.check(&subscription.name));
+    let report = Following::of(subscription.oid).and_then(|_| Report::of(subscription.oid));
+    findings.extend(report.and_then(|report| subscriptions::check_following(report.verdict_now(subscription))));
+    findings
+}

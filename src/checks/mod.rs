@@ -1,0 +1,7 @@
+//! Reads what `diff`, `diagnose` and `subscription_state` judge.
+
+pub mod compare;
+pub mod diagnose;
+pub mod diff;
+pub mod health;
+pub mod leaves;

@@ -1,0 +1,111 @@
+//! Reads where apply stands, and makes that position last where skipped changes leave it unsure.
+
+use std::time::{Duration, Instant};
+
+use partrep_core::copy::shadow::{Durability, Positions};
+use partrep_core::model::Lsn;
+use serde::Deserialize;
+
+use super::POLL;
+use crate::catalog::publisher::Publisher;
+use crate::catalog::subscription::Subscription;
+use crate::catalog::{Local, Server, row, rows};
+use crate::pg::error::raise;
+use crate::pg::lock::{self, Excluding};
+use crate::pg::{compat, process, role, spi, xact};
+
+/// How long a stopped worker's sender may take to let go of the slot.
+const RELEASE_WAIT: Duration = Duration::from_millis(50);
+
+pub struct Gauge {
+    pub publisher: Publisher,
+    subscription: Subscription,
+    durability: Durability,
+    /// Nothing before this is sent to apply again, as of the last reading.
+    pub durable: Lsn,
+    /// A worker that has just started knows less than the last one did.
+    furthest: Lsn,
+}
+
+impl Gauge {
+    pub fn new(publisher: Publisher, subscription: &Subscription) -> Self {
+        Self {
+            publisher,
+            subscription: subscription.clone(),
+            durability: Durability::default(),
+            durable: 0,
+            furthest: 0,
+        }
+    }
+
+    fn read_local(&self) -> Positions {
+        role::as_superuser(|| row(&Local, include_str!("sql/apply.sql"), &[&self.subscription.oid]))
+    }
+
+    /// As [`Positions::applied`], without asking the publisher.
+    pub fn applied(&mut self) -> Lsn {
+        self.furthest = self.furthest.max(self.read_local().applied());
+        self.furthest
+    }
+
+    pub fn read(&mut self) -> Positions {
+        #[derive(Deserialize)]
+        struct Slot {
+            confirmed: Lsn,
+            restart: Lsn,
+            active: bool,
+        }
+        let local = self.read_local();
+        let slot = rows(&self.publisher, include_str!("sql/slot.sql"), &[&self.subscription.slot]).pop();
+        let Some(Slot { confirmed, restart, active }) = slot else {
+            let message = format!(
+                "the replication slot of subscription \"{}\" is gone or has lost its WAL",
+                self.subscription.name
+            );
+            raise(error!(NOT_IN_PREREQUISITE_STATE, "{message}"))
+        };
+        let positions = Positions { confirmed, restart, slot_active: active, ..local };
+        self.durable = self.durability.observe(&positions);
+        self.furthest = self.furthest.max(positions.applied());
+        positions
+    }
+
+    /// Beginning to make a slot logs the running transactions, upon which the publisher saves the
+    /// subscription's. If it fails, that happens by itself within 15 seconds.
+    pub fn nudge(&self) {
+        let sql = "SELECT pg_drop_replication_slot((pg_create_logical_replication_slot(
+                       'pg_partrep_nudge_' || pg_backend_pid(), 'pgoutput', true)).slot_name)
+                   FROM set_config('lock_timeout', '20ms', true)";
+        if let Err(error) = xact::subtransaction(|| self.publisher.query(sql, &[]))
+            && error.sqlstate.starts_with("08")
+        {
+            raise(error);
+        }
+    }
+
+    /// Before 16, the launcher starts a worker only so often.
+    pub fn would_restart_at_once(&self) -> bool {
+        let sql = "SELECT 1 FROM pg_stat_get_subscription(NULL) w JOIN pg_stat_get_activity(NULL) a USING (pid)
+                   WHERE a.backend_start > clock_timestamp() - current_setting('wal_retrieve_retry_interval')::interval";
+        compat::SERVER_VERSION >= 160000 || role::as_superuser(|| spi::query(sql, &[])).is_empty()
+    }
+
+    /// The last resort: restarts the apply worker, and moves the origin to where it had come. The
+    /// subscription is not changed, so a crash leaves nothing to undo.
+    pub fn pin_origin(&mut self) {
+        // Either wait can time out, and another round tries again.
+        let _ = xact::subtransaction(|| {
+            lock::table(lock::SUBSCRIPTIONS, Excluding::Everyone);
+            self.applied();
+            crate::pg::rows::stop_apply_worker(self.subscription.oid);
+            let deadline = Instant::now() + RELEASE_WAIT;
+            while self.read().slot_active && Instant::now() < deadline {
+                process::pause(POLL / 5);
+            }
+            let applied = self.applied().to_string();
+            let sql = "SELECT pg_replication_origin_advance('pg_' || $1, '0/0'::pg_lsn + $2::numeric)";
+            role::as_superuser(|| spi::query(sql, &[&self.subscription.oid, &applied]));
+            lock::unlock_table(lock::SUBSCRIPTIONS, Excluding::Everyone);
+        });
+    }
+}

@@ -1,0 +1,28 @@
+//! Background workers: one follower for each followed subscription, and a launcher that brings
+//! them back after a restart.
+
+use std::time::Duration;
+
+use crate::pg::error::OrRaise;
+use crate::pg::process::{self, Assignment, Worker};
+use crate::pg::{subscription, xact};
+use crate::state::following;
+
+const LAUNCHER: Worker = Worker { function: "partrep_launcher_main", kind: "pg_partrep launcher", restart: true };
+const SLOT_RETRY: Duration = Duration::from_secs(1);
+
+worker_main!("partrep_launcher_main", launch);
+worker_main!("partrep_follower_main", super::worker::run);
+
+pub fn register_launcher() {
+    LAUNCHER.start_with_server();
+}
+
+/// Only a worker in its database can tell whether a subscription is followed. If not, it ends.
+fn launch(_: Assignment) {
+    for Assignment { database, subscription } in xact::transaction(subscription::of_all_databases).or_raise() {
+        while !following::start_worker(database, subscription) {
+            process::pause(SLOT_RETRY);
+        }
+    }
+}

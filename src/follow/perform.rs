@@ -1,0 +1,114 @@
+//! Carries out one task, each statement with the rights that it calls for.
+
+use std::time::Duration;
+
+use partrep_core::error::Result;
+use partrep_core::follow::{Record, Source};
+use partrep_core::model::{Name, Oid};
+use partrep_core::plan::{Action, Op, Role, Task};
+
+use partrep_core::sql::{identifier, identifiers};
+
+use crate::catalog::subscription::Subscription;
+use crate::follow::stand_in;
+use crate::pg::error::raise;
+use crate::pg::{relation, role, settings, spi, subscription, xact};
+use crate::state::history;
+use crate::state::store;
+use crate::state::table_map::{self, Queued};
+
+/// Readers queue behind a lock that is waited for, so waits are short and repeated.
+pub const LOCK_WAIT: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy)]
+pub struct Performer<'a> {
+    pub subscription: &'a Subscription,
+    /// For the history.
+    pub source: Source,
+}
+
+impl Performer<'_> {
+    /// After an error nothing of the task is left.
+    pub fn attempt(&self, task: &Task, lock_wait: Duration) -> Result<()> {
+        let run = || {
+            task.ops.iter().for_each(|op| self.perform(op, task));
+            if task.action != Action::Remember {
+                let name = &self.subscription.name;
+                history::add(name, task.action, &task.relation, task.script(name), self.source);
+            }
+        };
+        if !task.changes_tables() {
+            xact::temp_context(run);
+            return Ok(());
+        }
+        // As in the apply worker, foreign keys and ordinary triggers stay out of it.
+        let settings = [("session_replication_role", "replica"), ("client_min_messages", "warning")];
+        xact::subtransaction(|| {
+            settings::with_lock_timeout(lock_wait, || {
+                settings::with(&settings, || subscription::under_origin(|| xact::temp_context(run)))
+            })
+        })
+    }
+
+    fn perform(&self, op: &Op, task: &Task) {
+        let own = self.subscription.oid;
+        match op {
+            Op::Sql { role: Role::SubscriptionOwner, statement } => {
+                role::run_as(self.subscription.owner, || spi::execute(statement));
+            }
+            Op::Sql { role: Role::Named(owner), statement } => {
+                self.as_owner(owner, task, || _ = spi::execute(statement));
+            }
+            // A reader or a foreign key can keep TRUNCATE out, but not DELETE.
+            Op::Empty { table, owner } => self.as_owner(owner, task, || {
+                xact::subtransaction(|| spi::execute(&format!("TRUNCATE {table}")))
+                    .unwrap_or_else(|_| spi::execute(&format!("DELETE FROM {table}")));
+            }),
+            // A two-way publisher registers its new leaves as they are attached.
+            Op::Register { table, .. } if self.subscription.is_registered(existing(table)) => {}
+            Op::Register { table, copy } => subscription::register(own, existing(table), *copy),
+            Op::Unregister { table } => subscription::unregister(own, existing(table)),
+            Op::Remember { record, made } => {
+                table_map::remember(
+                    own,
+                    &Record { local: made.as_ref().map(existing).or(record.local), ..*record.clone() },
+                );
+            }
+            Op::Forget { publisher } => store::remove::<Record>(own, *publisher),
+            Op::Queue(backlog) => table_map::queue(own, backlog.clone()),
+            Op::StandIn { table } => stand_in::note(own, existing(table)),
+            Op::Dequeue { publisher } => store::remove::<Queued>(own, *publisher),
+        }
+    }
+
+    /// An owner who may not use a schema is lent that right, which no other transaction sees.
+    fn as_owner(&self, owner: &str, task: &Task, body: impl FnOnce()) {
+        let role = acting_as(self.subscription, owner);
+        let is_closed =
+            |schema: &&String| relation::schema_named(schema).is_some_and(|schema| !role::may_use(role, schema));
+        let closed = identifiers(task.schemas.iter().filter(is_closed));
+        let change_usage = |verb: &str, preposition: &str| {
+            if !closed.is_empty() {
+                let statement = format!("{verb} USAGE ON SCHEMA {closed} {preposition} {}", identifier(owner));
+                role::run_as(self.subscription.owner, || spi::execute(&statement));
+            }
+        };
+        change_usage("GRANT", "TO");
+        role::run_as(role, body);
+        change_usage("REVOKE", "FROM");
+    }
+}
+
+/// A table's owner, if the subscription's may act as that role.
+pub fn acting_as(subscription: &Subscription, owner: &str) -> Oid {
+    let role = role::named(owner);
+    if !role::can_become(subscription.owner, role) {
+        let message = format!("the owner of subscription \"{}\" cannot act as role \"{owner}\"", subscription.name);
+        raise(error!(INSUFFICIENT_PRIVILEGE, "{message}").hint("Grant it that role, which owns the table."));
+    }
+    role
+}
+
+fn existing(name: &Name) -> Oid {
+    relation::named(name).unwrap_or_else(|| raise(error!(UNDEFINED_OBJECT, "table {name} does not exist")))
+}

@@ -1,0 +1,60 @@
+//! A subscription's list of tables, changed for one table and inside a transaction.
+
+use std::time::{Duration, Instant};
+
+use partrep_core::follow::Barrier;
+use partrep_core::model::{Forest, Kind, Oid, Table};
+
+use crate::catalog::publisher::Publisher;
+use crate::catalog::subscription::Subscription;
+use crate::catalog::{Local, trees};
+use crate::pg::error::{OrRaise, raise};
+use crate::pg::lock::{self, Purpose};
+use crate::pg::{process, settings, subscription};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+fn writable_table(oid: Oid) -> Table {
+    lock::keep_table(oid);
+    trees::tables(&Local, &[oid])
+        .pop()
+        .filter(|table| table.kind != Kind::Foreign)
+        .unwrap_or_else(|| raise(error!(WRONG_OBJECT_TYPE, "relation with OID {oid} is not a user's table")))
+}
+
+/// What a refresh does for one new table, but inside a transaction.
+pub fn register(subscription: &Subscription, table: Oid, copy: bool) {
+    lock::exclusive(Purpose::Trees, subscription.oid);
+    if writable_table(table).registration(subscription.oid).is_none() {
+        subscription::register(subscription.oid, table, copy);
+    }
+}
+
+/// What a refresh does for one table that is no longer published, but only once none of its
+/// changes can still be on their way.
+pub fn unregister(subscription: &Subscription, table: Oid) {
+    let table = writable_table(table);
+    let cannot = || error!(NOT_IN_PREREQUISITE_STATE, "cannot unregister table {}", table.name);
+    let Some(registration) = table.registration(subscription.oid) else { return };
+    if !registration.is_ready() {
+        raise(cannot().detail("It is still being copied.").hint("Use ALTER SUBSCRIPTION ... REFRESH PUBLICATION."));
+    }
+    let publisher = Publisher::connect(&subscription.address());
+    let forest = trees::describe(&publisher, &subscription.publications, &[]);
+    let forest = Forest::new(forest).or_raise();
+    if forest.tables().iter().any(|published| published.name == table.name && forest.is_target(published)) {
+        raise(cannot().detail("It is published, so its changes would be skipped."));
+    }
+    let mut barrier = Barrier::new(&publisher.position(subscription));
+    let deadline = Instant::now() + settings::publisher_timeout();
+    while !barrier.is_passed(&publisher.position(subscription)) {
+        if !subscription.enabled || Instant::now() > deadline {
+            raise(
+                cannot().detail("Its last changes may not have been applied.").hint("Let the subscription catch up."),
+            );
+        }
+        process::pause(POLL_INTERVAL);
+    }
+    lock::exclusive(Purpose::Trees, subscription.oid);
+    subscription::unregister(subscription.oid, table.oid);
+}

@@ -1,0 +1,37 @@
+//! Event triggers on the publisher, and the outbox's trigger on the subscriber.
+
+use partrep_core::sql;
+
+use crate::catalog::subscription::Subscription;
+use crate::follow::capture;
+use crate::follow::stream;
+use crate::pg::call::Call;
+use crate::pg::{ddl, subscription};
+use crate::state::following::Following;
+use crate::state::relations::outbox;
+
+sql_function!("partrep_on_ddl_start", on_ddl_start);
+sql_function!("partrep_on_ddl_end", |call| capture::send_changes(call.command()));
+sql_function!("partrep_on_truncate", |call| capture::send_truncate(call.trigger_table()));
+
+// No row is stored, so a subscriber that publishes in turn sends only its own events.
+sql_function!("partrep_on_event", |call| {
+    if let (Some(subscription), Some(event)) =
+        (subscription::being_applied().and_then(Subscription::with_oid), call.trigger_bytes())
+    {
+        stream::follow_event(&subscription, &event);
+    }
+});
+
+/// The followed subscriptions are noted now, since the command may drop the state before the outbox.
+fn on_ddl_start(call: &Call) {
+    let is_followed =
+        |subscription: &Subscription| subscription.lists_stream() || Following::of(subscription.oid).is_some();
+    let followed =
+        call.command().may_drop_extension.then(|| Subscription::all().into_iter().find(is_followed)).flatten();
+    ddl::watch(followed.map(|subscription| {
+        let message = format!("cannot drop pg_partrep while subscription \"{}\" is followed", subscription.name);
+        let hint = format!("Run {} first.", sql::call("unfollow", &subscription.name, ""));
+        (outbox(), error!(DEPENDENT_OBJECTS_STILL_EXIST, "{message}").hint(hint))
+    }));
+}

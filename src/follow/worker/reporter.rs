@@ -1,0 +1,107 @@
+//! Turns what a round saw into the subscription's row of `partrep.status`.
+
+use std::time::Instant;
+
+use partrep_core::error::Error;
+use partrep_core::follow::{Apply, Observation, Problem, SourceOption, Work};
+use partrep_core::model::{Name, OWN_SCHEMA};
+
+use super::Sample;
+use super::passes::Passes;
+use crate::catalog::subscription::Subscription;
+use crate::copy::fill::{self, Filling};
+use crate::follow::stand_in;
+use crate::pg::lock::{self, Purpose};
+use crate::pg::{process, relation, xact};
+use crate::state::following::Following;
+use crate::state::report::{self, Report};
+use crate::state::store;
+use crate::state::table_map::Queued;
+
+pub struct Round<'a> {
+    pub subscription: &'a Subscription,
+    pub following: &'a Following,
+    /// `None` if the round failed.
+    pub sample: Option<Sample>,
+    pub apply: &'a Apply,
+    pub passes: &'a Passes,
+    pub failure: Option<&'a Error>,
+}
+
+#[derive(Default)]
+pub struct Reporter {
+    last: Option<(Report, Instant)>,
+}
+
+impl Reporter {
+    /// Each report is a write, so one that says nothing new is seldom made.
+    pub fn report(&mut self, round: &Round) {
+        let Round { subscription, following, sample, .. } = round;
+        let backlog = store::all::<Queued>(subscription.oid);
+        let pending = round.passes.summary.pending + backlog.len() + stand_in::count(subscription.oid);
+        let stalled_for = round.apply.stalled_since().map(|since| since.elapsed().as_micros() as i64);
+        let report = Report {
+            worker: Some(process::own_pid()),
+            source: following.source,
+            verdict: observe(round, &backlog, pending).verdict(&subscription.name),
+            pending,
+            stalled_since: stalled_for.map(|time| xact::now() - time),
+            lag_bytes: sample.as_ref().map(|Sample { position, .. }| position.flushed.saturating_sub(position.applied)),
+            retained_wal_bytes: sample
+                .as_ref()
+                .and_then(|Sample { log, .. }| Some(log.flushed.saturating_sub(log.slot?.restart))),
+            checked_at: xact::now(),
+        };
+        let says_the_same = |(last, at): &(Report, Instant)| {
+            (last.source, &last.verdict, last.pending) == (report.source, &report.verdict, report.pending)
+                && at.elapsed() < report::heartbeat()
+        };
+        if self.last.as_ref().is_some_and(says_the_same) {
+            return;
+        }
+        // After `follow` or `unfollow`, what this round saw is out of date.
+        lock::exclusive(Purpose::Report, subscription.oid);
+        if Following::of(subscription.oid).as_ref() == Some(following) {
+            report.store(subscription.oid);
+            self.last = Some((report, Instant::now()));
+        }
+    }
+}
+
+fn observe(round: &Round, backlog: &[Queued], pending: usize) -> Observation {
+    let Round { subscription, following, passes, .. } = round;
+    let failure = round.failure.map(|error| Problem::from_error(error, "It is tried again by itself."));
+    let is_connection = round.failure.is_some_and(|error| error.sqlstate.starts_with("08"));
+    let no_stream = following.wanted_source == SourceOption::Stream && !passes.summary.publishing && passes.is_current;
+    let no_stream = no_stream.then(|| {
+        Problem::with_advice(
+            "the publisher does not send its tree changes",
+            "On the publisher: SELECT partrep.publish()",
+        )
+    });
+    let is_local_table = |name: &&Name| name.schema != OWN_SCHEMA && relation::named(name).is_some();
+    let undecided = || backlog.iter().find_map(problem_of);
+    let (filling, fill_problem) = match fill::supervise(subscription, backlog) {
+        Filling::Idle => (false, None),
+        Filling::UnderWay => (true, None),
+        // A fill fails because of a stall, whose own cause says more.
+        Filling::Blocked(_) if round.apply.is_stalled() && passes.summary.attention.is_some() => (true, None),
+        Filling::Blocked(problem) => (true, Some(problem)),
+    };
+    Observation {
+        enabled: subscription.enabled,
+        unreachable: failure.clone().filter(|_| is_connection),
+        slot_lost: round.sample.as_ref().is_some_and(|sample| sample.log.slot.is_none()),
+        stalled: round.apply.is_stalled(),
+        stalled_at: passes.sightings.at_stall.iter().map(|met| &met.name).rfind(is_local_table).cloned(),
+        blocked: failure.or(passes.summary.blocked.clone()).or(fill_problem),
+        attention: passes.summary.attention.clone().or_else(undecided).or(no_stream),
+        filling: filling || passes.summary.copying > 0,
+        behind: !passes.is_current || pending > 0 || !round.apply.is_caught_up(),
+    }
+}
+
+fn problem_of(Queued { backlog, .. }: &Queued) -> Option<Problem> {
+    let Work::Decide { problem, fix } = &backlog.work else { return None };
+    Some(Problem::new(problem, fix))
+}

@@ -1,0 +1,112 @@
+//! Switching between the catalogs and the stream.
+//!
+//! Decoding fails for ever on a change that is older than one of the subscription's publications.
+//! So before joining, every transaction that was open when ours was seen has to end, and the slot
+//! has to pass that point.
+
+use std::time::{Duration, Instant};
+
+use partrep_core::error::Result;
+use partrep_core::follow::{Barrier, Position, Source, SourceOption};
+
+use super::passes::Summary;
+use super::{Sample, step};
+use crate::catalog::subscription::Subscription;
+use crate::follow::stream;
+use crate::pg::lock::{self, Purpose};
+use crate::pg::process;
+use crate::state::following::Following;
+
+/// How long a join is expected to take on a quiet publisher.
+const EXPECTED: Duration = Duration::from_secs(2);
+
+enum Awaiting {
+    Transactions { before: u64 },
+    Slot(Barrier),
+}
+
+#[derive(Default)]
+pub struct Switch {
+    joining: Option<(Awaiting, Instant)>,
+}
+
+impl Switch {
+    pub fn is_eager(&self) -> bool {
+        self.joining.as_ref().is_some_and(|(_, since)| since.elapsed() < EXPECTED)
+    }
+
+    /// `summary` must be older than `sample`. Returns whether it has joined now.
+    pub fn join(
+        &mut self,
+        subscription: &Subscription,
+        following: &mut Following,
+        summary: &Summary,
+        sample: &Sample,
+    ) -> Result<bool> {
+        // A table sync that is under way decodes from a slot of its own, which may be older.
+        let wanted = following.source == Source::Catalog && is_offered(following, summary) && summary.copying == 0;
+        if !wanted || !step(|| stream::can_receive(subscription))? {
+            self.joining = None;
+            return Ok(false);
+        }
+        if !self.is_slot_ready(sample) || !change(subscription, following, stream::join)? {
+            return Ok(false);
+        }
+        self.joining = None;
+        // An idle apply worker would restart only after confirming the next transaction, event and all.
+        if let Some(pid) = step(|| subscription.progress().pid)?.filter(|_| !subscription.lists_stream()) {
+            let deadline = Instant::now() + EXPECTED;
+            while process::is_running(pid) && Instant::now() < deadline {
+                process::wake(pid);
+                process::pause(Duration::from_millis(5));
+            }
+        }
+        Ok(true)
+    }
+
+    fn is_slot_ready(&mut self, Sample { log, position }: &Sample) -> bool {
+        let begin = || (Awaiting::Transactions { before: log.next_transaction }, Instant::now());
+        let (awaiting, _) = self.joining.get_or_insert_with(begin);
+        if matches!(awaiting, Awaiting::Transactions { before } if log.oldest_running >= *before) {
+            *awaiting = Awaiting::Slot(Barrier::new(position));
+        }
+        let Awaiting::Slot(barrier) = awaiting else { return false };
+        barrier.is_passed(&Position { applied: log.slot.map_or(0, |slot| slot.confirmed), ..*position })
+    }
+
+    /// Leaves the stream if it is no longer offered, wanted or set up.
+    pub fn leave(&self, subscription: &Subscription, following: &mut Following, summary: &Summary) -> Result<()> {
+        let works = || {
+            Subscription::with_oid(subscription.oid)
+                .is_some_and(|now| stream::is_joined(&now) && stream::can_receive(&now))
+        };
+        let offered = is_offered(following, summary);
+        let leaves = match following.source {
+            Source::Stream => !offered || !step(works)?,
+            Source::Catalog => !offered && subscription.lists_stream() && subscription.publications.len() > 1,
+        };
+        if leaves {
+            change(subscription, following, stream::leave)?;
+        }
+        Ok(())
+    }
+}
+
+fn is_offered(following: &Following, summary: &Summary) -> bool {
+    summary.publishing && following.wanted_source != SourceOption::Catalog
+}
+
+/// Returns false if the user has changed the options meanwhile.
+fn change(
+    subscription: &Subscription,
+    following: &mut Following,
+    how: fn(&Subscription, &mut Following),
+) -> Result<bool> {
+    let changed = step(|| {
+        lock::exclusive(Purpose::Trees, subscription.oid);
+        let mut stored = Following::of(subscription.oid).filter(|stored| stored == following)?;
+        how(&Subscription::with_oid(subscription.oid)?, &mut stored);
+        Some(stored)
+    })?;
+    Ok(changed.map(|changed| *following = changed).is_some())
+}

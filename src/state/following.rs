@@ -1,0 +1,118 @@
+//! Which subscriptions are followed, and how.
+
+use partrep_core::follow::{Backlog, OnRemove, Place, Record, Source, SourceOption, Work};
+use partrep_core::model::Oid;
+use serde::{Deserialize, Serialize};
+
+use crate::catalog::subscription::Subscription;
+use crate::follow::stream;
+use crate::pg::lock::{self, Purpose};
+use crate::pg::process::{self, Assignment, Worker};
+use crate::pg::xact;
+use crate::state::report::Report;
+use crate::state::store::{self, NONE, Stored};
+use crate::state::table_map::Queued;
+
+const FOLLOWER: Worker = Worker { function: "partrep_follower_main", kind: "pg_partrep worker", restart: true };
+
+/// Stored under no subscription, with the subscription's OID as its key.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Following {
+    pub subscription: Oid,
+    pub name: String,
+    /// `pg_upgrade` gives subscriptions new OIDs, and the cluster a new identifier.
+    pub cluster: u64,
+    pub on_remove: OnRemove,
+    pub wanted_source: SourceOption,
+    pub source: Source,
+    /// Whether `unfollow` must unregister the outbox.
+    pub registered_outbox: bool,
+    /// When `follow` was last called.
+    pub asked_at: i64,
+}
+
+impl Stored for Following {
+    const KIND: &str = "following";
+}
+
+impl Following {
+    pub fn new(subscription: &Subscription) -> Self {
+        let earlier = Self::outdated(subscription);
+        Self {
+            subscription: subscription.oid,
+            name: subscription.name.clone(),
+            cluster: process::system_identifier(),
+            on_remove: earlier.as_ref().map(|earlier| earlier.on_remove).unwrap_or_default(),
+            wanted_source: earlier.as_ref().map(|earlier| earlier.wanted_source).unwrap_or_default(),
+            source: Source::Catalog,
+            registered_outbox: earlier.is_some_and(|earlier| earlier.registered_outbox),
+            asked_at: xact::now(),
+        }
+    }
+
+    pub fn all() -> Vec<Self> {
+        store::all(NONE)
+    }
+
+    pub fn of(subscription: Oid) -> Option<Self> {
+        store::get::<Self>(NONE, subscription).filter(|following| following.cluster == process::system_identifier())
+    }
+
+    /// What was stored for this subscription before an upgrade, or before it was made anew.
+    pub fn outdated(subscription: &Subscription) -> Option<Self> {
+        let is_orphan = |earlier: &Self| {
+            earlier.cluster != process::system_identifier() || Subscription::with_oid(earlier.subscription).is_none()
+        };
+        Self::all().into_iter().filter(|earlier| earlier.name == subscription.name).find(is_orphan)
+    }
+
+    pub fn store(&self) {
+        store::put(NONE, self.subscription, self);
+    }
+
+    /// `on_remove` applies only to leaves that are seen from now on, so earlier records go. A
+    /// staged table would never be attached without its own.
+    pub fn begin(&self, subscription: &Subscription) {
+        if let Some(earlier) = Self::outdated(subscription) {
+            forget(earlier.subscription);
+        }
+        for record in store::all::<Record>(self.subscription) {
+            if record.place != Place::Staged {
+                store::remove::<Record>(self.subscription, record.publisher);
+            }
+        }
+    }
+
+    /// The user has seen what was left for them to decide, and wants things as they are.
+    pub fn accept_decisions(&self) {
+        for Queued { backlog: Backlog { publisher, work, .. }, .. } in store::all(self.subscription) {
+            if matches!(work, Work::Decide { .. }) {
+                store::remove::<Queued>(self.subscription, publisher);
+            }
+        }
+    }
+}
+
+/// Leaves the subscription as it was before it was followed.
+pub fn end(subscription: &Subscription) {
+    // A restored subscription still lists our publication, with nothing stored.
+    let stored = Following::of(subscription.oid).or_else(|| Following::outdated(subscription));
+    let mut following = stored.unwrap_or_else(|| Following::new(subscription));
+    stream::leave(subscription, &mut following);
+    forget(following.subscription);
+}
+
+pub fn forget(subscription: Oid) {
+    lock::exclusive(Purpose::Report, subscription);
+    store::remove::<Following>(NONE, subscription);
+    store::clear(subscription);
+}
+
+/// Returns false if every worker slot is taken. A second worker for one subscription ends at once.
+pub fn start_worker(database: Oid, subscription: Oid) -> bool {
+    FOLLOWER.start(Assignment { database, subscription })
+}
+
+pub fn running_worker(subscription: Oid) -> Option<i32> {
+    Report::of(subscription)?.worker.filter(|&pid| process::is_running(pid))
+}

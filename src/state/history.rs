@@ -1,0 +1,30 @@
+//! `partrep.history`: what was done.
+
+use partrep_core::follow::Source;
+
+use crate::pg::call::Value;
+use crate::pg::lock::{self, Purpose};
+use crate::pg::{heap, role, spi, xact};
+use crate::state::relations::own_relation;
+
+const ROWS_KEPT: &str = "10000";
+
+pub fn add(
+    subscription: &str,
+    action: impl ToString,
+    relation: impl ToString,
+    statement: Option<String>,
+    source: Source,
+) {
+    let (at, subscription) = (Value::Timestamp(xact::now()), Value::word(subscription));
+    let row = vec![at, subscription, Value::word(action), Value::word(relation), statement.into(), Value::word(source)];
+    heap::write(own_relation("stored_history"), None, row);
+}
+
+/// Not for apply workers, which must never wait for each other.
+pub fn trim() {
+    if lock::try_exclusive(Purpose::History, 0) {
+        let sql = "SELECT ctid FROM partrep.stored_history ORDER BY at DESC OFFSET $1::int8";
+        heap::delete(own_relation("stored_history"), &role::as_superuser(|| spi::query(sql, &[&ROWS_KEPT])));
+    }
+}

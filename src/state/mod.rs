@@ -1,0 +1,9 @@
+//! Everything that is stored.
+
+pub mod following;
+pub mod history;
+pub mod relations;
+pub mod report;
+pub mod store;
+pub mod table_map;
+pub mod tree_options;

@@ -1,0 +1,102 @@
+//! What a worker last found, which `partrep.status` shows.
+
+use std::time::Duration;
+
+use partrep_core::follow::{Problem, Source, State, Verdict};
+use partrep_core::model::Oid;
+use partrep_core::sql;
+use serde::{Deserialize, Serialize};
+
+use crate::catalog::subscription::Subscription;
+use crate::pg::lock::{self, Purpose};
+use crate::pg::{process, settings, xact};
+use crate::state::store::{self, NONE, Stored};
+
+const LONGEST_SILENCE: Duration = Duration::from_secs(5);
+const STALE_AFTER: Duration = Duration::from_secs(30);
+
+/// A worker that has nothing new to say still says so this often.
+pub fn heartbeat() -> Duration {
+    LONGEST_SILENCE.min(10 * settings::poll_interval())
+}
+
+/// Written under a lock of its own, so that it can be while the trees are locked.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Report {
+    pub worker: Option<i32>,
+    pub source: Source,
+    pub verdict: Verdict,
+    pub pending: usize,
+    pub stalled_since: Option<i64>,
+    pub lag_bytes: Option<u64>,
+    pub retained_wal_bytes: Option<u64>,
+    pub checked_at: i64,
+}
+
+impl Stored for Report {
+    const KIND: &str = "report";
+}
+
+impl Report {
+    /// Until a worker has had its first look.
+    pub fn starting(source: Source, worker: Option<i32>) -> Self {
+        let verdict = Verdict { state: State::CatchingUp, problem: None };
+        let checked_at = xact::now();
+        Self {
+            worker,
+            source,
+            verdict,
+            pending: 0,
+            stalled_since: None,
+            lag_bytes: None,
+            retained_wal_bytes: None,
+            checked_at,
+        }
+    }
+
+    pub fn of(subscription: Oid) -> Option<Self> {
+        store::get(subscription, NONE)
+    }
+
+    pub fn store(&self, subscription: Oid) {
+        lock::exclusive(Purpose::Report, subscription);
+        store::put(subscription, NONE, self);
+    }
+
+    fn age(&self) -> Duration {
+        Duration::from_micros(u64::try_from(xact::now() - self.checked_at).unwrap_or(0))
+    }
+
+    /// Whether `follow` has just made its pass, and the worker that it started has yet to report.
+    pub fn is_fresh_from_follow(&self) -> bool {
+        self.worker.is_none() && self.age() < LONGEST_SILENCE
+    }
+
+    /// The verdict, unless nothing stands behind it any more.
+    pub fn verdict_now(&self, subscription: &Subscription) -> Verdict {
+        let stale = self.age() > STALE_AFTER + 2 * settings::poll_interval();
+        // A standby has the primary's report, and none of its processes.
+        let alive = if process::is_standby() {
+            !stale
+        } else {
+            self.is_fresh_from_follow() || self.worker.is_some_and(process::is_running)
+        };
+        let restart = sql::call("follow", &subscription.name, "");
+        match () {
+            () if self.verdict.state == State::NoWorker => self.verdict.clone(),
+            () if !alive => Verdict {
+                state: State::NoWorker,
+                problem: Some(Problem::new("no worker is following this subscription", restart)),
+            },
+            () if stale => {
+                let problem = Problem::with_advice(
+                    "the worker's last check is old",
+                    "See in pg_stat_activity what it waits for.",
+                );
+                Verdict { state: State::NeedsAttention, problem: Some(problem) }
+            }
+            () if !subscription.enabled && self.verdict.state.is_healthy() => Verdict::disabled(&subscription.name),
+            () => self.verdict.clone(),
+        }
+    }
+}

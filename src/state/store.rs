@@ -1,0 +1,80 @@
+//! `partrep.stored_state`: JSON values by subscription, kind and key.
+//!
+//! Two writers of one row would fail, so each kind has one writer at a time: the holder of the
+//! lock on the subscription's trees, unless its type says otherwise.
+
+use partrep_core::model::Oid;
+use partrep_core::sql::Parameters;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::catalog::{from_json, to_json};
+use crate::pg::call::Value;
+use crate::pg::{heap, role, spi};
+use crate::state::relations::own_relation;
+
+/// For values that belong to no subscription, or of which there is only one.
+pub const NONE: Oid = 0;
+
+pub trait Stored: Serialize + DeserializeOwned {
+    const KIND: &str;
+
+    /// A local table that the value can also be found by.
+    fn local(&self) -> Option<Oid> {
+        None
+    }
+}
+
+fn select(columns: &str, condition: &str, parameters: Parameters) -> Vec<String> {
+    role::as_superuser(|| {
+        spi::query(&format!("SELECT {columns} FROM partrep.stored_state WHERE {condition}"), parameters)
+    })
+}
+
+fn by_key<T: Stored>(columns: &str, subscription: Oid, key: Oid) -> Option<String> {
+    let condition = "subscription = $1::oid AND kind = $2 AND key = $3::oid";
+    select(columns, condition, &[&subscription, &T::KIND, &key]).pop()
+}
+
+pub fn get<T: Stored>(subscription: Oid, key: Oid) -> Option<T> {
+    by_key::<T>("value", subscription, key).map(|json| from_json(&json))
+}
+
+pub fn of_local<T: Stored>(subscription: Oid, local: Oid) -> Option<T> {
+    // The cast rules out the other index, which would read all of the subscription's rows.
+    let condition = "local = $3::oid AND subscription::text = $1 AND kind || '' = $2";
+    select("value", condition, &[&subscription, &T::KIND, &local]).pop().map(|json| from_json(&json))
+}
+
+pub fn all<T: Stored>(subscription: Oid) -> Vec<T> {
+    let rows = select("value", "subscription = $1::oid AND kind = $2 ORDER BY key", &[&subscription, &T::KIND]);
+    rows.iter().map(|json| from_json(json)).collect()
+}
+
+pub fn put<T: Stored>(subscription: Oid, key: Oid, value: &T) {
+    let local = value.local().map_or(Value::Null, Value::Oid);
+    let row =
+        vec![Value::Oid(subscription), Value::word(T::KIND), Value::Oid(key), local, ascii(&to_json(value)).into()];
+    heap::write(own_relation("stored_state"), by_key::<T>("ctid", subscription, key).as_deref(), row);
+}
+
+pub fn remove<T: Stored>(subscription: Oid, key: Oid) {
+    heap::delete(own_relation("stored_state"), by_key::<T>("ctid", subscription, key).as_slice());
+}
+
+/// Removes all that is stored for a subscription.
+pub fn clear(subscription: Oid) {
+    heap::delete(own_relation("stored_state"), &select("ctid", "subscription = $1::oid", &[&subscription]));
+}
+
+/// The database's encoding may lack a character of the publisher's.
+fn ascii(json: &str) -> String {
+    let mut escaped = String::with_capacity(json.len());
+    for unit in json.encode_utf16() {
+        match u8::try_from(unit) {
+            Ok(byte) if byte.is_ascii() => escaped.push(byte.into()),
+            _ => escaped.push_str(&format!("\\u{unit:04x}")),
+        }
+    }
+    escaped
+}

@@ -1,0 +1,41 @@
+//! What `configure` stores for one tree.
+
+use partrep_core::follow::OnRemove;
+use partrep_core::model::Oid;
+use serde::{Deserialize, Serialize};
+
+use crate::catalog::{Local, trees};
+use crate::pg::lock::{self, Purpose};
+use crate::state::store::{self, NONE, Stored};
+
+/// Stored under no subscription, with the root's OID as its key.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct TreeOptions {
+    root: Oid,
+    pub template: Option<Oid>,
+    /// `None` leaves it to the subscription.
+    pub on_remove: Option<OnRemove>,
+}
+
+impl Stored for TreeOptions {
+    const KIND: &str = "tree";
+}
+
+impl TreeOptions {
+    pub fn of(root: Oid) -> Self {
+        store::get(NONE, root).unwrap_or(Self { root, ..Self::default() })
+    }
+
+    /// Also forgets the options of trees that have been dropped.
+    pub fn change(root: Oid, change: impl FnOnce(&mut Self)) {
+        lock::exclusive(Purpose::Trees, NONE);
+        let roots: Vec<_> = store::all::<Self>(NONE).iter().map(|options| options.root).collect();
+        let existing = trees::tables(&Local, &roots);
+        for &dropped in roots.iter().filter(|&&root| existing.binary_search_by_key(&root, |table| table.oid).is_err()) {
+            store::remove::<Self>(NONE, dropped);
+        }
+        let mut options = Self::of(root);
+        change(&mut options);
+        store::put(NONE, root, &options);
+    }
+}
