@@ -7,10 +7,11 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use partrep_core::follow::Position;
+use partrep_core::model::message::Relation;
 use partrep_core::model::{Lsn, Oid};
 use partrep_core::sql::Parameters;
 use partrep_core::sql::{identifiers, literal};
-use partrep_core::wire::pgoutput::{Message, Relation};
+use partrep_core::wire::pgoutput::Message;
 use serde::Deserialize;
 
 pub use self::replication::Sender;

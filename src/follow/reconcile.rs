@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use partrep_core::follow::{Barrier, OnRemove, Place, Record, Source, Waitlist};
+use partrep_core::model::message::Relation;
 use partrep_core::model::{Forest, OWN_SCHEMA, Oid, Table};
 use partrep_core::plan::finding::Finding;
 use partrep_core::plan::{Action, Evidence, Request, Timing};
-use partrep_core::wire::pgoutput::Relation;
 
 use crate::catalog::STREAM_PUBLICATION;
 use crate::catalog::publisher::Publisher;

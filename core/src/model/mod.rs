@@ -4,6 +4,7 @@ mod bound;
 mod description;
 pub mod event;
 mod extras;
+pub mod message;
 mod name;
 mod publication;
 pub mod resolve;

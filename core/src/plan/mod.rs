@@ -28,10 +28,10 @@ pub use task::{Action, Op, Role, Task};
 pub use template::Template;
 pub use unstick::retire_stand_in;
 
+use crate::model::message::Relation;
 use crate::model::{Forest, Name, Oid, Table};
 use crate::plan::finding::Finding;
 use crate::sql;
-use crate::wire::pgoutput::Relation;
 use draft::Draft;
 
 #[derive(Clone, Copy)]

@@ -7,9 +7,9 @@ use std::rc::Rc;
 use super::draft::Draft;
 use super::{Action, Need, Op, Planner, Subscriber, Task, Timing};
 use crate::follow::{OnRemove, Place, Record, Work};
+use crate::model::message::Relation;
 use crate::model::{Name, OWN_SCHEMA, Oid, Strategy, Table};
 use crate::sql::{identifier, identifiers};
-use crate::wire::pgoutput::Relation;
 
 impl Planner<'_> {
     pub(super) fn unstick(&mut self) {

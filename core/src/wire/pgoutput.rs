@@ -1,6 +1,7 @@
 //! Messages of PostgreSQL's logical replication protocol, version 1, with values as text.
 
 use crate::error::{Error, Result};
+use crate::model::message::{Datum, Relation, RelationColumn};
 use crate::model::{Lsn, Name, Oid};
 
 /// What a WAL sender sends.
@@ -45,27 +46,6 @@ pub enum Operation {
 }
 
 pub type Tuple<'a> = Vec<Datum<'a>>;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Datum<'a> {
-    Null,
-    /// A TOAST value that the update left alone.
-    Unchanged,
-    Text(&'a [u8]),
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Relation {
-    pub oid: Oid,
-    pub name: Name,
-    pub columns: Vec<RelationColumn>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct RelationColumn {
-    pub name: String,
-    pub in_identity: bool,
-}
 
 fn malformed() -> Error {
     error!(PROTOCOL_VIOLATION, "malformed logical replication message")

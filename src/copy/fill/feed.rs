@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use partrep_core::copy::shadow::{Change, Kind, Queue, Unit, row};
+use partrep_core::model::message::{Datum, Relation};
 use partrep_core::model::{Lsn, Oid};
-use partrep_core::wire::pgoutput::{Datum, Frame, Message, Operation, Relation, Tuple};
+use partrep_core::wire::pgoutput::{Frame, Message, Operation, Tuple};
 
 use super::source::Conformer;
 use super::{as_owner, resources};

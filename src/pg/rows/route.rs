@@ -3,7 +3,7 @@
 use std::ptr::null_mut;
 
 use partrep_core::model::Oid;
-use partrep_core::wire::pgoutput::Datum;
+use partrep_core::model::message::Datum;
 use pgrx::PgList;
 use pgrx::pg_sys::{self, ffi::pg_guard_ffi_boundary};
 

@@ -2,7 +2,7 @@
 
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
-use crate::wire::pgoutput::Datum;
+use crate::model::message::Datum;
 
 pub const DELIMITER: u8 = b'\t';
 pub const NULL: &[u8] = b"\\N";

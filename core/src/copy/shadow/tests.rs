@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 use super::row::Key;
 use super::*;
-use crate::wire::pgoutput::Datum;
+use crate::model::message::Datum;
 
 impl File for Vec<u8> {
     fn read(&mut self, at: u64, into: &mut [u8]) {

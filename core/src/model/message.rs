@@ -1,0 +1,26 @@
+//! Tables and values as pgoutput sends them. `wire::pgoutput` parses the messages.
+
+use super::{Name, Oid};
+
+/// One value of a row.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Datum<'a> {
+    Null,
+    /// A TOAST value that the update left alone.
+    Unchanged,
+    Text(&'a [u8]),
+}
+
+/// A table as a Relation message announces it, with the columns that are sent.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Relation {
+    pub oid: Oid,
+    pub name: Name,
+    pub columns: Vec<RelationColumn>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct RelationColumn {
+    pub name: String,
+    pub in_identity: bool,
+}
