@@ -62,6 +62,22 @@ pub fn guard<T>(body: impl FnOnce() -> T) -> T {
     unsafe { pg_sys::panic::pgrx_extern_c_guard(body) }
 }
 
+/// Runs the server calls of a `Drop`. An error that left a destructor during unwinding would abort the process, and so
+/// restart the cluster. A cancel therefore stays pending, and a second error gives way to the first.
+pub(super) fn in_drop(body: impl FnOnce()) {
+    // SAFETY: this is HOLD_INTERRUPTS and RESUME_INTERRUPTS, except that an error in between resets the count.
+    unsafe {
+        let held = pg_sys::InterruptHoldoffCount;
+        pg_sys::InterruptHoldoffCount = held + 1;
+        if std::thread::panicking() {
+            let _ = catch(body);
+        } else {
+            body();
+        }
+        pg_sys::InterruptHoldoffCount = held;
+    }
+}
+
 /// After an error the caller must roll back a transaction or subtransaction.
 pub(super) fn catch<T>(body: impl FnOnce() -> T) -> Result<T> {
     PgTryBuilder::new(AssertUnwindSafe(|| Ok(body())))

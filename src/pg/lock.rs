@@ -3,6 +3,7 @@
 use partrep_core::model::Oid;
 use pgrx::pg_sys;
 
+use super::error::in_drop;
 use super::sys::server;
 
 /// What is locked, for one subscription or other object in this database.
@@ -59,28 +60,29 @@ pub fn try_exclusive(purpose: Purpose, object: Oid) -> bool {
     acquire(purpose, object, pg_sys::ExclusiveLock, false, false)
 }
 
-/// Held until the process ends.
-pub fn for_session(purpose: Purpose, object: Oid) {
-    acquire(purpose, object, pg_sys::ExclusiveLock, true, true);
-}
+/// An exclusive lock that outlasts commits and aborts. Dropping it releases the lock.
+#[must_use]
+pub struct SessionLock(Purpose, Oid);
 
-/// Held until the process ends or calls [`release`].
-pub fn try_for_session(purpose: Purpose, object: Oid) -> bool {
-    acquire(purpose, object, pg_sys::ExclusiveLock, true, false)
-}
-
-pub fn release(purpose: Purpose, object: Oid) {
-    // SAFETY: the tag is only read. A lock that is not held gives a warning.
-    unsafe { pg_sys::LockRelease(&tag(purpose, object), pg_sys::ExclusiveLock as pg_sys::LOCKMODE, true) };
-}
-
-/// Whether no other process holds it.
-pub fn is_free(purpose: Purpose, object: Oid) -> bool {
-    let free = try_for_session(purpose, object);
-    if free {
-        release(purpose, object);
+impl SessionLock {
+    pub fn acquire(purpose: Purpose, object: Oid) -> Self {
+        acquire(purpose, object, pg_sys::ExclusiveLock, true, true);
+        Self(purpose, object)
     }
-    free
+
+    /// `None` if another process holds it.
+    pub fn try_acquire(purpose: Purpose, object: Oid) -> Option<Self> {
+        acquire(purpose, object, pg_sys::ExclusiveLock, true, false).then(|| Self(purpose, object))
+    }
+}
+
+impl Drop for SessionLock {
+    fn drop(&mut self) {
+        // SAFETY: the tag is only read. A lock that is not held gives a warning.
+        in_drop(|| unsafe {
+            pg_sys::LockRelease(&tag(self.0, self.1), pg_sys::ExclusiveLock as pg_sys::LOCKMODE, true);
+        });
+    }
 }
 
 /// Whom a lock on a table keeps out.

@@ -1,10 +1,23 @@
 //! Transactions, subtransactions and temporary memory.
 
+use std::time::Duration;
+
 use partrep_core::error::{Result, sqlstate};
 use pgrx::{PgMemoryContexts, pg_sys};
 
 use super::error::{catch, raise};
-use super::text;
+use super::{settings, text};
+
+/// Shorter than the usual `deadlock_timeout`, so that in a deadlock we give way, and apply does not.
+const STEP_LOCK_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// Runs one step of a long job, which waits only briefly for locks and is undone on an error. In a background worker
+/// it is a transaction. Inside a transaction, as in an SQL function, it is a subtransaction.
+pub fn step<T>(body: impl FnOnce() -> T) -> Result<T> {
+    let body = || settings::with_lock_timeout(STEP_LOCK_TIMEOUT, body);
+    // SAFETY: reads a global.
+    if unsafe { pg_sys::IsTransactionState() } { temp_context(|| subtransaction(body)) } else { transaction(body) }
+}
 
 /// Runs `body` in a subtransaction, and undoes it on an error. A cancel is not caught.
 pub fn subtransaction<T>(body: impl FnOnce() -> T) -> Result<T> {
@@ -30,7 +43,7 @@ pub fn subtransaction<T>(body: impl FnOnce() -> T) -> Result<T> {
     }
 }
 
-/// Runs `body` as a whole transaction. For background workers, between transactions.
+/// Runs `body` as a whole transaction, under pinned settings. For background workers, between transactions.
 pub fn transaction<T>(body: impl FnOnce() -> T) -> Result<T> {
     // SAFETY: the transaction is committed or aborted before this returns.
     unsafe {
@@ -38,7 +51,7 @@ pub fn transaction<T>(body: impl FnOnce() -> T) -> Result<T> {
             pg_sys::SetCurrentStatementStartTimestamp();
             pg_sys::StartTransactionCommand();
             pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
-            let value = body();
+            let value = settings::pinned(body);
             pg_sys::PopActiveSnapshot();
             pg_sys::CommitTransactionCommand();
             value

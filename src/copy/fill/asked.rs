@@ -8,7 +8,6 @@ use partrep_core::follow::{Place, Record};
 use partrep_core::model::{Forest, Oid};
 use serde::{Deserialize, Serialize};
 
-use super::Host;
 use super::job::{self, Client, Order, Purpose};
 use crate::catalog::subscription::Subscription;
 use crate::catalog::{Local, from_json, oid_array, to_json, trees};
@@ -63,7 +62,7 @@ pub fn compare(subscription: &Subscription, request: Request) -> Vec<Line> {
 pub fn resync(subscription: &Subscription, request: Request) -> Vec<Line> {
     refuse_own_locks(subscription, request);
     let assignment = Assignment { database: process::own_database(), subscription: subscription.oid };
-    let reply = REPAIRER.ask(assignment, &to_json(&request)).unwrap_or_else(|| {
+    let reply = REPAIRER.request(assignment, &to_json(&request)).unwrap_or_else(|| {
         let error = error!(NOT_IN_PREREQUISITE_STATE, "the worker ended before it had finished the repair");
         raise(error.hint("The server log has the cause. What it has done stays, and another call does the rest."))
     });
@@ -89,12 +88,12 @@ pub fn serve_resync(subscription: Oid) {
     let repair = |request| {
         let began_at = xact::now();
         let dropped = || error!(UNDEFINED_OBJECT, "the subscription has been dropped");
-        let subscription = Host::Worker.step(|| Subscription::with_oid(subscription))?.ok_or_else(dropped)?;
-        let mut asker = Host::Worker.step(|| Asker::new(&subscription, request, true))?;
+        let subscription = xact::step(|| Subscription::with_oid(subscription))?.ok_or_else(dropped)?;
+        let mut asker = xact::step(|| Asker::new(&subscription, request, true))?;
         job::run(Purpose::Resync, &subscription, &mut asker)?;
         // An apply transaction or a pass can have the trees locked for long.
         while asker.failure.is_none() {
-            match Host::Worker.step(|| asker.clear_backlog(began_at)) {
+            match xact::step(|| asker.clear_backlog(began_at)) {
                 Err(error) if error.is(sqlstate::LOCK_NOT_AVAILABLE) => {}
                 Err(error) => return Err(error),
                 Ok(()) => break,
@@ -102,7 +101,7 @@ pub fn serve_resync(subscription: Oid) {
         }
         asker.into_lines()
     };
-    process::answer(|request| {
+    process::serve_request(|request| {
         let result = repair(from_json(request));
         xact::flush();
         to_json(&result)

@@ -8,7 +8,6 @@ use partrep_core::error::{Error, Result};
 use partrep_core::follow::{Backlog, Record, Work};
 use partrep_core::model::{Forest, Oid};
 
-use super::Host;
 use super::job::{self, Client, Order, Purpose};
 use super::supervise::Setback;
 use crate::catalog::subscription::Subscription;
@@ -41,15 +40,15 @@ struct Filler<'a> {
 
 /// The life of the filler worker.
 pub fn work_off(subscription: Oid) {
-    if Host::Worker.step(|| lock::try_for_session(lock::Purpose::Filler, subscription)) != Ok(true) {
+    let Ok(Some(_lock)) = xact::step(|| lock::SessionLock::try_acquire(lock::Purpose::Filler, subscription)) else {
         return;
-    }
+    };
     let began_at = xact::now();
     let assignment = || {
         crate::state::relations::is_installed().then(|| Following::of(subscription))??;
         Some((Subscription::with_oid(subscription)?, store::all::<Queued>(subscription)))
     };
-    let Ok(Some((subscription, backlog))) = Host::Worker.step(assignment) else { return };
+    let Ok(Some((subscription, backlog))) = xact::step(assignment) else { return };
     let fills = backlog.into_iter().filter(|queued| matches!(queued.backlog.work, Work::Fill { .. }));
     let mut filler = Filler {
         subscription: &subscription,
@@ -62,7 +61,7 @@ pub fn work_off(subscription: Oid) {
         filler.fail("the queued tables", error);
     }
     (0..SETTLE_ATTEMPTS).any(|_| filler.settle().is_ok());
-    let _ = Host::Worker.step(|| match Following::of(subscription.oid) {
+    let _ = xact::step(|| match Following::of(subscription.oid) {
         Some(_) if !filler.entries.is_empty() => Setback::note(subscription.oid, began_at, filler.failure.as_ref()),
         _ => Setback::clear(subscription.oid),
     });
@@ -83,7 +82,7 @@ impl Filler<'_> {
         let is_done = |entry: &Entry| entry.open.as_ref().is_some_and(|open| open.is_subset(filled));
         self.settled_at = Instant::now();
         if self.entries.iter().any(is_done) {
-            Host::Worker.step(|| {
+            xact::step(|| {
                 lock::exclusive(lock::Purpose::Trees, oid);
                 for Entry { queued, left_over, .. } in self.entries.iter().filter(|entry| is_done(entry)) {
                     if store::get::<Queued>(oid, queued.backlog.publisher).as_ref() == Some(queued) {

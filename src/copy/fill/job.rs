@@ -10,13 +10,13 @@ use partrep_core::model::{Forest, Lsn, Oid};
 use super::feed::Feed;
 use super::gauge::Gauge;
 use super::progress::Reporter;
-use super::{Host, stall, task};
+use super::{stall, task};
 use crate::catalog::publisher::{Publisher, Reader, Sender};
 use crate::catalog::subscriber::LocalTables;
 use crate::catalog::subscription::Subscription;
 use crate::catalog::{Server, trees};
 use crate::pg::error::{OrRaise, raise};
-use crate::pg::relation;
+use crate::pg::{relation, xact};
 use crate::state::following::Following;
 use crate::state::history;
 use crate::state::table_map::{self, Records};
@@ -43,12 +43,6 @@ pub enum Purpose {
     Fill,
     Resync,
     Verify,
-}
-
-impl Purpose {
-    pub fn host(self) -> Host {
-        if self == Self::Verify { Host::Backend } else { Host::Worker }
-    }
 }
 
 pub struct Job<'a> {
@@ -142,11 +136,11 @@ impl<'a> Job<'a> {
         client: &mut dyn Client,
         finished: &mut HashSet<Oid>,
     ) -> Result<Option<(Self, Vec<Order>)>> {
-        let (host, address) = (purpose.host(), subscription.address());
-        let publisher = host.step(|| Publisher::connect(&address))?;
+        let address = subscription.address();
+        let publisher = xact::step(|| Publisher::connect(&address))?;
         if purpose == Purpose::Fill {
             let (empty, rest) =
-                host.step(|| empty_on_both_sides(&publisher, survey(&publisher, subscription, client).1))?;
+                xact::step(|| empty_on_both_sides(&publisher, survey(&publisher, subscription, client).1))?;
             for order in empty.iter().filter(|order| finished.insert(order.unit.local.oid)) {
                 client.finished(order, Ok(Outcome::default()));
             }
@@ -155,7 +149,7 @@ impl<'a> Job<'a> {
             }
         }
         let mut gauge = Gauge::new(publisher, subscription);
-        let (sender, slot, snapshot_at, reader) = host.step(|| {
+        let (sender, slot, snapshot_at, reader) = xact::step(|| {
             gauge.read();
             let sender = Sender::connect(&address);
             let name = sender.scratch_name("shadow");
@@ -164,8 +158,8 @@ impl<'a> Job<'a> {
             (sender, name, slot.consistent_point, reader)
         })?;
         // The local trees are read once apply has made them what the snapshot shows.
-        let has_passed = stall::await_apply(host, subscription, &mut gauge, snapshot_at, stall::Expecting::Flow)?;
-        let (mut job, orders) = host.step(|| {
+        let has_passed = stall::await_apply(subscription, &mut gauge, snapshot_at, stall::Expecting::Flow)?;
+        let (mut job, orders) = xact::step(|| {
             let (forest, mut orders) = survey(&reader, subscription, client);
             reader.reset();
             orders.retain(|order| !finished.contains(&order.unit.local.oid));

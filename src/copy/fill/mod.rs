@@ -21,7 +21,7 @@ mod worker;
 use std::time::Duration;
 
 use partrep_core::copy::shadow::Resources;
-use partrep_core::error::Result;
+
 use partrep_core::model::Table;
 
 pub use self::asked::{Line, Request, compare, resync, serve_resync};
@@ -31,33 +31,13 @@ pub use self::supervise::{Filling, supervise};
 use crate::catalog::subscription::Subscription;
 use crate::follow::perform::acting_as;
 use crate::pg::error::allow_cancel;
+use crate::pg::role;
 use crate::pg::rows::TemporaryFile;
-use crate::pg::{role, settings, xact};
 
-/// Shorter than the usual `deadlock_timeout`, so that in a deadlock we give way, and apply does not.
-const LOCK_WAIT: Duration = Duration::from_millis(500);
 /// The pause between two looks at something that we wait for.
 const POLL: Duration = Duration::from_millis(5);
 /// How long a table may be out of reach before that is an error.
 const PATIENCE: Duration = Duration::from_secs(60);
-
-/// Where a job runs. Only a worker can commit, and so repair.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Host {
-    Worker,
-    Backend,
-}
-
-impl Host {
-    /// Runs `body` as a transaction, or as a subtransaction.
-    fn step<T>(self, body: impl FnOnce() -> T) -> Result<T> {
-        let body = || settings::with_lock_timeout(LOCK_WAIT, body);
-        match self {
-            Self::Worker => xact::transaction(|| settings::pinned(body)),
-            Self::Backend => xact::temp_context(|| xact::subtransaction(body)),
-        }
-    }
-}
 
 fn as_owner<T>(subscription: &Subscription, table: &Table, body: impl FnOnce() -> T) -> T {
     role::run_as(acting_as(subscription, &table.owner), body)

@@ -7,9 +7,8 @@ use partrep_core::follow::{Record, Work};
 use partrep_core::model::Oid;
 use serde::{Deserialize, Serialize};
 
-use super::Host;
 use crate::pg::lock::{self, Purpose};
-use crate::pg::{process, relation};
+use crate::pg::{process, relation, xact};
 use crate::state::store::{self, NONE, Stored};
 use crate::state::table_map::Queued;
 
@@ -97,7 +96,7 @@ impl Reporter {
     }
 
     fn write(&self, write: impl FnOnce(Oid)) {
-        let _ = Host::Worker.step(|| {
+        let _ = xact::step(|| {
             lock::exclusive(Purpose::Report, self.subscription);
             write(self.subscription);
         });

@@ -11,7 +11,7 @@ use super::task::{HOLD_WAIT, Task, hold, is_awaited, out_of_reach};
 use super::{PATIENCE, POLL, as_owner, resources};
 use crate::catalog::subscription::Subscription;
 use crate::pg::rows::{self, Deleted, Format, Load};
-use crate::pg::{process, settings, spi, subscription};
+use crate::pg::{process, settings, spi, subscription, xact};
 
 /// How long a round goes on once it has the lock. The last rows and the commit come on top.
 const ROUND: Duration = Duration::from_millis(60);
@@ -75,7 +75,7 @@ impl Task<'_, '_> {
             .and_then(|()| if self.policy.insert { self.insert_missing_rows() } else { Ok(()) });
         let Outcome { found, inserted, deleted } = self.outcome;
         if inserted + deleted > 0 {
-            self.step(|task| task.job.record(task.unit, &format!("-- {inserted} inserted, {deleted} deleted")))?;
+            xact::step(|| self.job.record(self.unit, &format!("-- {inserted} inserted, {deleted} deleted")))?;
         }
         result.map(|()| self.outcome).map_err(|error| match error.is(sqlstate::UNIQUE_VIOLATION) && found.kept > 0 {
             true => error.hint(format!(
@@ -105,11 +105,11 @@ impl Task<'_, '_> {
                 }
                 self.job.reporter.report(self.unit, Phase::Deleting, 0, 0);
                 self.let_apply_catch_up()?;
-                let round = |task: &mut Self| {
-                    task.require_same_shape();
-                    delete_round(task.job.subscription, task.unit, &mut rest, false, &mut deleted)
+                let round = || {
+                    self.require_same_shape();
+                    delete_round(self.job.subscription, self.unit, &mut rest, false, &mut deleted)
                 };
-                if self.step(round)? {
+                if xact::step(round)? {
                     since = Instant::now();
                 } else if since.elapsed() > PATIENCE {
                     return Err(out_of_reach(self.unit));
@@ -129,11 +129,11 @@ impl Task<'_, '_> {
         while self.shadow.wanted() > 0 || !self.source.is_done() {
             self.job.reporter.report(self.unit, Phase::Inserting, self.outcome.inserted, 0);
             let pin = since.elapsed().min(pinned.elapsed()) > BEFORE_LAST_RESORT;
-            let round = self.step(|task| {
-                task.load(READ_AHEAD.saturating_sub(task.shadow.wanted_bytes()));
-                let applied = task.job.gauge.applied();
-                task.roll(applied, None);
-                task.insert_round(&mut settled, pin)
+            let round = xact::step(|| {
+                self.load(READ_AHEAD.saturating_sub(self.shadow.wanted_bytes()));
+                let applied = self.job.gauge.applied();
+                self.roll(applied, None);
+                self.insert_round(&mut settled, pin)
             })?;
             pinned = if pin { Instant::now() } else { pinned };
             match round {
@@ -150,13 +150,13 @@ impl Task<'_, '_> {
                     process::pause(POLL)
                 }
                 Err(Obstacle::Position) => {
-                    self.step(|task| task.job.gauge.nudge())?;
+                    xact::step(|| self.job.gauge.nudge())?;
                     nudged = Some(Instant::now());
                 }
             }
         }
         // A copy of a table that had just been truncated is empty, without an error.
-        self.step(|task| task.require_same_shape())?;
+        xact::step(|| self.require_same_shape())?;
         if self.outcome.found.missing + self.outcome.found.different < self.outcome.inserted {
             self.outcome.found.missing = self.outcome.inserted - self.outcome.found.different;
         }
@@ -238,8 +238,8 @@ impl Task<'_, '_> {
     /// Otherwise apply would get one transaction in between two rounds.
     fn let_apply_catch_up(&mut self) -> Result<()> {
         let deadline = Instant::now() + 2 * ROUND;
-        let flushed = self.step(|task| task.job.gauge.publisher.log_position(task.job.subscription).flushed)?;
-        while self.step(|task| task.job.gauge.applied())? < flushed && Instant::now() < deadline {
+        let flushed = xact::step(|| self.job.gauge.publisher.log_position(self.job.subscription).flushed)?;
+        while xact::step(|| self.job.gauge.applied())? < flushed && Instant::now() < deadline {
             process::pause(POLL / 2);
         }
         Ok(())

@@ -11,10 +11,10 @@ use super::gauge::Gauge;
 use super::job::{Job, Order, Purpose};
 use super::repair::delete_round;
 use super::task::{hold, out_of_reach, release};
-use super::{Host, PATIENCE, POLL, as_owner, resources};
+use super::{PATIENCE, POLL, as_owner, resources};
 use crate::catalog::subscription::Subscription;
 use crate::pg::rows::{Deleted, Snapshot};
-use crate::pg::{process, settings};
+use crate::pg::{process, settings, xact};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Expecting {
@@ -28,7 +28,6 @@ pub enum Expecting {
 
 /// Waits for as long as apply is at work. Returns whether it has passed `position`.
 pub fn await_apply(
-    host: Host,
     subscription: &Subscription,
     gauge: &mut Gauge,
     position: Lsn,
@@ -36,7 +35,7 @@ pub fn await_apply(
 ) -> Result<bool> {
     let (mut errors, mut last_alive, mut pause) = (None, Instant::now(), POLL / 5);
     loop {
-        let verdict = host.step(|| {
+        let verdict = xact::step(|| {
             if gauge.read().applied() >= position {
                 return Some(true);
             }
@@ -60,26 +59,25 @@ pub fn await_apply(
 
 /// Clears apply's way where the orders allow it, and gives it the time to come back.
 pub fn overcome(job: &mut Job, orders: &[Order]) -> Result<()> {
-    let (host, until) = (job.purpose.host(), job.snapshot_at);
-    host.step(|| job.feed.read_to(until, None))?;
+    let until = job.snapshot_at;
+    xact::step(|| job.feed.read_to(until, None))?;
     let mut expecting = None;
     for (lane, order) in orders.iter().enumerate() {
-        if host.step(|| job.feed.queue.next(Queue::start(lane), until))?.is_some() {
+        if xact::step(|| job.feed.queue.next(Queue::start(lane), until))?.is_some() {
             expecting.get_or_insert(Expecting::Restart);
             if job.purpose != Purpose::Verify && order.unit.is_registered && delete_collisions(job, lane, order)? > 0 {
                 expecting = Some(Expecting::Cure);
             }
         }
     }
-    expecting
-        .map_or(Ok(()), |expecting| await_apply(host, job.subscription, &mut job.gauge, until, expecting).map(drop))
+    expecting.map_or(Ok(()), |expecting| await_apply(job.subscription, &mut job.gauge, until, expecting).map(drop))
 }
 
 fn delete_collisions(job: &mut Job, lane: usize, order: &Order) -> Result<u64> {
-    let (host, deadline, mut deleted) = (job.purpose.host(), Instant::now() + PATIENCE, Deleted::default());
+    let (deadline, mut deleted) = (Instant::now() + PATIENCE, Deleted::default());
     let mut doomed = None;
     while doomed.as_ref().is_none_or(|doomed: &Doomed| !doomed.is_empty()) {
-        let moved = host.step(|| match &mut doomed {
+        let moved = xact::step(|| match &mut doomed {
             Some(doomed) => delete_round(job.subscription, &order.unit, doomed, false, &mut deleted),
             None => {
                 hold(&order.unit)
@@ -92,7 +90,7 @@ fn delete_collisions(job: &mut Job, lane: usize, order: &Order) -> Result<u64> {
         process::pause(POLL);
     }
     if deleted.rows > 0 {
-        host.step(|| job.record(&order.unit, &format!("-- {} deleted, which stopped apply", deleted.rows)))?;
+        xact::step(|| job.record(&order.unit, &format!("-- {} deleted, which stopped apply", deleted.rows)))?;
     }
     Ok(deleted.rows)
 }

@@ -78,7 +78,7 @@ pub fn supervise(subscription: &Subscription, backlog: &[Queued]) -> Filling {
     let fills = backlog.iter().filter(|queued| matches!(queued.backlog.work, Work::Fill { .. }));
     let Some(newest) = fills.map(|queued| queued.at).max() else { return Filling::Idle };
     // In this order, since a filler notes its setback before it ends.
-    let is_resting = lock::is_free(Purpose::Filler, subscription.oid);
+    let is_resting = lock::SessionLock::try_acquire(Purpose::Filler, subscription.oid).is_some();
     let setback = store::get::<Setback>(subscription.oid, NONE);
     let is_due = setback.as_ref().is_none_or(|setback| setback.retry_at <= xact::now() || setback.began_at < newest);
     let assignment = Assignment { database: process::own_database(), subscription: subscription.oid };

@@ -12,7 +12,7 @@ use super::shape::{self, Shape};
 use super::source::Source;
 use super::{PATIENCE, POLL, as_owner, resources, stall};
 use crate::pg::error::raise;
-use crate::pg::lock::{self, Excluding};
+use crate::pg::lock::{self, Excluding, SessionLock};
 use crate::pg::rows::Snapshot;
 use crate::pg::{process, settings, xact};
 
@@ -39,29 +39,32 @@ pub struct Task<'t, 'j> {
 }
 
 pub fn run(job: &mut Job, lane: usize, order: &Order) -> Result<Outcome> {
-    let (host, subscription) = (job.purpose.host(), job.subscription.oid);
+    let subscription = job.subscription.oid;
     let repairs = job.purpose != Purpose::Verify;
     if repairs && !order.unit.is_registered {
         let message = format!("the subscription skips the changes of table {}", order.unit.local_target.name);
         return Err(error!(NOT_IN_PREREQUISITE_STATE, "{message}").hint("Call partrep.sync() first."));
     }
-    while repairs && !host.step(|| lock::try_for_session(lock::Purpose::Repair, subscription))? {
-        process::pause(10 * POLL);
-    }
-    let result = host.step(|| Task::begin(job, lane, order)).and_then(|mut task| {
+    let _turn = loop {
+        let turn = || SessionLock::try_acquire(lock::Purpose::Repair, subscription);
+        match repairs.then(|| xact::step(turn)).transpose()? {
+            Some(None) => process::pause(10 * POLL),
+            turn => break turn,
+        }
+    };
+    let result = xact::step(|| Task::begin(job, lane, order)).and_then(|mut task| {
         let result = if repairs { task.repair() } else { task.compare(|_, _| {}).map(Outcome::foreseen) };
         // A table that was dropped or altered causes all sorts of errors.
-        let result = result.map_err(|error| match host.step(|| task.require_same_shape()) {
+        let result = result.map_err(|error| match xact::step(|| task.require_same_shape()) {
             Err(changed) if changed.is(sqlstate::SERIALIZATION_FAILURE) => changed,
             _ => error,
         });
         task.job.is_spent = task.source.is_copying;
         result
     });
-    job.is_spent = job.is_spent || result.is_err() && host.step(|| job.reader.reset()).is_err();
+    job.is_spent = job.is_spent || result.is_err() && xact::step(|| job.reader.reset()).is_err();
     if repairs {
         job.reporter.clear();
-        host.step(|| lock::release(lock::Purpose::Repair, subscription))?;
     }
     result
 }
@@ -119,10 +122,6 @@ impl<'t, 'j> Task<'t, 'j> {
         }
     }
 
-    pub fn step<T>(&mut self, body: impl FnOnce(&mut Self) -> T) -> Result<T> {
-        self.job.purpose.host().step(|| body(self))
-    }
-
     pub fn require_same_shape(&self) {
         self.shape.require_same(self.job, self.unit);
     }
@@ -159,7 +158,7 @@ impl<'t, 'j> Task<'t, 'j> {
             if self.job.purpose != Purpose::Verify {
                 self.job.reporter.report(self.unit, Phase::Comparing, self.outcome.inserted, self.source.size);
             }
-            match self.step(|task| task.try_compare(&mut act))? {
+            match xact::step(|| self.try_compare(&mut act))? {
                 Some(counts) => return Ok(counts),
                 None if Instant::now() > deadline => return Err(out_of_reach(self.unit)),
                 None => process::pause(HOLD_WAIT),

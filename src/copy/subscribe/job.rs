@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::catalog::subscription::Subscription;
 use crate::pg::error::raise;
-use crate::pg::lock::{self, Purpose};
+use crate::pg::lock::{Purpose, SessionLock};
 use crate::pg::{role, spi};
 use crate::state::following::{self, Following};
 use crate::state::store::{self, NONE, Stored};
@@ -109,20 +109,9 @@ pub fn lock_key(what: impl Hash) -> Oid {
 }
 
 /// Keeps a second call for the same subscription out until it is dropped.
-pub struct Claim(Oid);
-
-impl Claim {
-    pub fn new(name: &str) -> Self {
-        if !lock::try_for_session(Purpose::Subscribing, lock_key(name)) {
-            let message = format!("subscription \"{name}\" is being copied by another session");
-            raise(error!(OBJECT_IN_USE, "{message}").hint("partrep.subscribe_progress shows how far it is."));
-        }
-        Self(lock_key(name))
-    }
-}
-
-impl Drop for Claim {
-    fn drop(&mut self) {
-        lock::release(Purpose::Subscribing, self.0);
-    }
+pub fn lock_name(name: &str) -> SessionLock {
+    SessionLock::try_acquire(Purpose::Subscribing, lock_key(name)).unwrap_or_else(|| {
+        let message = format!("subscription \"{name}\" is being copied by another session");
+        raise(error!(OBJECT_IN_USE, "{message}").hint("partrep.subscribe_progress shows how far it is."))
+    })
 }

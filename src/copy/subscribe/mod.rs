@@ -27,7 +27,7 @@ use crate::pg::error::{notice, raise};
 use crate::pg::libpq::Address;
 use crate::pg::lock::{self, Purpose};
 use crate::pg::procedure::Procedure;
-use crate::pg::process::{self, Assignment, Crew, Worker};
+use crate::pg::process::{self, Assignment, Worker, WorkerGroup};
 use crate::pg::{role, settings, spi};
 use crate::state::following::Following;
 use crate::state::report::Report;
@@ -44,7 +44,7 @@ pub struct Order {
 
 /// `follow` starts the subscription's worker.
 pub fn run(procedure: &Procedure, order: &Order, follow: fn(&Subscription, &Following)) {
-    let (_claim, earlier) = procedure.step(|| (job::Claim::new(&order.name), setup::earlier_attempt(order)));
+    let (_lock, earlier) = procedure.step(|| (job::lock_name(&order.name), setup::earlier_attempt(order)));
     let publisher = procedure.step(|| Publisher::connect(&order.address));
     let subscription = match earlier {
         Some(subscription) if !procedure.step(|| setup::can_start_over(&subscription, &publisher)) => subscription,
@@ -89,13 +89,13 @@ fn copy(procedure: &Procedure, order: &Order, publisher: Publisher, earlier: Opt
 }
 
 fn load(procedure: &Procedure, subscription: Oid, jobs: usize) {
-    let crew = Crew::start(&LOADER, Assignment { database: process::own_database(), subscription }, jobs);
-    if crew.size() < jobs {
-        let message = format!("only {} of {jobs} background workers could be started", crew.size());
+    let workers = WorkerGroup::start(&LOADER, Assignment { database: process::own_database(), subscription }, jobs);
+    if workers.size() < jobs {
+        let message = format!("only {} of {jobs} background workers could be started", workers.size());
         notice(&error!(INSUFFICIENT_RESOURCES, "{message}").hint("Raise \"max_worker_processes\"."));
     }
     let mut notices = progress::Notices::new(subscription);
-    while crew.is_working() {
+    while workers.is_working() {
         process::pause(POLL);
         procedure.step(|| notices.give_if_due());
     }

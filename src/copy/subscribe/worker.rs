@@ -7,7 +7,7 @@ use partrep_core::model::Oid;
 use crate::copy::subscribe::Loader;
 use crate::pg::error::log;
 use crate::pg::process::Assignment;
-use crate::pg::{settings, xact};
+use crate::pg::xact;
 
 worker_main!("partrep_loader_main", |Assignment { subscription, .. }| {
     if let Err(error) = load(subscription) {
@@ -15,11 +15,7 @@ worker_main!("partrep_loader_main", |Assignment { subscription, .. }| {
     }
 });
 
-fn step<T>(body: impl FnOnce() -> T) -> Result<T> {
-    xact::transaction(|| settings::pinned(body))
-}
-
 fn load(subscription: Oid) -> Result<()> {
-    let Some(loader) = step(|| Loader::open(subscription))? else { return Ok(()) };
-    (0..loader.batches()).try_for_each(|batch| step(|| loader.load(batch)))
+    let Some(loader) = xact::transaction(|| Loader::open(subscription))? else { return Ok(()) };
+    (0..loader.batches()).try_for_each(|batch| xact::transaction(|| loader.load(batch)))
 }

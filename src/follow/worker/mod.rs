@@ -21,7 +21,8 @@ use crate::follow::reconcile::{Caller, Pass};
 use crate::pg::error::log;
 use crate::pg::lock::{self, Purpose};
 use crate::pg::process::{self, Assignment};
-use crate::pg::{settings, xact};
+use crate::pg::settings;
+use crate::pg::xact::step;
 use crate::state::following::{self, Following};
 use crate::state::report::Report;
 use passes::Passes;
@@ -29,9 +30,6 @@ use reporter::Reporter;
 use schedule::Rest;
 use source::Switch;
 
-/// How long the worker waits for a lock before it reports and tries again. Shorter than the usual
-/// `deadlock_timeout`, so that in a deadlock it gives way, and apply does not.
-const LOCK_WAIT: Duration = Duration::from_millis(500);
 /// The pause while something is about to happen.
 const EAGER_POLL: Duration = Duration::from_millis(50);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
@@ -40,9 +38,7 @@ const TRIMMING_SHARE: u32 = 500;
 
 pub fn run(Assignment { subscription, .. }: Assignment) {
     // An earlier worker that has seen `unfollow` is about to end. One that has not goes on.
-    if step(|| lock::for_session(Purpose::Worker, subscription)).is_err() {
-        return;
-    }
+    let Ok(_lock) = step(|| lock::SessionLock::acquire(Purpose::Worker, subscription)) else { return };
     // The `follow` that started us may not have committed.
     while step(|| lock::shared(Purpose::Trees, subscription)).is_err() {}
     let mut follower = Follower::default();
@@ -58,11 +54,6 @@ pub fn run(Assignment { subscription, .. }: Assignment) {
         }
         process::pause(follower.pause());
     }
-}
-
-/// One transaction of the worker.
-fn step<T>(body: impl FnOnce() -> T) -> Result<T> {
-    xact::transaction(|| settings::pinned(|| settings::with_lock_timeout(LOCK_WAIT, body)))
 }
 
 /// `None` once there is nothing to follow.

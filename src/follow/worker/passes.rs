@@ -7,14 +7,15 @@ use partrep_core::follow::{Apply, Problem, Source};
 use partrep_core::model::Lsn;
 use partrep_core::plan::finding::Severity;
 
+use super::Sample;
 use super::schedule::{Rest, Watch};
-use super::{Sample, step};
 use crate::catalog::Local;
 use crate::checks::diff;
 use crate::follow::execute::{Outcome, Step};
 use crate::follow::reconcile::{Pass, Sightings, Survey};
 use crate::follow::stand_in;
 use crate::pg::process;
+use crate::pg::xact::step;
 use crate::state::following::Following;
 
 /// The least pause before a blocked step is tried again, or a finding checked again.

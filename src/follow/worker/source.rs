@@ -9,12 +9,13 @@ use std::time::{Duration, Instant};
 use partrep_core::error::Result;
 use partrep_core::follow::{Barrier, Position, Source, SourceOption};
 
+use super::Sample;
 use super::passes::Summary;
-use super::{Sample, step};
 use crate::catalog::subscription::Subscription;
 use crate::follow::stream;
 use crate::pg::lock::{self, Purpose};
 use crate::pg::process;
+use crate::pg::xact::step;
 use crate::state::following::Following;
 
 /// How long a join is expected to take on a quiet publisher.

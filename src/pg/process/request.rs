@@ -2,23 +2,13 @@
 
 use std::ptr::null_mut;
 
-use partrep_core::error::Error;
 use pgrx::pg_sys::{self, shm_mq_result::SHM_MQ_SUCCESS};
 
-use super::{Assignment, Worker, own_pid};
+use super::worker::{Assignment, Worker, WorkerGroup, no_worker_slot};
 use crate::pg::error::raise;
 
 /// The segment holds a queue of this size in each direction.
 const QUEUE: usize = 16 * 1024;
-
-struct Running(*mut pg_sys::BackgroundWorkerHandle);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        // SAFETY: it does not raise, and does nothing to a worker that has ended.
-        unsafe { pg_sys::TerminateBackgroundWorker(self.0) }
-    }
-}
 
 /// # Safety
 /// `queue` is attached, with this process as its sender.
@@ -39,8 +29,8 @@ unsafe fn receive(queue: *mut pg_sys::shm_mq_handle) -> Option<String> {
 }
 
 impl Worker<'_> {
-    /// Starts it and waits. A cancel ends it too. `None` if it ended without a reply.
-    pub fn ask(&self, assignment: Assignment, request: &str) -> Option<String> {
+    /// Starts the worker and waits for its reply. A cancel ends the worker too. `None` if it ended without replying.
+    pub fn request(&self, assignment: Assignment, request: &str) -> Option<String> {
         // SAFETY: both queues lie within the segment, which is detached below or by the abort.
         unsafe {
             let segment = pg_sys::dsm_create(2 * QUEUE, 0);
@@ -50,12 +40,8 @@ impl Worker<'_> {
             pg_sys::shm_mq_set_receiver(replies, pg_sys::MyProc);
             let mut description = self.describe(assignment);
             description.bgw_main_arg = pg_sys::dsm_segment_handle(segment).into();
-            description.bgw_notify_pid = own_pid();
-            let mut handle = null_mut();
-            if !pg_sys::RegisterDynamicBackgroundWorker(&mut description, &mut handle) {
-                raise(no_worker_slot());
-            }
-            let _running = Running(handle);
+            let group = WorkerGroup::register(description, 1);
+            let &[handle] = group.0.as_slice() else { raise(no_worker_slot()) };
             send(pg_sys::shm_mq_attach(requests, segment, handle), request);
             let reply = receive(pg_sys::shm_mq_attach(replies, segment, handle));
             pg_sys::WaitForBackgroundWorkerShutdown(handle);
@@ -65,13 +51,9 @@ impl Worker<'_> {
     }
 }
 
-pub fn no_worker_slot() -> Error {
-    error!(INSUFFICIENT_RESOURCES, "no background worker slot is free").hint("Raise \"max_worker_processes\".")
-}
-
-/// For a worker that [`Worker::ask`] has started, outside any transaction.
-pub fn answer(reply_to: impl FnOnce(&str) -> String) {
-    // SAFETY: the segment, if the caller still has it, is as `ask` set it up. It lasts until we exit.
+/// For a worker that [`Worker::request`] has started, outside any transaction.
+pub fn serve_request(reply_to: impl FnOnce(&str) -> String) {
+    // SAFETY: the segment, if the caller still has it, is as `request` set it up. It lasts until we exit.
     unsafe {
         let segment = pg_sys::dsm_attach((*pg_sys::MyBgworkerEntry).bgw_main_arg.value() as pg_sys::dsm_handle);
         if segment.is_null() {
