@@ -20,11 +20,13 @@ pub struct Call {
 /// # Safety
 /// `info` is the call that the function manager passed.
 pub unsafe fn dispatch<R: Returned>(info: pg_sys::FunctionCallInfo, function: fn(&Call) -> R) -> pg_sys::Datum {
-    guard(|| {
+    let run = || {
         // SAFETY: as the caller promises. A command's names are looked up before the path is pinned.
         let call = Call { info, command: unsafe { ddl::Command::of((*info).context) } };
         settings::pinned(|| function(&call).give(&call))
-    })
+    };
+    // SAFETY: the function manager calls this directly.
+    unsafe { guard(run) }
 }
 
 impl Call {

@@ -112,21 +112,23 @@ unsafe extern "C-unwind" fn on_access(
     argument: *mut c_void,
 ) {
     // SAFETY: the arguments are the server's, and pass on unchanged.
-    guard(|| unsafe {
-        if let Some(next) = NEXT_HOOK.get() {
-            pg_guard_ffi_boundary(|| next(access, class, object, part, argument));
-        }
-        if let Some(touch) = touch_of(access, class, object, part, argument) {
-            if let Touch::Dropped { table, .. } = touch
-                && let Some((_, error)) =
-                    PROTECTED.with_borrow(Clone::clone).filter(|(protected, _)| *protected == table)
-            {
-                raise(error);
+    unsafe {
+        guard(|| {
+            if let Some(next) = NEXT_HOOK.get() {
+                pg_guard_ffi_boundary(|| next(access, class, object, part, argument));
             }
-            let subtransaction = pg_sys::GetCurrentSubTransactionId();
-            TOUCHES.with_borrow_mut(|touches| touches.push((subtransaction, touch)));
-        }
-    });
+            if let Some(touch) = touch_of(access, class, object, part, argument) {
+                if let Touch::Dropped { table, .. } = touch
+                    && let Some((_, error)) =
+                        PROTECTED.with_borrow(Clone::clone).filter(|(protected, _)| *protected == table)
+                {
+                    raise(error);
+                }
+                let subtransaction = pg_sys::GetCurrentSubTransactionId();
+                TOUCHES.with_borrow_mut(|touches| touches.push((subtransaction, touch)));
+            }
+        });
+    }
 }
 
 /// # Safety

@@ -6,7 +6,9 @@ macro_rules! on_load {
         #[allow(unsafe_code)]
         #[unsafe(no_mangle)]
         extern "C-unwind" fn _PG_init() {
-            $crate::pg::error::guard($body)
+            let body = $body;
+            // SAFETY: the server calls this directly.
+            unsafe { $crate::pg::error::guard(body) }
         }
     };
 }
@@ -47,7 +49,9 @@ macro_rules! worker_main {
         const _: () = {
             #[unsafe(export_name = $symbol)]
             extern "C-unwind" fn main(_: pgrx::pg_sys::Datum) {
-                $crate::pg::error::guard(|| $function($crate::pg::process::begin_worker()))
+                let body = || $function($crate::pg::process::begin_worker());
+                // SAFETY: the server calls this directly.
+                unsafe { $crate::pg::error::guard(body) }
             }
         };
     };

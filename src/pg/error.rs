@@ -1,31 +1,39 @@
 //! Raising, catching and logging errors.
 
-use std::panic::AssertUnwindSafe;
+use std::ffi::CString;
+use std::panic::{AssertUnwindSafe, Location};
+use std::ptr::null_mut;
 
 use partrep_core::error::{Error, Result};
 use pgrx::pg_sys::panic::{CaughtError, ErrorReport};
-use pgrx::{PgLogLevel, PgSqlErrorCode, PgTryBuilder, pg_sys};
-
-use super::text;
+use pgrx::{PgSqlErrorCode, PgTryBuilder, pg_sys};
 
 #[track_caller]
 pub fn raise(error: Error) -> ! {
-    std::panic::panic_any(report(&error))
+    let mut report =
+        ErrorReport::new(PgSqlErrorCode::from(error_code(&error)), printable(&error.message), "pg_partrep");
+    if let Some(detail) = &error.detail {
+        report = report.set_detail(printable(detail));
+    }
+    if let Some(hint) = &error.hint {
+        report = report.set_hint(printable(hint));
+    }
+    std::panic::panic_any(report)
 }
 
 #[track_caller]
 pub fn warn(error: &Error) {
-    report(error).report(PgLogLevel::WARNING);
+    emit(pg_sys::WARNING, error);
 }
 
 #[track_caller]
 pub fn notice(error: &Error) {
-    report(error).report(PgLogLevel::NOTICE);
+    emit(pg_sys::NOTICE, error);
 }
 
 #[track_caller]
 pub fn log(error: &Error) {
-    report(error).report(PgLogLevel::LOG);
+    emit(pg_sys::LOG, error);
 }
 
 pub trait OrRaise<T> {
@@ -42,23 +50,49 @@ impl<T> OrRaise<T> for Result<T> {
     }
 }
 
+/// Sends a message below the level ERROR. That can still raise, for example if a cancel is pending. The `report` of
+/// pgrx would then jump over our frames, whereas its guarded bindings unwind them.
 #[track_caller]
-fn report(error: &Error) -> ErrorReport {
-    let code =
-        error.sqlstate.bytes().rev().fold(0, |code, digit| code << 6 | i32::from(digit.wrapping_sub(b'0') & 0x3f));
-    let mut report = ErrorReport::new(PgSqlErrorCode::from(code), text::printable(&error.message), "pg_partrep");
-    if let Some(detail) = &error.detail {
-        report = report.set_detail(text::printable(detail));
-    }
-    if let Some(hint) = &error.hint {
-        report = report.set_hint(text::printable(hint));
-    }
-    report
+fn emit(level: u32, error: &Error) {
+    let caller = Location::caller();
+    let texts = [Some(error.message.as_str()), error.detail.as_deref(), error.hint.as_deref(), Some(caller.file())];
+    let texts = texts.map(|text| CString::new(printable(text?)).ok());
+    let [message, detail, hint, filename] =
+        texts.each_ref().map(|text| text.as_ref().map_or(null_mut(), |text| text.as_ptr().cast_mut()));
+    let mut data = pg_sys::ErrorData {
+        elevel: level as i32,
+        sqlerrcode: error_code(error),
+        message,
+        detail,
+        hint,
+        filename,
+        lineno: caller.line() as i32,
+        ..Default::default()
+    };
+    // SAFETY: the strings are only read, and outlive the call.
+    unsafe { pg_sys::ThrowErrorData(&mut data) }
 }
 
-/// Turns a panic in `body` into an error of the server. Whatever the server calls starts with this.
-pub fn guard<T>(body: impl FnOnce() -> T) -> T {
-    // SAFETY: callers are C entry points whose own frames hold nothing with a destructor.
+/// The SQLSTATE as `MAKE_SQLSTATE` packs it.
+fn error_code(error: &Error) -> i32 {
+    error.sqlstate.bytes().rev().fold(0, |code, digit| code << 6 | i32::from(digit.wrapping_sub(b'0') & 0x3f))
+}
+
+/// A message that any database can show. Reporting an error must not fail over a character.
+pub fn printable(message: &str) -> String {
+    // SAFETY: reads a global.
+    let utf8 = unsafe { pg_sys::GetDatabaseEncoding() } == pg_sys::pg_enc::PG_UTF8 as i32;
+    let escaped =
+        |c: char| if c != '\0' && (utf8 || c.is_ascii()) { c.to_string() } else { c.escape_unicode().to_string() };
+    message.chars().map(escaped).collect()
+}
+
+/// Turns a panic in `body` into an error of the server. Every function that the server calls starts with this.
+///
+/// # Safety
+/// The error jumps back into the server, so no Rust frame above this call may hold a value with a destructor.
+pub unsafe fn guard<T>(body: impl FnOnce() -> T) -> T {
+    // SAFETY: as the caller promises.
     unsafe { pg_sys::panic::pgrx_extern_c_guard(body) }
 }
 

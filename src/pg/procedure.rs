@@ -15,16 +15,18 @@ pub struct Procedure(());
 /// `info` is the call that the function manager passed.
 pub unsafe fn dispatch(info: pg_sys::FunctionCallInfo, function: fn(&Call, &Procedure)) -> pg_sys::Datum {
     // SAFETY: the context is checked to be a CALL's. SPI is finished below, or by the abort after an error.
-    guard(|| unsafe {
-        let context = (*info).context;
-        if !pgrx::is_a(context, pg_sys::NodeTag::T_CallContext) || (*context.cast::<pg_sys::CallContext>()).atomic {
-            let message = "this procedure cannot run inside a transaction block or a function";
-            raise(error!(ACTIVE_TRANSACTION, "{message}").hint("Send the CALL as a statement of its own."));
-        }
-        pg_sys::SPI_connect_ext(pg_sys::SPI_OPT_NONATOMIC as i32);
-        function(&Call::of_procedure(info), &Procedure(()));
-        pg_sys::SPI_finish();
-    });
+    unsafe {
+        guard(|| {
+            let context = (*info).context;
+            if !pgrx::is_a(context, pg_sys::NodeTag::T_CallContext) || (*context.cast::<pg_sys::CallContext>()).atomic {
+                let message = "this procedure cannot run inside a transaction block or a function";
+                raise(error!(ACTIVE_TRANSACTION, "{message}").hint("Send the CALL as a statement of its own."));
+            }
+            pg_sys::SPI_connect_ext(pg_sys::SPI_OPT_NONATOMIC as i32);
+            function(&Call::of_procedure(info), &Procedure(()));
+            pg_sys::SPI_finish();
+        });
+    }
     pg_sys::Datum::null()
 }
 

@@ -3,6 +3,7 @@
 use partrep_core::model::{Name, Oid};
 use pgrx::pg_sys::{self, ffi::pg_guard_ffi_boundary};
 
+use super::error::in_drop;
 use super::sys::server;
 use super::text;
 
@@ -43,7 +44,7 @@ impl Drop for Open {
         // After an error, the abort closes it.
         if !std::thread::panicking() {
             // SAFETY: it is open, and closed only here.
-            unsafe { pg_sys::relation_close(self.relation, self.release) }
+            in_drop(|| unsafe { pg_sys::relation_close(self.relation, self.release) });
         }
     }
 }

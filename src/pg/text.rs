@@ -4,6 +4,7 @@ use std::ffi::{CStr, CString, c_char};
 
 use pgrx::pg_sys;
 
+pub use super::error::printable;
 use super::error::raise;
 
 const UTF8: i32 = pg_sys::pg_enc::PG_UTF8 as i32;
@@ -43,15 +44,6 @@ pub(super) unsafe fn from_server(text: *const c_char) -> String {
 
 fn length(bytes: &[u8]) -> i32 {
     i32::try_from(bytes.len()).unwrap_or_else(|_| raise(error!(PROGRAM_LIMIT_EXCEEDED, "text is too long")))
-}
-
-/// A message that any database can show. Reporting an error must not fail over a character.
-pub fn printable(message: &str) -> String {
-    // SAFETY: reads a global.
-    let utf8 = unsafe { pg_sys::GetDatabaseEncoding() } == UTF8;
-    let escaped =
-        |c: char| if c != '\0' && (utf8 || c.is_ascii()) { c.to_string() } else { c.escape_unicode().to_string() };
-    message.chars().map(escaped).collect()
 }
 
 /// The datum that the type's input function makes of the text.

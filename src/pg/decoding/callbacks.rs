@@ -93,25 +93,27 @@ unsafe extern "C-unwind" fn startup<P: Plugin>(
 ) {
     // SAFETY: the server passes a valid context. The session is dropped with that context's memory,
     // since no shutdown callback follows an error.
-    guard(|| unsafe {
-        (*format).output_type = pg_sys::OutputPluginOutputType::OUTPUT_PLUGIN_TEXTUAL_OUTPUT;
-        if creating_slot {
-            return;
-        }
-        let scratch = memory::create((*context).context, c"pg_partrep decoding", SCRATCH_BYTES);
-        let session = with_present_catalogs(|| {
-            let encoding = Encoding::of_database();
-            let output = Output::new(context, &encoding);
-            let setup = Setup { options: options(context, &encoding), output, encoding: encoding.clone() };
-            Session { plugin: P::start(setup), encoding, scratch, changes: 0 }
-        });
-        // The server asks for every record, so only if it can matter.
-        if !session.plugin.filtered_origins().is_empty() {
-            (*context).callbacks.filter_by_origin_cb = Some(filters_origin::<P>);
-        }
-        (*context).output_plugin_private =
-            PgMemoryContexts::For((*context).context).leak_and_drop_on_delete(session).cast();
-    })
+    unsafe {
+        guard(|| {
+            (*format).output_type = pg_sys::OutputPluginOutputType::OUTPUT_PLUGIN_TEXTUAL_OUTPUT;
+            if creating_slot {
+                return;
+            }
+            let scratch = memory::create((*context).context, c"pg_partrep decoding", SCRATCH_BYTES);
+            let session = with_present_catalogs(|| {
+                let encoding = Encoding::of_database();
+                let output = Output::new(context, &encoding);
+                let setup = Setup { options: options(context, &encoding), output, encoding: encoding.clone() };
+                Session { plugin: P::start(setup), encoding, scratch, changes: 0 }
+            });
+            // The server asks for every record, so only if it can matter.
+            if !session.plugin.filtered_origins().is_empty() {
+                (*context).callbacks.filter_by_origin_cb = Some(filters_origin::<P>);
+            }
+            (*context).output_plugin_private =
+                PgMemoryContexts::For((*context).context).leak_and_drop_on_delete(session).cast();
+        })
+    }
 }
 
 fn with_present_catalogs<T>(body: impl FnOnce() -> T) -> T {
@@ -151,19 +153,21 @@ unsafe fn options(context: *mut LogicalDecodingContext, encoding: &Encoding) -> 
 #[inline(always)]
 unsafe fn enter<P: Plugin>(context: *mut LogicalDecodingContext, body: impl FnOnce(&mut Session<P>)) {
     // SAFETY: as the caller promises. Resetting a context raises nothing.
-    guard(|| unsafe {
-        let Some(session) = (*context).output_plugin_private.cast::<Session<P>>().as_mut() else { return };
-        let scratch = session.scratch;
-        memory::within(scratch, || body(session));
-        server::MemoryContextReset(scratch);
-        if compat::PLUGIN_REPORTS_PROGRESS {
-            session.changes += 1;
-            if session.changes >= CHANGES_BETWEEN_PROGRESS_REPORTS && !(*context).end_xact {
-                session.changes = 0;
-                pg_sys::OutputPluginUpdateProgress(context, false);
+    unsafe {
+        guard(|| {
+            let Some(session) = (*context).output_plugin_private.cast::<Session<P>>().as_mut() else { return };
+            let scratch = session.scratch;
+            memory::within(scratch, || body(session));
+            server::MemoryContextReset(scratch);
+            if compat::PLUGIN_REPORTS_PROGRESS {
+                session.changes += 1;
+                if session.changes >= CHANGES_BETWEEN_PROGRESS_REPORTS && !(*context).end_xact {
+                    session.changes = 0;
+                    pg_sys::OutputPluginUpdateProgress(context, false);
+                }
             }
-        }
-    })
+        })
+    }
 }
 
 unsafe extern "C-unwind" fn filters_origin<P: Plugin>(context: *mut LogicalDecodingContext, origin: u16) -> bool {

@@ -57,11 +57,11 @@ impl Owned {
 impl Drop for Owned {
     fn drop(&mut self) {
         // SAFETY: it is deleted only here. It is still current if an error came from `within`.
-        unsafe {
+        crate::pg::error::in_drop(|| unsafe {
             if pg_sys::CurrentMemoryContext == self.0 {
                 pg_sys::CurrentMemoryContext = pg_sys::TopMemoryContext;
             }
             pg_sys::MemoryContextDelete(self.0);
-        }
+        });
     }
 }

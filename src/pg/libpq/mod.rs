@@ -14,6 +14,7 @@ use partrep_core::sql::Parameters;
 use pgrx::pg_sys;
 
 pub use self::copy::{Data, Received};
+use super::error::in_drop;
 use super::sys::libpq::{self as pq, ConnStatusType, ExecStatusType, PostgresPollingStatusType as Polling};
 use super::{process, text};
 
@@ -29,11 +30,11 @@ pub struct Connection(*mut pq::PGconn);
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        // SAFETY: neither raises, and the connection is finished only here.
-        unsafe {
+        // SAFETY: the connection is finished only here.
+        in_drop(|| unsafe {
             pq::PQfinish(self.0);
             pg_sys::ReleaseExternalFD();
-        }
+        });
     }
 }
 

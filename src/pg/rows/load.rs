@@ -53,11 +53,13 @@ impl Source<'_> {
 /// The server asks for at least one byte, and takes none as the end.
 unsafe extern "C-unwind" fn read(into: *mut c_void, _at_least: c_int, at_most: c_int) -> c_int {
     // SAFETY: only the copy that `run` has begun calls this, while its source is set. `into` has that room.
-    guard(|| unsafe {
-        let bytes = (*SOURCE.get().cast::<Source>()).next(at_most as usize);
-        into.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-        bytes.len() as c_int
-    })
+    unsafe {
+        guard(|| {
+            let bytes = (*SOURCE.get().cast::<Source>()).next(at_most as usize);
+            into.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+            bytes.len() as c_int
+        })
+    }
 }
 
 impl Load<'_> {

@@ -3,7 +3,7 @@
 use partrep_core::copy::shadow::File;
 use pgrx::pg_sys;
 
-use crate::pg::error::raise;
+use crate::pg::error::{in_drop, raise};
 
 /// `maintenance_work_mem`, in bytes.
 pub fn maintenance_memory() -> usize {
@@ -46,7 +46,7 @@ impl File for TemporaryFile {
 
 impl Drop for TemporaryFile {
     fn drop(&mut self) {
-        // SAFETY: closed only here. For a temporary file, a failure is logged and not raised.
-        unsafe { pg_sys::FileClose(self.0) }
+        // SAFETY: closed only here.
+        in_drop(|| unsafe { pg_sys::FileClose(self.0) });
     }
 }
