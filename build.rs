@@ -3,8 +3,10 @@
 
 use std::env;
 use std::error::Error;
-use std::path::Path;
+use std::path::PathBuf;
 use std::process::Command;
+
+use pgrx_pg_config::Pgrx;
 
 const SERVER_HEADERS: &[&str] = &[
     "postgres.h",
@@ -56,39 +58,37 @@ const SERVER_ITEMS: &[&str] = &[
     "appendBinaryStringInfo",
 ];
 
-type Outcome<T> = Result<T, Box<dyn Error>>;
-
-fn main() -> Outcome<()> {
-    println!("cargo::rerun-if-env-changed=PGRX_PG_CONFIG_PATH");
+fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=build.rs");
-    let out = env::var("OUT_DIR")?;
+    // The server is found as pgrx finds it: by PGRX_PG_CONFIG_PATH, or else from `cargo pgrx init`.
+    println!("cargo::rerun-if-env-changed=PGRX_PG_CONFIG_PATH");
+    if let Some(file) = Pgrx::config_toml().ok().filter(|file| file.exists()) {
+        println!("cargo::rerun-if-changed={}", file.display());
+    }
+    let major = (15..=18).find(|major| env::var_os(format!("CARGO_FEATURE_PG{major}")).is_some());
+    let server = Pgrx::from_config()?.get(&format!("pg{}", major.ok_or("enable one of the features pg15 to pg18")?))?;
+    let client_headers = Command::new(server.path().ok_or("no pg_config")?).arg("--includedir").output()?.stdout;
+    let includes = [server.includedir_server()?, String::from_utf8(client_headers)?.trim().into()];
+    let bindings = |headers: &[&str], items: &[&str]| {
+        bindgen::builder()
+            .header_contents("wanted.h", &String::from_iter(headers.iter().map(|name| format!("#include <{name}>\n"))))
+            .clang_args(includes.iter().map(|directory| format!("-I{}", directory.display())))
+            .allowlist_item(items.join("|"))
+            .default_enum_style(bindgen::EnumVariation::ModuleConsts)
+            .generate_comments(false)
+    };
 
-    bindings(SERVER_HEADERS, SERVER_ITEMS)?
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    bindings(SERVER_HEADERS, SERVER_ITEMS)
         .allowlist_recursively(false)
         .override_abi(bindgen::Abi::CUnwind, ".*")
         .generate()?
-        .write_to_file(Path::new(&out).join("server.rs"))?;
-    bindings(&["libpq-fe.h"], &["PQ.*", "PG_DIAG_.*"])?.generate()?.write_to_file(Path::new(&out).join("libpq.rs"))?;
+        .write_to_file(out.join("server.rs"))?;
+    bindings(&["libpq-fe.h"], &["PQ.*", "PG_DIAG_.*"]).generate()?.write_to_file(out.join("libpq.rs"))?;
 
-    let libdir = pg_config("--libdir")?;
-    println!("cargo::rustc-link-search=native={libdir}");
-    println!("cargo::rustc-link-arg-cdylib=-Wl,-rpath,{libdir}");
+    let libdir = server.lib_dir()?;
+    println!("cargo::rustc-link-search=native={}", libdir.display());
+    println!("cargo::rustc-link-arg-cdylib=-Wl,-rpath,{}", libdir.display());
     println!("cargo::rustc-link-lib=pq");
     Ok(())
-}
-
-fn bindings(headers: &[&str], items: &[&str]) -> Outcome<bindgen::Builder> {
-    let includes: String = headers.iter().map(|header| format!("#include \"{header}\"\n")).collect();
-    Ok(bindgen::builder()
-        .header_contents("wanted.h", &includes)
-        .clang_arg(format!("-I{}", pg_config("--includedir-server")?))
-        .clang_arg(format!("-I{}", pg_config("--includedir")?))
-        .allowlist_item(items.join("|"))
-        .default_enum_style(bindgen::EnumVariation::ModuleConsts)
-        .generate_comments(false))
-}
-
-fn pg_config(option: &str) -> Outcome<String> {
-    let output = Command::new(env::var("PGRX_PG_CONFIG_PATH")?).arg(option).output()?;
-    Ok(String::from_utf8(output.stdout)?.trim().to_owned())
 }

@@ -77,6 +77,6 @@ cargo_for_server() {
     major=$(major_of "$pg_config")
     [[ $major =~ ^1[5-8]$ ]] ||
         die "pg_partrep needs PostgreSQL 15 to 18, but $pg_config is for $("$pg_config" --version)"
-    PGRX_PG_CONFIG_PATH=$pg_config CPATH=$repo/scripts/include \
+    PGRX_PG_CONFIG_PATH=$pg_config  \
         cargo "$subcommand" --locked -p pg_partrep --no-default-features --features "pg$major" "$@"
 }

@@ -36,16 +36,15 @@ build_and_install() {
     cargo_for_server "$pg_config" build --profile "$cargo_profile"
     $build_only && return
 
-    local library_dir extension_dir version scripts update
+    local library_dir extension_dir version update
     library_dir=$destdir$("$pg_config" --pkglibdir)
     extension_dir=$destdir$("$pg_config" --sharedir)/extension
     version=$(extension_version)
-    mapfile -t scripts < <(printf '%s\n' sql/*.sql | LC_ALL=C sort)
 
     place 755 "$library_dir/pg_partrep.so" <"${CARGO_TARGET_DIR:-target}/$profile/libpg_partrep.so"
-    cat "${scripts[@]}" | place 644 "$extension_dir/pg_partrep--$version.sql"
-    for update in sql/updates/*.sql; do
-        [[ ! -e $update ]] || place 644 "$extension_dir/${update##*/}" <"$update"
+    place 644 "$extension_dir/pg_partrep--$version.sql" <sql/pg_partrep.sql
+    for update in sql/pg_partrep--*--*.sql; do
+        place 644 "$extension_dir/${update##*/}" <"$update"
     done
     place 644 "$extension_dir/pg_partrep.control" <pg_partrep.control
     say "installed pg_partrep $version into $library_dir"

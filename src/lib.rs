@@ -23,7 +23,10 @@ mod plugin;
 
 mod api;
 
-on_load!(|| {
+pgrx::extension_sql_file!("../sql/pg_partrep.sql", bootstrap);
+
+#[pgrx::pg_guard]
+extern "C-unwind" fn _PG_init() {
     pg::settings::define();
     follow::launcher::register_launcher();
-});
+}

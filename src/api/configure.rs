@@ -3,28 +3,28 @@
 use partrep_core::error::{Error, sqlstate};
 use partrep_core::follow::parse_option;
 use partrep_core::model::{Oid, Table};
+use pgrx::{pg_extern, pg_sys};
 
 use crate::catalog::{Local, trees};
-use crate::pg::call::Call;
+use crate::pg::call::{Call, Text, required};
 use crate::pg::error::{OrRaise, raise};
 use crate::pg::{role, xact};
 use crate::state::tree_options::TreeOptions;
 
-sql_function!("partrep_configure", configure);
-
 /// NULL keeps what is stored. `'-'`, which `regclass` reads as no table, clears either option.
-fn configure(call: &Call) {
+#[pg_extern(sql = false)]
+fn partrep_configure(_call: Call, root: Option<pg_sys::Oid>, template: Option<pg_sys::Oid>, on_remove: Option<Text>) {
     xact::require_writable("configure()");
-    let root = table(call.required_oid(0, "root"));
+    let root = table(required(root, "root").into());
     if !role::has_rights_of(role::current(), role::named(&root.owner)) {
         raise(error!(INSUFFICIENT_PRIVILEGE, "must be owner of table {}", root.name));
     }
     if !root.is_partitioned() || root.parent.is_some() {
         raise(error!(WRONG_OBJECT_TYPE, "table {} is not the root of a partition tree", root.name));
     }
-    let template = call.oid(1).map(|oid| (oid != 0).then(|| checked_template(&table(oid), &root)));
+    let template = template.map(Oid::from).map(|oid| (oid != 0).then(|| checked_template(&table(oid), &root)));
     let on_remove =
-        call.text(2).map(|value| (value.trim() != "-").then(|| parse_option("on_remove", &value).or_raise()));
+        on_remove.map(|Text(value)| (value.trim() != "-").then(|| parse_option("on_remove", &value).or_raise()));
     TreeOptions::change(root.oid, |options| {
         options.template = template.unwrap_or(options.template);
         options.on_remove = on_remove.unwrap_or(options.on_remove);

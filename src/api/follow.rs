@@ -3,7 +3,9 @@
 use partrep_core::follow::{OnRemove, Problem, Source, SourceOption, State, Verdict, parse_option};
 use partrep_core::plan::Action;
 use partrep_core::sql;
+use pgrx::pg_extern;
 
+use super::arguments::owned_subscription;
 use super::steps;
 use crate::catalog::publisher::Publisher;
 use crate::catalog::subscription::Subscription;
@@ -11,22 +13,25 @@ use crate::catalog::trees;
 use crate::follow::reconcile::{Caller, Pass, Sightings};
 use crate::follow::stand_in;
 use crate::follow::stream;
-use crate::pg::call::{Call, Value};
+use crate::pg::call::{Call, Text, required};
 use crate::pg::error::{OrRaise, notice, raise, warn};
 use crate::pg::lock::{self, Purpose};
 use crate::pg::{process, settings, xact};
 use crate::state::following::{self, Following};
 use crate::state::report::Report;
 
-sql_function!("partrep_sync", |call| pass_once(call, "sync()", false));
-sql_function!("partrep_unstick", |call| pass_once(call, "unstick()", true));
-sql_function!("partrep_follow", follow);
-sql_function!("partrep_unfollow", unfollow);
+#[pg_extern(sql = false)]
+fn partrep_sync(call: Call, subscription: Option<Text>, dry_run: Option<bool>) {
+    call.return_rows(pass_once("sync()", &owned_subscription(subscription), required(dry_run, "dry_run"), false));
+}
+
+#[pg_extern(sql = false)]
+fn partrep_unstick(call: Call, subscription: Option<Text>, dry_run: Option<bool>) {
+    call.return_rows(pass_once("unstick()", &owned_subscription(subscription), required(dry_run, "dry_run"), true));
+}
 
 /// `is_stuck` has the pass look into the slot for what apply is waiting for.
-fn pass_once(call: &Call, function: &str, is_stuck: bool) -> Vec<Vec<Value>> {
-    let subscription = &Subscription::owned(&call.required_text(0, "subscription"));
-    let dry_run = call.required_boolean(1, "dry_run");
+fn pass_once(function: &str, subscription: &Subscription, dry_run: bool, is_stuck: bool) -> Vec<steps::Row> {
     if !dry_run {
         xact::require_writable(function);
     }
@@ -47,11 +52,18 @@ fn pass_once(call: &Call, function: &str, is_stuck: bool) -> Vec<Vec<Value>> {
     steps::of_survey(&survey, &subscription.name, dry_run)
 }
 
-fn follow(call: &Call) -> Vec<Vec<Value>> {
-    let subscription = &Subscription::owned(&call.required_text(0, "subscription"));
-    let on_remove = call.text(1).map(|value| parse_option("on_remove", &value).or_raise());
-    let wanted_source = call.text(2).map(|value| parse_option("source", &value).or_raise());
-    let dry_run = call.required_boolean(3, "dry_run");
+#[pg_extern(sql = false)]
+fn partrep_follow(
+    call: Call,
+    subscription: Option<Text>,
+    on_remove: Option<Text>,
+    source: Option<Text>,
+    dry_run: Option<bool>,
+) {
+    let subscription = &owned_subscription(subscription);
+    let on_remove = on_remove.map(|Text(value)| parse_option("on_remove", &value).or_raise());
+    let wanted_source = source.map(|Text(value)| parse_option("source", &value).or_raise());
+    let dry_run = required(dry_run, "dry_run");
     if !dry_run {
         xact::require_writable("follow()");
     }
@@ -77,7 +89,7 @@ fn follow(call: &Call) -> Vec<Vec<Value>> {
     };
     let mut sightings = Sightings { was_away: is_first, ..pass.prepare(false) };
     if dry_run {
-        return steps::of_survey(&pass.look(&mut sightings), &subscription.name, true);
+        return call.return_rows(steps::of_survey(&pass.look(&mut sightings), &subscription.name, true));
     }
 
     // The worker may have changed the source while we waited.
@@ -90,7 +102,7 @@ fn follow(call: &Call) -> Vec<Vec<Value>> {
     following.store();
     let survey = Pass { source: following.source, ..pass }.act(&mut sightings);
     ensure_worker(subscription, &following);
-    steps::of_survey(&survey, &subscription.name, false)
+    call.return_rows(steps::of_survey(&survey, &subscription.name, false));
 }
 
 fn require_stream(subscription: &Subscription, publisher: &Publisher) {
@@ -131,8 +143,9 @@ pub(super) fn ensure_worker(subscription: &Subscription, following: &Following) 
     }
 }
 
-fn unfollow(call: &Call) {
-    let oid = Subscription::owned(&call.required_text(0, "subscription")).oid;
+#[pg_extern(sql = false)]
+fn partrep_unfollow(_call: Call, subscription: Option<Text>) {
+    let oid = owned_subscription(subscription).oid;
     xact::require_writable("unfollow()");
     lock::exclusive(Purpose::Trees, oid);
     let worker = following::running_worker(oid);

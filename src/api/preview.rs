@@ -1,51 +1,50 @@
 //! `preview`, `tree` and `describe`.
 
 use partrep_core::checks::preview::{Previewer, Row, outline};
+use pgrx::{pg_extern, pg_sys::Oid};
 
+use super::arguments::publication_names;
 use crate::catalog::{cached, to_json};
 use crate::pg::cache;
-use crate::pg::call::{Call, Value};
-use crate::pg::set::{Cell, Set};
+use crate::pg::call::{Call, Text, required};
+use crate::pg::datum::Value;
 
-sql_function!("partrep_preview", |call| {
-    let survey = cached::survey(&publications(call));
-    let mut set = Set::new(call);
-    Previewer::new(&survey, call.boolean(1)).rows().for_each(|row| give_row(&mut set, &row));
-});
-
-sql_function!("partrep_tree", |call| {
-    cached::tree(call.required_oid(0, "relation")).into_iter().map(tree_row).collect::<Vec<_>>()
-});
-
-sql_function!("partrep_describe", |call| Value::Text(to_json(&cached::describe(&publications(call)))));
-
-fn publications(call: &Call) -> Vec<String> {
-    cached::parse_publications(&call.required_text(0, "publications"))
+#[pg_extern(sql = false)]
+fn partrep_preview(call: Call, publications: Option<Text>, via_root: Option<bool>) {
+    let survey = cached::survey(&publication_names(publications));
+    call.return_rows(Previewer::new(&survey, via_root).rows().map(preview_row));
 }
 
-fn give_row(set: &mut Set<13>, row: &Row) {
-    let actions: Vec<_> = row.actions.iter().map(<&str>::from).collect();
-    let warnings: Vec<_> = row.warnings.iter().map(|warning| warning.sentence.as_str()).collect();
-    let identity_columns: Vec<_> = row.table.identity_columns().collect();
-    set.push([
-        Cell::Oid(Some(row.table.oid)),
-        Cell::Oid(row.root),
-        Cell::Oid(row.published_as),
-        Cell::Texts(Some(&row.publications)),
-        Cell::Texts(Some(&actions)),
-        Cell::Text(row.row_filter.as_deref()),
-        Cell::Texts(row.columns.as_deref()),
-        Cell::Text(Some(&row.table.identity.to_string())),
-        Cell::Text(Some(&row.reason)),
-        Cell::Texts(Some(&warnings)),
-        Cell::Text(row.update_filter.as_deref()),
-        Cell::Text(row.delete_filter.as_deref()),
-        Cell::Texts(Some(&identity_columns)),
-    ]);
+#[pg_extern(sql = false)]
+fn partrep_tree(call: Call, relation: Option<Oid>) {
+    call.return_rows(cached::tree(required(relation, "relation").into()).into_iter().map(tree_row));
 }
 
-fn tree_row(line: outline::Line) -> Vec<Value> {
-    vec![
+#[pg_extern(sql = false)]
+fn partrep_describe(_call: Call, publications: Option<Text>) -> Text {
+    Text(to_json(&cached::describe(&publication_names(publications))))
+}
+
+fn preview_row(row: Row<'_>) -> [Value<'_>; 13] {
+    [
+        Value::Oid(row.table.oid),
+        row.root.map(Value::Oid).into(),
+        row.published_as.map(Value::Oid).into(),
+        Value::texts(row.publications),
+        Value::texts(row.actions.iter().map(<&str>::from)),
+        row.row_filter.into(),
+        row.columns.map(Value::texts).into(),
+        Value::word(row.table.identity),
+        String::from(&*row.reason).into(),
+        Value::texts(row.warnings.into_iter().map(|warning| warning.sentence)),
+        row.update_filter.into(),
+        row.delete_filter.into(),
+        Value::texts(row.table.identity_columns()),
+    ]
+}
+
+fn tree_row(line: outline::Line) -> [Value<'static>; 7] {
+    [
         line.label.into(),
         line.facts.key.into(),
         line.facts.bound.into(),

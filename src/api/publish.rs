@@ -1,18 +1,23 @@
 //! `publish` and `unpublish`.
 
+use pgrx::pg_extern;
+
 use crate::follow::capture;
+use crate::pg::call::{Call, required};
 use crate::pg::error::raise;
 use crate::pg::{role, xact};
 
-sql_function!("partrep_publish", |call| {
+#[pg_extern(sql = false)]
+fn partrep_publish(_call: Call, all_tables: Option<bool>) {
     check_rights("publish()");
-    capture::start(call.required_boolean(0, "all_tables"));
-});
+    capture::start(required(all_tables, "all_tables"));
+}
 
-sql_function!("partrep_unpublish", |_| {
+#[pg_extern(sql = false)]
+fn partrep_unpublish(_call: Call) {
     check_rights("unpublish()");
     capture::stop();
-});
+}
 
 fn check_rights(function: &str) {
     if !role::is_superuser(role::current()) {

@@ -2,49 +2,50 @@
 
 use partrep_core::copy::shadow::Outcome;
 use partrep_core::model::Oid;
+use pgrx::{pg_extern, pg_sys};
 
+use super::arguments::owned_subscription;
 use crate::catalog::subscription::Subscription;
 use crate::catalog::{Local, trees};
 use crate::copy::fill::{self, Line, Request};
-use crate::pg::call::{Call, Value};
+use crate::pg::call::{Call, Text, required};
+use crate::pg::datum::Value;
 use crate::pg::error::raise;
-use crate::pg::text::printable;
 use crate::pg::{process, xact};
 
-sql_function!("partrep_verify", verify);
-sql_function!("partrep_resync", resync);
-
-fn verify(call: &Call) -> Vec<Vec<Value>> {
-    let subscription = subscription(call);
-    let request = Request { relation: call.oid(1).map(table), delete_extra: false };
-    let row = |line: &Line| {
-        let counts = counts(line, |Outcome { found, .. }| [found.missing, found.different, found.extra]);
-        [&[line.relation.map(Value::Oid).into(), line.equal.into()], &counts[..], &[detail(line)]].concat()
-    };
-    fill::compare(&subscription, request).iter().map(row).collect()
+#[pg_extern(sql = false)]
+fn partrep_verify(call: Call, subscription: Option<Text>, relation: Option<pg_sys::Oid>) {
+    let subscription = on_primary(subscription);
+    let request = Request { relation: relation.map(table), delete_extra: false };
+    call.return_rows(fill::compare(&subscription, request).into_iter().map(|line| {
+        let equal = line.equal.map(Value::Bool).into();
+        let [relation, missing, different, extra, _, _, detail] = resync_row(line);
+        [relation, equal, missing, different, extra, detail]
+    }));
 }
 
-fn resync(call: &Call) -> Vec<Vec<Value>> {
-    let subscription = subscription(call);
-    let relation = Some(table(call.required_oid(1, "relation")));
-    let request = Request { relation, delete_extra: call.required_boolean(2, "delete_extra") };
-    let lines = if call.required_boolean(3, "dry_run") {
+#[pg_extern(sql = false)]
+fn partrep_resync(
+    call: Call,
+    subscription: Option<Text>,
+    relation: Option<pg_sys::Oid>,
+    delete_extra: Option<bool>,
+    dry_run: Option<bool>,
+) {
+    let subscription = on_primary(subscription);
+    let relation = Some(table(required(relation, "relation")));
+    let request = Request { relation, delete_extra: required(delete_extra, "delete_extra") };
+    let lines = if required(dry_run, "dry_run") {
         fill::compare(&subscription, request)
     } else {
         xact::require_writable("resync()");
         fill::resync(&subscription, request)
     };
-    let row = |line: &Line| {
-        let counts = counts(line, |Outcome { found, inserted, deleted }| {
-            [found.missing, found.different, found.extra, inserted, deleted]
-        });
-        [&[line.relation.map(Value::Oid).into()], &counts[..], &[detail(line)]].concat()
-    };
-    lines.iter().map(row).collect()
+    call.return_rows(lines.into_iter().map(resync_row));
 }
 
-fn subscription(call: &Call) -> Subscription {
-    let subscription = Subscription::owned(&call.required_text(0, "subscription"));
+fn on_primary(name: Option<Text>) -> Subscription {
+    let subscription = owned_subscription(name);
     if process::is_standby() {
         let error = error!(NOT_IN_PREREQUISITE_STATE, "cannot compare rows with the publisher on a standby");
         raise(error.hint("Connect to the server that runs the subscription."));
@@ -52,19 +53,23 @@ fn subscription(call: &Call) -> Subscription {
     subscription
 }
 
-fn table(oid: Oid) -> Oid {
-    if trees::tables(&Local, &[oid]).is_empty() {
+fn table(oid: pg_sys::Oid) -> Oid {
+    if trees::tables(&Local, &[oid.into()]).is_empty() {
         let error = error!(WRONG_OBJECT_TYPE, "argument \"relation\" must be a table that can be replicated");
         raise(error.hint("Name a partition, a partitioned table or a plain table."));
     }
-    oid
+    oid.into()
 }
 
-fn counts<const N: usize>(line: &Line, pick: impl Fn(Outcome) -> [u64; N]) -> [Value; N] {
-    let counts = line.outcome.map(pick);
-    std::array::from_fn(|at| counts.map(|counts| Value::BigInt(counts[at].cast_signed())).into())
-}
-
-fn detail(line: &Line) -> Value {
-    line.detail.as_deref().map(printable).into()
+fn resync_row(line: Line) -> [Value<'static>; 7] {
+    let count = |pick: fn(Outcome) -> u64| line.outcome.map(pick).map(Value::count).into();
+    [
+        line.relation.map(Value::Oid).into(),
+        count(|outcome| outcome.found.missing),
+        count(|outcome| outcome.found.different),
+        count(|outcome| outcome.found.extra),
+        count(|outcome| outcome.inserted),
+        count(|outcome| outcome.deleted),
+        Value::printable(line.detail),
+    ]
 }

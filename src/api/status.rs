@@ -2,18 +2,20 @@
 
 use partrep_core::follow::{Problem, State, Verdict};
 use partrep_core::sql;
+use pgrx::pg_extern;
 
 use crate::catalog::subscription::Subscription;
-use crate::pg::call::Value;
-use crate::pg::text::printable;
+use crate::pg::call::Call;
+use crate::pg::datum::Value;
 use crate::state::following::Following;
 use crate::state::report::Report;
 
-sql_function!("partrep_read_status", |_| {
-    Subscription::all().iter().filter(|subscription| subscription.is_visible()).filter_map(row).collect::<Vec<_>>()
-});
+#[pg_extern(sql = false)]
+fn partrep_read_status(call: Call) {
+    call.return_rows(Subscription::all().iter().filter(|subscription| subscription.is_visible()).filter_map(row));
+}
 
-fn row(subscription: &Subscription) -> Option<Vec<Value>> {
+fn row(subscription: &Subscription) -> Option<[Value<'static>; 11]> {
     let (report, verdict) = match Following::of(subscription.oid) {
         Some(_) => Report::of(subscription.oid).map(|report| (report.clone(), report.verdict_now(subscription)))?,
         None => {
@@ -25,19 +27,18 @@ fn row(subscription: &Subscription) -> Option<Vec<Value>> {
             (report, Verdict { state: State::NeedsAttention, problem: Some(problem) })
         }
     };
-    let count = |count: u64| Value::BigInt(count.try_into().unwrap_or(i64::MAX));
     let (message, fix) = verdict.problem.map(|problem| (problem.message, problem.fix)).unzip();
-    Some(vec![
+    Some([
         Value::word(&subscription.name),
         Value::word(report.source),
         Value::word(verdict.state),
-        verdict.state.is_healthy().into(),
-        count(report.pending as u64),
+        Value::Bool(verdict.state.is_healthy()),
+        Value::count(report.pending as u64),
         report.stalled_since.map(Value::Timestamp).into(),
-        report.lag_bytes.map(count).into(),
-        report.retained_wal_bytes.map(count).into(),
+        report.lag_bytes.map(Value::count).into(),
+        report.retained_wal_bytes.map(Value::count).into(),
         Value::Timestamp(report.checked_at),
-        message.as_deref().map(printable).into(),
-        fix.flatten().as_deref().map(printable).into(),
+        Value::printable(message),
+        Value::printable(fix.flatten()),
     ])
 }

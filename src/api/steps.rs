@@ -7,32 +7,27 @@ use partrep_core::sql::{self, literal};
 
 use crate::follow::execute::{Outcome, Step};
 use crate::follow::reconcile::Survey;
-use crate::pg::call::Value;
-use crate::pg::text::printable;
+use crate::pg::datum::Value;
 
-pub fn row(
+pub type Row = [Value<'static>; 5];
+
+fn row(
     action: impl ToString,
     relation: Option<String>,
-    statement: Option<String>,
+    sql: Option<String>,
     state: &str,
     detail: Option<String>,
-) -> Vec<Value> {
-    vec![
-        Value::word(action),
-        relation.into(),
-        statement.into(),
-        Value::word(state),
-        detail.as_deref().map(printable).into(),
-    ]
+) -> Row {
+    [Value::word(action), relation.into(), sql.into(), Value::word(state), Value::printable(detail)]
 }
 
 /// `dry_run` tells a step that was not to be run from one that did not fit in the transaction.
-pub fn of_survey(survey: &Survey, subscription: &str, dry_run: bool) -> Vec<Vec<Value>> {
+pub fn of_survey(survey: &Survey, subscription: &str, dry_run: bool) -> Vec<Row> {
     let steps = survey.steps.iter().flat_map(|step| of_step(step, subscription, dry_run));
     steps.chain(survey.findings.iter().map(of_finding)).collect()
 }
 
-fn of_step(Step { task, outcome }: &Step, subscription: &str, dry_run: bool) -> Vec<Vec<Value>> {
+fn of_step(Step { task, outcome }: &Step, subscription: &str, dry_run: bool) -> Vec<Row> {
     let (state, detail) = match outcome {
         Outcome::Done => ("done", None),
         Outcome::Planned if dry_run => ("planned", None),
@@ -64,7 +59,7 @@ fn of_step(Step { task, outcome }: &Step, subscription: &str, dry_run: bool) -> 
     rows
 }
 
-fn of_finding(finding: &Finding) -> Vec<Value> {
+fn of_finding(finding: &Finding) -> Row {
     let Problem { message, fix } = finding.into();
     row(finding.kind, finding.relation.as_ref().map(ToString::to_string), fix, "blocked", Some(message))
 }

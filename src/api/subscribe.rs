@@ -3,46 +3,52 @@
 use std::thread::available_parallelism;
 
 use partrep_core::copy::load;
+use pgrx::pg_extern;
 
+use super::arguments::{publication_names, publisher_address};
 use super::follow::ensure_worker;
-use super::inspect::address_for_caller;
-use crate::catalog::cached;
 use crate::catalog::subscription::Subscription;
 use crate::copy::subscribe::{self, Order, progress};
-use crate::pg::call::{Call, Value};
+use crate::pg::call::{Call, Text, required};
+use crate::pg::datum::Value;
 use crate::pg::error::OrRaise;
 use crate::pg::procedure::Procedure;
-use crate::pg::{text, xact};
+use crate::pg::xact;
 
-sql_procedure!("partrep_subscribe", subscribe);
-
-sql_function!("partrep_read_subscribe_progress", |call| {
-    let visible = Subscription::all().into_iter().filter(Subscription::is_visible);
-    call.stream(visible.flat_map(|subscription| {
-        progress::leaves(subscription.oid).into_iter().map(move |leaf| progress_row(&subscription.name, leaf))
-    }))
-});
-
-fn subscribe(call: &Call, procedure: &Procedure) {
+#[pg_extern(sql = false)]
+fn partrep_subscribe(
+    procedure: Procedure,
+    name: Option<Text>,
+    conninfo: Option<Text>,
+    publications: Option<Text>,
+    jobs: Option<i32>,
+) {
     let order = procedure.step(|| {
         xact::require_writable("subscribe()");
-        let jobs = call.text(3).and_then(|number| number.parse().ok());
         Order {
-            name: subscribe::checked_name(&call.required_text(0, "subscription")),
-            address: address_for_caller(call.required_text(1, "conninfo")),
-            publications: cached::parse_publications(&call.required_text(2, "publications")),
-            jobs: load::jobs(jobs, available_parallelism().map_or(1, usize::from)).or_raise(),
+            name: subscribe::checked_name(&required(name, "subscription").0),
+            address: publisher_address(conninfo),
+            publications: publication_names(publications),
+            jobs: load::jobs(jobs.map(Into::into), available_parallelism().map_or(1, usize::from)).or_raise(),
         }
     });
-    subscribe::run(procedure, &order, ensure_worker);
+    subscribe::run(&procedure, &order, ensure_worker);
 }
 
-fn progress_row(subscription: &str, leaf: progress::Leaf) -> Vec<Value> {
-    vec![
+#[pg_extern(sql = false)]
+fn partrep_read_subscribe_progress(call: Call) {
+    let visible = Subscription::all().into_iter().filter(Subscription::is_visible);
+    call.return_rows(visible.flat_map(|subscription| {
+        progress::leaves(subscription.oid).into_iter().map(move |leaf| progress_row(&subscription.name, leaf))
+    }));
+}
+
+fn progress_row(subscription: &str, leaf: progress::Leaf) -> [Value<'static>; 6] {
+    [
         Value::word(subscription),
-        Value::Text(text::printable(&leaf.name.to_string())),
+        Value::printable(Some(leaf.name)),
         Value::word(leaf.state),
-        Value::BigInt(leaf.bytes.try_into().unwrap_or(i64::MAX)),
+        Value::count(leaf.bytes),
         leaf.copy.and_then(|copy| copy.rows).map(Value::BigInt).into(),
         leaf.copy.map(|copy| Value::word(copy.pid)).into(),
     ]

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::catalog::{Local, STREAM_PUBLICATION, oids, to_json, trees};
 use crate::follow::stream;
-use crate::pg::call::Value;
+use crate::pg::datum::Value;
 use crate::pg::ddl::{self, Command, Touch};
 use crate::pg::error::{OrRaise, raise, warn};
 use crate::pg::{cache, heap, lock, relation, settings, spi, xact};

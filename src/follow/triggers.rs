@@ -1,6 +1,7 @@
 //! Event triggers on the publisher, and the outbox's trigger on the subscriber.
 
 use partrep_core::sql;
+use pgrx::pg_extern;
 
 use crate::catalog::subscription::Subscription;
 use crate::follow::capture;
@@ -10,21 +11,31 @@ use crate::pg::{ddl, subscription};
 use crate::state::following::Following;
 use crate::state::relations::outbox;
 
-sql_function!("partrep_on_ddl_start", on_ddl_start);
-sql_function!("partrep_on_ddl_end", |call| capture::send_changes(call.command()));
-sql_function!("partrep_on_truncate", |call| capture::send_truncate(call.trigger_table()));
+export_without_suffix!(partrep_on_ddl_start, partrep_on_ddl_end, partrep_on_truncate, partrep_on_event);
+
+#[pg_extern(sql = false)]
+fn partrep_on_ddl_end(call: Call) {
+    capture::send_changes(call.command());
+}
+
+#[pg_extern(sql = false)]
+fn partrep_on_truncate(call: Call) {
+    capture::send_truncate(call.trigger_table());
+}
 
 // No row is stored, so a subscriber that publishes in turn sends only its own events.
-sql_function!("partrep_on_event", |call| {
+#[pg_extern(sql = false)]
+fn partrep_on_event(call: Call) {
     if let (Some(subscription), Some(event)) =
         (subscription::being_applied().and_then(Subscription::with_oid), call.trigger_bytes())
     {
         stream::follow_event(&subscription, &event);
     }
-});
+}
 
 /// The followed subscriptions are noted now, since the command may drop the state before the outbox.
-fn on_ddl_start(call: &Call) {
+#[pg_extern(sql = false)]
+fn partrep_on_ddl_start(call: Call) {
     let is_followed =
         |subscription: &Subscription| subscription.lists_stream() || Following::of(subscription.oid).is_some();
     let followed =

@@ -4,7 +4,7 @@
 use partrep_core::model::Oid;
 use pgrx::pg_sys;
 
-use super::call::{Value, form_tuple};
+use super::datum::{Value, form_tuple};
 use super::relation::Open;
 use super::rows::Snapshot;
 use super::{text, xact};

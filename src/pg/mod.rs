@@ -1,7 +1,7 @@
 //! Safe wrappers around the server and libpq. All `unsafe` code is here.
 //!
 //! An error of the server unwinds through Rust as a panic. The abort that follows restores
-//! settings, the current user and SPI, so wrappers for those need no destructor.
+//! settings, the current user and SPI, so the wrappers leave those alone while unwinding.
 
 #[macro_use]
 pub mod entry;
@@ -9,6 +9,7 @@ pub mod entry;
 pub mod cache;
 pub mod call;
 pub mod compat;
+pub mod datum;
 pub mod ddl;
 pub mod decoding;
 pub mod error;
@@ -21,7 +22,6 @@ pub mod process;
 pub mod relation;
 pub mod role;
 pub mod rows;
-pub mod set;
 pub mod settings;
 pub mod spi;
 pub mod subscription;

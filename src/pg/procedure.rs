@@ -1,45 +1,50 @@
 //! A SQL procedure that runs as several transactions.
 
+use pgrx::callconv::{Arg, ArgAbi};
 use pgrx::pg_sys;
 
-use super::call::Call;
-use super::error::{guard, raise};
+use super::error::raise;
 use super::{settings, xact};
 
-/// Leave to end the caller's transactions.
+/// Proof that this call may commit: it is a procedure, called outside a transaction block.
+///
+/// A `#[pg_extern]` function takes it as its first argument in place of `Call`, whose settings a commit would undo.
 pub struct Procedure(());
 
-/// Calls `function` unpinned, since a commit would undo that. It must read its arguments in its first step.
-///
-/// # Safety
-/// `info` is the call that the function manager passed.
-pub unsafe fn dispatch(info: pg_sys::FunctionCallInfo, function: fn(&Call, &Procedure)) -> pg_sys::Datum {
-    // SAFETY: the context is checked to be a CALL's. SPI is finished below, or by the abort after an error.
-    unsafe {
-        guard(|| {
-            let context = (*info).context;
-            if !pgrx::is_a(context, pg_sys::NodeTag::T_CallContext) || (*context.cast::<pg_sys::CallContext>()).atomic {
-                let message = "this procedure cannot run inside a transaction block or a function";
-                raise(error!(ACTIVE_TRANSACTION, "{message}").hint("Send the CALL as a statement of its own."));
-            }
-            pg_sys::SPI_connect_ext(pg_sys::SPI_OPT_NONATOMIC as i32);
-            function(&Call::of_procedure(info), &Procedure(()));
-            pg_sys::SPI_finish();
-        });
+pgrx::impl_sql_translatable!(Procedure, arg_only = "internal");
+
+// SAFETY: a virtual argument reads only the call itself.
+unsafe impl<'fcx> ArgAbi<'fcx> for Procedure {
+    unsafe fn unbox_arg_unchecked(argument: Arg<'_, 'fcx>) -> Self {
+        // SAFETY: the context is cast after its tag is checked.
+        let may_commit = unsafe {
+            let context = (*argument.unbox_unchecked::<pg_sys::FunctionCallInfo>()).context;
+            pgrx::is_a(context, pg_sys::NodeTag::T_CallContext) && !(*context.cast::<pg_sys::CallContext>()).atomic
+        };
+        if !may_commit {
+            let error =
+                error!(ACTIVE_TRANSACTION, "this procedure cannot run inside a transaction block or a function");
+            raise(error.hint("Send the CALL as a statement of its own."));
+        }
+        Self(())
     }
-    pg_sys::Datum::null()
+
+    fn is_virtual_arg() -> bool {
+        true
+    }
 }
 
 impl Procedure {
     /// Runs `body` under pinned settings, and commits. An error ends the whole call.
     pub fn step<T>(&self, body: impl FnOnce() -> T) -> T {
-        // SAFETY: SPI is connected and not atomic. Its commit starts the next transaction, and raises
-        // inside a subtransaction.
+        // SAFETY: the call is not atomic. The commit starts the next transaction, and raises inside a subtransaction.
         unsafe {
+            pg_sys::SPI_connect_ext(pg_sys::SPI_OPT_NONATOMIC as i32);
             pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
             let value = settings::pinned(|| xact::temp_context(body));
             pg_sys::PopActiveSnapshot();
             pg_sys::SPI_commit();
+            pg_sys::SPI_finish();
             value
         }
     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use pgrx::pg_sys::{GucAction::GUC_ACTION_SAVE, GucContext::PGC_SUSET, GucSource::PGC_S_SESSION};
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, pg_sys};
 
 use super::text;
@@ -18,7 +19,7 @@ pub const PINNED: &[(&str, &str)] = &[
     ("lc_monetary", "C"),
     ("array_nulls", "on"),
     ("quote_all_identifiers", "off"),
-    // A policy is then an error, and not a short answer.
+    // A row security policy then raises an error instead of hiding rows.
     ("row_security", "off"),
     ("jit", "off"),
 ];
@@ -59,29 +60,38 @@ pub fn publisher_timeout() -> Duration {
     Duration::from_millis(PUBLISHER_TIMEOUT.get().unsigned_abs().into())
 }
 
-/// Runs `body` under these settings, whoever the current user is.
-pub fn with<T>(settings: &[(&str, &str)], body: impl FnOnce() -> T) -> T {
-    // SAFETY: the nest level is left below, or by the abort after an error.
-    unsafe {
-        let level = pg_sys::NewGUCNestLevel();
+/// Settings that are in force until this is dropped. Scopes must end in the reverse order of their start.
+pub(super) struct Scope(i32);
+
+impl Scope {
+    pub fn enter(settings: &[(&str, &str)]) -> Self {
+        // SAFETY: the level is left by the drop, or by the abort after an error.
+        let scope = Self(unsafe { pg_sys::NewGUCNestLevel() });
         for (name, value) in settings {
             let (name, value) = (text::to_c(name), text::to_c(value));
-            let (context, source) = (pg_sys::GucContext::PGC_SUSET, pg_sys::GucSource::PGC_S_SESSION);
-            pg_sys::set_config_option(
-                name.as_ptr(),
-                value.as_ptr(),
-                context,
-                source,
-                pg_sys::GucAction::GUC_ACTION_SAVE,
-                true,
-                0,
-                false,
-            );
+            let (name, value) = (name.as_ptr(), value.as_ptr());
+            // SAFETY: both strings are copied.
+            unsafe {
+                pg_sys::set_config_option(name, value, PGC_SUSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false)
+            };
         }
-        let value = body();
-        pg_sys::AtEOXact_GUC(true, level);
-        value
+        scope
     }
+}
+
+impl Drop for Scope {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            // SAFETY: the level is the one that `enter` began.
+            unsafe { pg_sys::AtEOXact_GUC(true, self.0) }
+        }
+    }
+}
+
+/// Runs `body` under these settings, even if the current user may not set them.
+pub fn with<T>(settings: &[(&str, &str)], body: impl FnOnce() -> T) -> T {
+    let _scope = Scope::enter(settings);
+    body()
 }
 
 pub fn pinned<T>(body: impl FnOnce() -> T) -> T {

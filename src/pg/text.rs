@@ -4,7 +4,6 @@ use std::ffi::{CStr, CString, c_char};
 
 use pgrx::pg_sys;
 
-pub use super::error::printable;
 use super::error::raise;
 
 const UTF8: i32 = pg_sys::pg_enc::PG_UTF8 as i32;

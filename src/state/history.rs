@@ -2,7 +2,7 @@
 
 use partrep_core::follow::Source;
 
-use crate::pg::call::Value;
+use crate::pg::datum::Value;
 use crate::pg::lock::{self, Purpose};
 use crate::pg::{heap, role, spi, xact};
 use crate::state::relations::own_relation;

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::catalog::{from_json, to_json};
-use crate::pg::call::Value;
+use crate::pg::datum::Value;
 use crate::pg::{heap, role, spi};
 use crate::state::relations::own_relation;
 

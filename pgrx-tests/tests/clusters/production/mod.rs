@@ -3,6 +3,7 @@
 mod faults;
 mod fuzzing;
 mod living;
+mod maintenance;
 mod mixed_versions;
 mod privileges;
 mod recipes;

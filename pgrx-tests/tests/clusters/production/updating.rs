@@ -1,23 +1,106 @@
 //! What a release has stored survives `ALTER EXTENSION UPDATE`.
-//!
-//! The update is to a made-up next version whose script rewrites the stored state the way that a
-//! migration has to: through the function that defines it.
 
-use partrep_tests::{Mode, Pair, Variant, each_mode};
+use std::fs;
+
+use partrep_tests::{Cluster, Mode, Pair, Variant, each_mode};
 
 use crate::fixtures::{create_leaf_with_rows, follow_with, subscribed_to_meter};
 
+const RELEASED_SCRIPT: &str = include_str!("released/pg_partrep--0.1.0.sql");
+
+/// Every object of the extension with its definition, rights and comment, and nothing that depends on an OID.
+const SCHEMA: &str = "
+    SELECT concat_ws(' ', pg_describe_object(classid, objid, 0), deptype, obj_description(objid, classid::regclass::name))
+    FROM pg_depend WHERE refobjid = (SELECT oid FROM pg_extension WHERE extname = 'pg_partrep')
+    UNION ALL SELECT concat_ws(' ', pg_get_functiondef(oid), proacl, proowner::regrole)
+    FROM pg_proc WHERE pronamespace = 'partrep'::regnamespace
+    UNION ALL SELECT concat_ws(' ', relname, relkind, relpersistence, relreplident, relam, reloptions, relacl,
+        pg_get_viewdef(oid), pg_get_indexdef(oid),
+        ARRAY(SELECT (attname, atttypid::regtype, attnotnull, attacl) FROM pg_attribute WHERE attrelid = c.oid ORDER BY attnum),
+        ARRAY(SELECT (pg_get_triggerdef(t.oid), tgenabled) FROM pg_trigger t WHERE tgrelid = c.oid))
+    FROM pg_class c WHERE relnamespace = 'partrep'::regnamespace
+    UNION ALL SELECT concat_ws(' ', evtname, evtevent, evtfoid::regproc, evtenabled, evttags) FROM pg_event_trigger
+    UNION ALL SELECT concat_ws(' ', pg_describe_object(classoid, objoid, objsubid), initprivs)
+    FROM pg_init_privs WHERE privtype = 'e'
+    UNION ALL SELECT concat_ws(' ', extversion, extconfig, nspacl)
+    FROM pg_extension JOIN pg_namespace n ON n.oid = extnamespace WHERE extname = 'pg_partrep'
+    ORDER BY 1";
+
+/// The script of a made-up next version. It rewrites the stored state as a migration has to: through the function that
+/// defines it.
 const MIGRATION: &str = "
     CREATE OR REPLACE FUNCTION partrep.read_state()
     RETURNS TABLE (subscription oid, kind text, key oid, local oid, value text) LANGUAGE sql
     AS $$ SELECT subscription, kind, key, local, (value::jsonb)::text FROM partrep.stored_state $$;
     REFRESH MATERIALIZED VIEW partrep.stored_state;";
 
+/// Other tests share the directory, and may be reading a script of the same name.
+fn add_script(server: &Cluster, versions: &str, script: &str) {
+    let directory = server.value("SELECT setting || '/extension' FROM pg_config WHERE name = 'SHAREDIR'");
+    let draft = tempfile::tempdir_in(&directory).expect("a writable copy of the server");
+    fs::write(draft.path().join("script"), script).unwrap();
+    fs::rename(draft.path().join("script"), format!("{directory}/pg_partrep--{versions}.sql")).unwrap();
+}
+
+/// A database with the schema of 0.1.0, under the current library.
+fn install_released(server: &Cluster) {
+    server.create_extension();
+    add_script(server, "0.1.0", RELEASED_SCRIPT);
+    server.run("DROP EXTENSION pg_partrep; DROP SCHEMA partrep; CREATE EXTENSION pg_partrep VERSION '0.1.0'");
+}
+
+#[test]
+fn an_updated_database_equals_a_fresh_one() {
+    let (fresh, updated) = (Cluster::new("fresh"), Cluster::new("updated"));
+    fresh.create_extension();
+    updated.run("CREATE ACCESS METHOD other TYPE TABLE HANDLER heap_tableam_handler");
+    updated.run("SET default_table_access_method = other");
+    install_released(&updated);
+    assert_eq!(updated.count("pg_class JOIN pg_am a ON a.oid = relam WHERE amname = 'other' AND relkind <> 't'"), 3);
+    updated.run("ALTER EXTENSION pg_partrep UPDATE");
+    assert_eq!(updated.rows(SCHEMA), fresh.rows(SCHEMA));
+    assert!(fresh.rows(SCHEMA).len() > 80);
+}
+
+each_mode!(the_released_schema_follows_before_and_after_its_update);
+fn the_released_schema_follows_before_and_after_its_update(mode: Mode) {
+    let pair = subscribed_to_meter(Variant::stream(mode));
+    install_released(&pair.publisher);
+    install_released(&pair.subscriber);
+    pair.publisher.run("SELECT partrep.publish()");
+    pair.subscriber.run("SELECT partrep.follow('sub', on_remove => 'mirror')");
+    pair.wait_for_source(pair.variant.source);
+    pair.publisher.run(&(create_leaf_with_rows(1) + "TRUNCATE meter_1;" + &create_leaf_with_rows(2)));
+    pair.assert_in_step("meter");
+    let stored = "SELECT kind, key, local FROM partrep.stored_state ORDER BY 1, 2; TABLE partrep.history ORDER BY at";
+    let (rows, worker) = (pair.subscriber.rows(stored), pair.worker_pid());
+    assert_eq!(pair.subscriber.count("partrep.history WHERE action = 'create'"), 2);
+
+    pair.on_both("ALTER EXTENSION pg_partrep UPDATE");
+    assert_eq!(pair.subscriber.rows(stored), rows);
+    pair.publisher.run(&(create_leaf_with_rows(3) + "DROP TABLE meter_1; TRUNCATE meter_2"));
+    pair.assert_in_step("meter");
+    assert!(!pair.subscriber.has_table("meter_1"));
+    assert_eq!((pair.status().source.as_str(), pair.worker_pid()), ("stream", worker));
+}
+
+#[test]
+fn a_schema_that_disagrees_with_the_library_gives_an_error() {
+    let server = Cluster::new("server");
+    server.create_extension();
+    server.run("CREATE TABLE t ()");
+    for columns in ["a text", "a text, b text, c text, d bigint, e text, f text[]"] {
+        let declare = format!(
+            "CREATE FUNCTION tree(regclass) RETURNS TABLE ({columns}, h text) LANGUAGE c AS 'pg_partrep', 'partrep_tree'"
+        );
+        let error = server.expect_error("55000", &format!("{declare}; SELECT * FROM tree('t')"));
+        assert!(error.mentions("ALTER EXTENSION pg_partrep UPDATE"), "{error:?}");
+    }
+}
+
 fn update_both(pair: &Pair, next: &str) {
-    let directory = pair.subscriber.value("SELECT setting FROM pg_config WHERE name = 'SHAREDIR'");
     let installed = pair.subscriber.value("SELECT extversion FROM pg_extension WHERE extname = 'pg_partrep'");
-    let script = format!("{directory}/extension/pg_partrep--{installed}--{next}.sql");
-    std::fs::write(script, MIGRATION).expect("a writable copy of the server");
+    add_script(&pair.subscriber, &format!("{installed}--{next}"), MIGRATION);
     pair.on_both(&format!("ALTER EXTENSION pg_partrep UPDATE TO '{next}'"));
 }
 

@@ -1,0 +1,49 @@
+\echo Use "ALTER EXTENSION pg_partrep UPDATE" to load this file. \quit
+
+-- The symbols of all C functions but the triggers gain a suffix, and the relations that the library writes become heaps.
+DO $$
+DECLARE
+    command text;
+BEGIN
+    FOR command IN
+        SELECT replace(pg_get_functiondef(oid), '$' || prosrc || '$', '$' || prosrc || '_wrapper$')
+        FROM pg_proc WHERE pronamespace = 'partrep'::regnamespace AND prosrc ~ '^partrep_(?!on_)\w+$'
+        UNION ALL SELECT format('ALTER TABLE %s SET ACCESS METHOD heap', c.oid::regclass)
+        FROM pg_class c JOIN pg_am a ON a.oid = c.relam AND a.amname <> 'heap'
+        WHERE c.relnamespace = 'partrep'::regnamespace AND c.relname IN ('stored_state', 'stored_history', 'outbox')
+    LOOP
+        EXECUTE command;
+    END LOOP;
+END
+$$;
+
+CREATE FUNCTION partrep.protect_state() RETURNS event_trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    reason text := min(CASE
+        WHEN NOT c.relispopulated THEN 'Its rows cannot be computed again.'
+        WHEN TG_TAG ^@ 'REFRESH' AND (current_setting('transaction_isolation') !~ '^read' OR NOT EXISTS (
+            SELECT FROM pg_locks WHERE (pid, relation, mode) = (pg_backend_pid(), c.oid, 'AccessExclusiveLock')))
+        THEN 'A refresh must run at READ COMMITTED and without CONCURRENTLY, so that it loses no concurrent write.'
+        WHEN n.nspname <> 'partrep' OR c.relname NOT IN ('stored_state', 'stored_history') OR d.objsubid <> 0
+        THEN 'The library finds it and its columns by name.'
+        WHEN c.relam <> (SELECT oid FROM pg_am WHERE amname = 'heap') THEN 'It must use the access method "heap".'
+        WHEN EXISTS (SELECT FROM pg_authid WHERE oid IN (c.relowner, n.nspowner) AND NOT rolsuper)
+        THEN 'It and its schema must be owned by a superuser.' END)
+    FROM pg_extension e JOIN pg_depend m ON (m.refclassid, m.refobjid, m.classid) = (e.tableoid, e.oid, 'pg_class'::regclass)
+    JOIN pg_class c ON c.oid = m.objid JOIN pg_namespace n ON n.oid = c.relnamespace
+    JOIN pg_event_trigger_ddl_commands() d ON (d.classid, d.objid) IN ((c.tableoid, c.oid), (n.tableoid, n.oid))
+    WHERE e.extname = 'pg_partrep' AND c.relkind = 'm';
+BEGIN
+    IF reason IS NOT NULL THEN
+        RAISE feature_not_supported USING MESSAGE = 'cannot change the stored state of pg_partrep in this way', DETAIL = reason;
+    END IF;
+END
+$$;
+REVOKE ALL ON FUNCTION partrep.protect_state() FROM PUBLIC;
+COMMENT ON FUNCTION partrep.protect_state() IS 'Internal: refuses a command that would damage the stored state';
+
+CREATE EVENT TRIGGER partrep_protect_state ON ddl_command_end
+WHEN TAG IN ('REFRESH MATERIALIZED VIEW', 'ALTER MATERIALIZED VIEW', 'ALTER TABLE', 'ALTER SCHEMA')
+EXECUTE FUNCTION partrep.protect_state();
+ALTER EVENT TRIGGER partrep_protect_state ENABLE ALWAYS;
