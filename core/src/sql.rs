@@ -40,11 +40,6 @@ pub fn identifiers<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String 
     quoted.join(", ")
 }
 
-/// A call of one of our functions on a subscription, as the text of a fix.
-pub fn call(function: &str, subscription: &str, more_arguments: &str) -> String {
-    format!("SELECT * FROM partrep.{function}({}{more_arguments})", literal(subscription))
-}
-
 /// What follows `COPY`, for the rows that meet every condition.
 ///
 /// COPY of a table is the faster, but takes no condition and no generated column.

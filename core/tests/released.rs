@@ -10,9 +10,9 @@
 
 use std::collections::BTreeSet;
 
-use partrep_core::follow::{Place, Record};
 use partrep_core::model::event::Event;
 use partrep_core::model::{Bound, Description, Forest, Name, parse_versioned};
+use partrep_core::plan::{Mapping, Place};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -41,7 +41,7 @@ fn a_description_of_format_1() {
 
 #[test]
 fn a_record_of_format_1() {
-    let record: Record = serde_json::from_slice(include_bytes!("released/1/record.json")).expect("a record");
+    let record: Mapping = serde_json::from_slice(include_bytes!("released/1/record.json")).expect("a record");
     assert_eq!((record.name, record.place, record.published), (Name::new("public", "meter_0"), Place::Mirrored, true));
 }
 

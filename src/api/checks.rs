@@ -9,7 +9,7 @@ use pgrx::{pg_extern, pg_sys::Oid};
 use super::arguments::{publication_names, publisher_address};
 use crate::catalog::publisher::Publisher;
 use crate::catalog::subscription::Subscription;
-use crate::checks::{compare, diagnose, diff, leaves};
+use crate::checks::{diagnose, diff, leaves};
 use crate::follow::registration;
 use crate::pg::call::{Call, Text, required};
 use crate::pg::datum::Value;
@@ -26,7 +26,7 @@ fn partrep_diff_subscription(call: Call, subscription: Option<Text>) {
 #[pg_extern(sql = false)]
 fn partrep_diff_conninfo(call: Call, conninfo: Option<Text>, publications: Option<Text>) {
     let (address, publications) = (publisher_address(conninfo), publication_names(publications));
-    let findings = compare::compare(&Publisher::connect(&address), &publications, None);
+    let findings = diff::compare(&Publisher::connect(&address), &publications, None);
     call.return_rows(findings.into_iter().map(|finding| finding_row(None, finding)));
 }
 
@@ -35,7 +35,7 @@ fn partrep_diff_description(call: Call, description: Option<Text>) {
     let description = parse_versioned("description", required(description, "description").0.as_bytes());
     let hint = "Pass the result of partrep.describe() on the publisher.";
     let with_hint = |error: Error| if error.hint.is_some() { error } else { error.hint(hint) };
-    let findings = compare::compare_with(description.map_err(with_hint).or_raise());
+    let findings = diff::compare_with(description.map_err(with_hint).or_raise());
     call.return_rows(findings.into_iter().map(|finding| finding_row(None, finding)));
 }
 
@@ -82,7 +82,7 @@ fn owned(name: Option<Text>) -> Subscription {
 }
 
 fn finding_row(subscription: Option<&str>, finding: Finding) -> [Value<'static>; 9] {
-    let (run_on, fix) = finding.fix.unzip();
+    let (run_on, fix) = finding.fix.map(|fix| (fix.side, fix.to_string())).unzip();
     [
         Value::word(finding.severity),
         Value::word(finding.kind),

@@ -1,9 +1,10 @@
 //! `sync`, `unstick`, `follow` and `unfollow`.
 
-use partrep_core::follow::{OnRemove, Problem, Source, SourceOption, State, Verdict, parse_option};
+use partrep_core::follow::{Problem, Source, SourceOption, State, Verdict, parse_option};
 use partrep_core::plan::Action;
-use partrep_core::sql;
 use pgrx::pg_extern;
+use partrep_core::plan::OnRemove;
+use partrep_core::plan::statement::Function;
 
 use super::arguments::owned_subscription;
 use super::steps;
@@ -131,7 +132,7 @@ pub(super) fn ensure_worker(subscription: &Subscription, following: &Following) 
         let hint = "Raise \"max_worker_processes\" and call follow() again. Until then, call partrep.sync() after each new partition.";
         let error = error!(INSUFFICIENT_RESOURCES, "no background worker slot is free").hint(hint);
         warn(&error);
-        let problem = Problem::new(error.message, sql::call("sync", &subscription.name, ""));
+        let problem = Problem::new(error.message, &[Function::Sync.on(&subscription.name)]);
         report.verdict = Verdict { state: State::NoWorker, problem: Some(problem) };
     }
     report.store(subscription.oid);

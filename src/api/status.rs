@@ -1,8 +1,8 @@
 //! The rows of the view `status`.
 
 use partrep_core::follow::{Problem, State, Verdict};
-use partrep_core::sql;
 use pgrx::pg_extern;
+use partrep_core::plan::statement::Function;
 
 use crate::catalog::subscription::Subscription;
 use crate::pg::call::Call;
@@ -21,7 +21,7 @@ fn row(subscription: &Subscription) -> Option<[Value<'static>; 11]> {
         None => {
             let problem = Problem::new(
                 "the server was upgraded, or the subscription made anew",
-                sql::call("follow", &subscription.name, ""),
+                &[Function::Follow.on(&subscription.name)],
             );
             let report = Report::of(Following::outdated(subscription)?.subscription)?;
             (report, Verdict { state: State::NeedsAttention, problem: Some(problem) })

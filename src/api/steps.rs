@@ -1,11 +1,12 @@
 //! Rows of type `partrep.step`.
 
-use partrep_core::follow::{Problem, Work};
+use partrep_core::follow::Problem;
 use partrep_core::plan::Action;
+use partrep_core::plan::Work;
 use partrep_core::plan::finding::Finding;
-use partrep_core::sql::{self, literal};
+use partrep_core::plan::statement::Function;
 
-use crate::follow::execute::{Outcome, Step};
+use crate::follow::execute::{Outcome, TaskResult};
 use crate::follow::reconcile::Survey;
 use crate::pg::datum::Value;
 
@@ -27,7 +28,7 @@ pub fn of_survey(survey: &Survey, subscription: &str, dry_run: bool) -> Vec<Row>
     steps.chain(survey.findings.iter().map(of_finding)).collect()
 }
 
-fn of_step(Step { task, outcome }: &Step, subscription: &str, dry_run: bool) -> Vec<Row> {
+fn of_step(TaskResult { task, outcome }: &TaskResult, subscription: &str, dry_run: bool) -> Vec<Row> {
     let (state, detail) = match outcome {
         Outcome::Done => ("done", None),
         Outcome::Planned if dry_run => ("planned", None),
@@ -49,7 +50,7 @@ fn of_step(Step { task, outcome }: &Step, subscription: &str, dry_run: bool) -> 
         let relation = backlog.relation.to_string();
         let (statement, detail) = match &backlog.work {
             Work::Fill { .. } => {
-                let resync = sql::call("resync", subscription, &format!(", {}", literal(&relation)));
+                let resync = Function::resync(&backlog.relation, false).on(subscription).to_string();
                 (resync, "It may hold rows that were never sent.".to_owned())
             }
             Work::Decide { problem, fix } => (fix.clone(), problem.clone()),

@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use partrep_core::error::Result;
-use partrep_core::follow::{OnRemove, Record};
-use partrep_core::model::{Bound, Column, Key, Kind, Name, Oid, Table};
-use partrep_core::plan::{Subscriber, Template};
+
+use partrep_core::model::{Bound, Key, Kind, Name, Oid, Table};
+use partrep_core::plan::{Subscriber, TableMap, Template};
 
 use super::{Local, oids, partman, rows, trees};
 use crate::pg::error::allow_cancel;
@@ -16,36 +16,29 @@ use crate::pg::{partition, relation, role, spi, xact};
 /// With more bounds than this, one read of the whole level is cheaper than a search for each.
 const FEW_BOUNDS: usize = 16;
 
-/// What is stored about a subscription. The defaults are those of one that was never followed.
-pub trait Memory {
-    fn record(&self, _publisher: Oid) -> Option<Record> {
-        None
-    }
-
-    fn record_of_local(&self, _local: Oid) -> Option<Record> {
-        None
-    }
-
-    fn on_remove(&self, _root: Oid) -> OnRemove {
-        OnRemove::Keep
-    }
-
-    fn template(&self, _root: Oid) -> Option<Oid> {
-        None
-    }
-}
-
 pub struct LocalTables<'a> {
     /// Tables are looked into only as their owners, and only if this role can become those.
     authority: Oid,
-    memory: &'a dyn Memory,
+    table_map: &'a dyn TableMap,
     tables: RefCell<HashMap<Oid, Option<Rc<Table>>>>,
     partitions: RefCell<HashMap<Oid, Vec<Rc<Table>>>>,
+    /// Of the tables that were preloaded.
+    names: HashMap<Name, Oid>,
 }
 
 impl<'a> LocalTables<'a> {
-    pub fn new(authority: Oid, memory: &'a dyn Memory) -> Self {
-        Self { authority, memory, tables: RefCell::default(), partitions: RefCell::default() }
+    pub fn new(authority: Oid, table_map: &'a dyn TableMap) -> Self {
+        Self { authority, table_map, tables: RefCell::default(), partitions: RefCell::default(), names: HashMap::new() }
+    }
+
+    /// Takes whole trees that have been read already.
+    pub fn preload(&mut self, trees: Vec<Table>) {
+        for table in self.keep(trees) {
+            self.names.insert(table.name.clone(), table.oid);
+            if let Some(parent) = table.parent {
+                self.partitions.get_mut().entry(parent).or_default().push(table);
+            }
+        }
     }
 
     fn keep(&self, tables: Vec<Table>) -> Vec<Rc<Table>> {
@@ -94,12 +87,7 @@ impl Subscriber for LocalTables<'_> {
     }
 
     fn named(&self, name: &Name) -> Option<Oid> {
-        relation::named(name).or_else(|| relation::type_named(name))
-    }
-
-    fn columns(&self, table: &Table) -> Rc<[Column]> {
-        let root = std::iter::successors(self.table(table.oid), |table| self.table(table.parent?)).last();
-        root.map(|root| root.columns.as_slice().into()).unwrap_or_default()
+        self.names.get(name).copied().or_else(|| relation::named(name)).or_else(|| relation::type_named(name))
     }
 
     fn index_names(&self, table: &Table) -> Vec<String> {
@@ -113,7 +101,7 @@ impl Subscriber for LocalTables<'_> {
     }
 
     fn partitions_near(&self, parent: &Table, bounds: &[&Bound]) -> Result<Vec<Rc<Table>>> {
-        if bounds.len() > FEW_BOUNDS {
+        if bounds.len() > FEW_BOUNDS || self.names.contains_key(&parent.name) {
             return Ok(self.partitions(parent));
         }
         let near = self.as_owner(parent, || partition::near(parent.oid, bounds))?;
@@ -165,7 +153,7 @@ impl Subscriber for LocalTables<'_> {
     }
 
     fn template(&self, root: &Table) -> Option<Template> {
-        let template = self.table(self.memory.template(root.oid).or_else(|| partman::template(&root.name))?)?;
+        let template = self.table(self.table_map.template(root.oid).or_else(|| partman::template(&root.name))?)?;
         // The expressions of its indexes will run as the tree's owner.
         let trusted = role::can_become(role::named(&template.owner), role::named(&root.owner));
         trusted.then(|| rows(&Local, include_str!("sql/template.sql"), &[&template.oid]).pop())?
@@ -175,15 +163,7 @@ impl Subscriber for LocalTables<'_> {
         allow_cancel();
     }
 
-    fn on_remove(&self, root: Oid) -> OnRemove {
-        self.memory.on_remove(root)
-    }
-
-    fn record(&self, publisher: Oid) -> Option<Record> {
-        self.memory.record(publisher)
-    }
-
-    fn record_of_local(&self, local: Oid) -> Option<Record> {
-        self.memory.record_of_local(local)
+    fn table_map(&self) -> &dyn TableMap {
+        self.table_map
     }
 }

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use partrep_core::checks::diagnose::{setup, slots, subscriptions, trees as tree_checks};
 use partrep_core::checks::preview;
-use partrep_core::follow::Record;
 use partrep_core::model::{Description, Forest, Oid, Table};
+use partrep_core::plan::Mapping;
 use partrep_core::plan::finding::Finding;
 
 use crate::catalog::publisher::Publisher;
@@ -63,8 +63,8 @@ fn as_publisher() -> Vec<Finding> {
 
 fn as_subscriber(subscriptions: &[Subscription]) -> Vec<Finding> {
     let followed: Vec<_> = subscriptions.iter().filter(|it| Following::of(it.oid).is_some()).collect();
-    let records: Vec<Record> = followed.iter().flat_map(|it| store::all(it.oid)).collect();
-    let mut findings = runways(&records.iter().filter_map(|record| record.local).collect());
+    let mappings: Vec<Mapping> = followed.iter().flat_map(|it| store::all(it.oid)).collect();
+    let mut findings = runways(&mappings.iter().filter_map(|mapping| mapping.local).collect());
     if process::is_standby() {
         return findings;
     }
@@ -74,7 +74,7 @@ fn as_subscriber(subscriptions: &[Subscription]) -> Vec<Finding> {
         findings.extend(setup::check_preload(&list_setting("shared_preload_libraries").unwrap_or_default()));
     }
     let roots: Vec<_> =
-        records.iter().filter(|it| it.parent.is_none() && it.published).filter_map(|it| it.local).collect();
+        mappings.iter().filter(|it| it.parent.is_none() && it.published).filter_map(|it| it.local).collect();
     if let Some((config, maintained)) = partman::maintained().filter(|_| !roots.is_empty()) {
         let mut roots = trees::tables(&Local, &roots);
         roots.retain(|root| maintained.contains(&format!("{}.{}", root.name.schema, root.name.name)));
@@ -116,6 +116,8 @@ fn of_subscription(subscription: &Subscription) -> Vec<Finding> {
     };
     findings.extend(activity.check(&subscription.name));
     let report = Following::of(subscription.oid).and_then(|_| Report::of(subscription.oid));
-    findings.extend(report.and_then(|report| subscriptions::check_following(report.verdict_now(subscription))));
+    let following =
+        report.and_then(|report| subscriptions::check_following(report.verdict_now(subscription), &findings));
+    findings.extend(following);
     findings
 }

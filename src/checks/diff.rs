@@ -1,27 +1,166 @@
-//! Looking at subscriptions and servers, with what is stored about them.
+//! Reads both sides for a diff.
 
-use partrep_core::follow::OnRemove;
+use std::collections::{BTreeSet, HashSet};
+
+use partrep_core::checks::diff::{self, ColumnRule, Denial, LocalState, Probe};
+use partrep_core::model::{Bound, Description, Forest, Oid, Table};
 use partrep_core::plan::finding::Finding;
+use partrep_core::plan::{Mapping, OnRemove, Place};
 
-use super::compare::{self, Subscribed};
+use crate::catalog::extras::extras;
 use crate::catalog::publisher::Publisher;
+use crate::catalog::subscriber::LocalTables;
 use crate::catalog::subscription::Subscription;
-use crate::catalog::trees;
+use crate::catalog::wide::{self, Wanted};
+use crate::catalog::{Local, STREAM_PUBLICATION, Server, oid_array, oids, rows, trees};
+use crate::pg::error::{OrRaise, allow_cancel, raise};
+use crate::pg::{partition, relation, role, spi, xact};
+
 use crate::state::following::Following;
 use crate::state::store;
-use crate::state::table_map::{self, Queued, Records};
+use crate::state::table_map::{self, Mappings, Queued};
+
+/// A subscription and its table map.
+type Subscribed<'a> = (&'a Subscription, &'a [Mapping]);
 
 /// The worst first. It changes nothing.
 pub fn diff(subscription: &Subscription, publisher: &Publisher) -> Vec<Finding> {
-    let following = Following::of(subscription.oid);
-    let records = table_map::records_of_publisher(subscription.oid, &trees::capture(publisher).identity);
-    let on_remove = following.as_ref().map_or(OnRemove::Keep, |following| following.on_remove);
-    let subscribed = Subscribed {
-        subscription,
-        followed: following.is_some(),
-        memory: &Records::of(records.clone(), subscription.oid, on_remove),
-        records: &records,
-        backlog: &store::all::<Queued>(subscription.oid).into_iter().map(|queued| queued.backlog).collect::<Vec<_>>(),
+    let mappings = table_map::mappings_of_publisher(subscription.oid, &trees::capture(publisher).identity);
+    compare(publisher, &subscription.publications, Some((subscription, &mappings)))
+}
+
+/// Without a subscription, a publication that does not exist is an error.
+pub fn compare(publisher: &Publisher, publications: &[String], subscribed: Option<Subscribed>) -> Vec<Finding> {
+    let mapped: Vec<_> = subscribed.iter().flat_map(|it| it.1).map(|mapping| mapping.remote_oid).collect();
+    let mut known = Vec::new();
+    let wanted = Wanted { publications, also: &mapped, ..Wanted::default() };
+    let tables = wide::trees(publisher, &wanted, &mut || known.extend(subscribed.into_iter().flat_map(known_trees)));
+    let description = Description {
+        extras: extras(publisher, &tables),
+        ..Description::new(publisher.version(), trees::publications(publisher, Some(publications), None), tables)
     };
-    compare::compare(publisher, &subscription.publications, Some(subscribed))
+    let exists =
+        |name: &String| name == STREAM_PUBLICATION || description.publications.iter().any(|it| it.name == *name);
+    let missing: Vec<_> = publications.iter().filter(|name| !exists(name)).cloned().collect();
+    if let Some(name) = missing.first().filter(|_| subscribed.is_none()) {
+        let message = format!("publication \"{name}\" does not exist on the publisher");
+        raise(error!(UNDEFINED_OBJECT, "{message}").hint("Check the name, and the connection's database."));
+    }
+    run(description, known, Some(publisher), subscribed, &missing)
+}
+
+/// The same with no connection.
+pub fn compare_with(description: Description) -> Vec<Finding> {
+    run(description, Vec::new(), None, None, &[])
+}
+
+fn run(
+    description: Description,
+    mut tables: Vec<Table>,
+    publisher: Option<&Publisher>,
+    subscribed: Option<Subscribed>,
+    missing_publications: &[String],
+) -> Vec<Finding> {
+    let forest = Forest::new(description).or_raise();
+    let (subscription, mappings) = (subscribed.map(|it| it.0), subscribed.map_or(&[][..], |it| it.1));
+    // Most partitions come with the tree of their root's name, so few names have to be looked up.
+    add_namesakes(&mut tables, forest.tables().iter().filter(|table| table.parent.is_none()));
+    add_namesakes(&mut tables, forest.tables().iter().filter(|table| table.parent.is_some()));
+    let caller = spi::query("SELECT current_user", &[]).pop().unwrap_or_default();
+    let owner = subscription.map_or_else(role::current, |subscription| subscription.owner);
+    let probe = Prober {
+        publisher,
+        subscription,
+        owner,
+        is_all_superuser: role::is_superuser(owner) && owners(&tables).all(role::is_superuser),
+    };
+    let local_extras = if forest.extras().is_empty() { Default::default() } else { extras(&Local, &tables) };
+    let oid = subscription.map_or(store::NONE, |subscription| subscription.oid);
+    let following = Following::of(oid);
+    let table_map = Mappings::of(mappings.to_vec(), oid, following.as_ref().map_or(OnRemove::Keep, |it| it.on_remove));
+    let backlog = &store::all::<Queued>(oid).into_iter().map(|queued| queued.backlog).collect::<Vec<_>>();
+    let mut known: Vec<_> = tables.iter().map(|table| table.oid).collect();
+    known.sort_unstable();
+    let mut server = LocalTables::new(owner, &table_map);
+    server.preload(tables);
+    let subscribed = subscription.map(|subscription| diff::Subscribed {
+        oid,
+        name: &subscription.name,
+        followed: following.is_some(),
+        binary: is_binary(subscription),
+        two_way: subscription.two_way,
+        missing_publications,
+        mappings,
+        backlog,
+    });
+    diff::diff(&forest, subscribed, LocalState { tables: known, extras: local_extras, caller }, &server, &probe)
+}
+
+fn owners(tables: &[Table]) -> impl Iterator<Item = Oid> {
+    tables.iter().map(|table| table.owner.as_str()).collect::<HashSet<_>>().into_iter().map(role::named)
+}
+
+fn is_binary(subscription: &Subscription) -> bool {
+    let sql = "SELECT oid FROM pg_subscription WHERE oid = $1::oid AND subbinary";
+    !spi::query(sql, &[&subscription.oid]).is_empty()
+}
+
+/// The trees that hold a table which the subscription lists or remembers.
+fn known_trees((subscription, mappings): Subscribed) -> Vec<Table> {
+    let mut members = oids(&Local, include_str!("sql/listed_trees.sql"), &[&subscription.oid]);
+    members.extend(
+        mappings.iter().filter(|it| it.parent.is_none() || it.place != Place::Mirrored).filter_map(|it| it.local),
+    );
+    wide::local_trees(&members)
+}
+
+/// Adds the trees that hold the names of these published tables.
+fn add_namesakes<'a>(tables: &mut Vec<Table>, published: impl Iterator<Item = &'a Table>) {
+    let names: HashSet<_> = tables.iter().map(|table| &table.name).collect();
+    let unread = published.filter(|table| !names.contains(&table.name)).inspect(|_| allow_cancel());
+    let members: Vec<_> = unread.filter_map(|table| relation::named(&table.name)).collect();
+    if !members.is_empty() {
+        let read: HashSet<_> = tables.iter().map(|table| table.oid).collect();
+        tables.extend(wide::local_trees(&members).into_iter().filter(|table| !read.contains(&table.oid)));
+    }
+}
+
+struct Prober<'a> {
+    publisher: Option<&'a Publisher>,
+    subscription: Option<&'a Subscription>,
+    /// Of the subscription, or whoever would create it.
+    owner: Oid,
+    is_all_superuser: bool,
+}
+
+impl Probe for Prober<'_> {
+    fn condition(&self, parent: &Table, bound: &Bound) -> Option<String> {
+        xact::subtransaction(|| role::run_as(role::named(&parent.owner), || partition::condition(parent.oid, bound)))
+            .ok()
+    }
+
+    fn column_rules(&self, tables: &[Oid], column: &str) -> Vec<ColumnRule> {
+        rows(&Local, include_str!("sql/column_rules.sql"), &[&oid_array(tables.iter().copied()), &column])
+    }
+
+    fn denials(&self, writes: &[(Oid, Oid)]) -> Vec<Denial> {
+        if self.is_all_superuser {
+            return Vec::new();
+        }
+        let as_owner = self.subscription.map_or(Local.version() < 160000, |subscription| subscription.runs_as_owner);
+        let (tables, targets) = (oid_array(writes.iter().map(|it| it.0)), oid_array(writes.iter().map(|it| it.1)));
+
+        rows(&Local, include_str!("sql/denials.sql"), &[&tables, &targets, &self.owner, &as_owner])
+    }
+
+    fn is_enum(&self, type_name: &str) -> bool {
+        let sql = "SELECT oid FROM pg_type WHERE typtype = 'e' AND format_type(oid, NULL) = $1";
+        type_name.contains('.') && !spi::query(sql, &[&type_name]).is_empty()
+    }
+
+    fn complete_leaves(&self, leaves: &[Oid], or_queued: bool) -> BTreeSet<Oid> {
+        // The slot lags. Unless apply has failed, the rows went somewhere, perhaps into a leaf since dropped.
+        let stopped = self.subscription.filter(|subscription| or_queued && subscription.progress().errors > 0);
+        self.publisher.map(|publisher| publisher.complete_leaves(leaves, stopped)).unwrap_or_default()
+    }
 }

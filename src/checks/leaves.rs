@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use partrep_core::checks::diagnose::state::{Filling, Row, Situation};
-use partrep_core::follow::{Place, Record};
 use partrep_core::model::Oid;
+use partrep_core::plan::{Mapping, Place};
 
 use super::diagnose::local_forest;
 use crate::catalog::subscription::Subscription;
@@ -16,10 +16,10 @@ use crate::state::store;
 
 pub fn map_rows<T>(subscription: &Subscription, convert: impl Fn(Row) -> T) -> Vec<T> {
     let registered: HashMap<_, _> = health::registered(subscription.oid).into_iter().map(|it| (it.table, it)).collect();
-    let records: Vec<Record> = store::all(subscription.oid);
+    let mappings: Vec<Mapping> = store::all(subscription.oid);
     let filling = filling(subscription);
-    let in_use = records.iter().filter(|it| it.published && !matches!(it.place, Place::Detached | Place::Kept));
-    let members = registered.keys().chain(filling.keys()).copied().chain(in_use.filter_map(|record| record.local));
+    let in_use = mappings.iter().filter(|it| it.published && !matches!(it.place, Place::Detached | Place::Kept));
+    let members = registered.keys().chain(filling.keys()).copied().chain(in_use.filter_map(|mapping| mapping.local));
     let trees = &local_forest(&members.collect::<Vec<_>>());
     let (activity, pools) = (&health::activity(subscription.oid), &health::subscriber_pools());
     Situation { trees, registered, filling, activity, pools }.rows().map(convert).collect()

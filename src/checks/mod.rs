@@ -1,6 +1,5 @@
 //! Reads what `diff`, `diagnose` and `subscription_state` judge.
 
-pub mod compare;
 pub mod diagnose;
 pub mod diff;
 pub mod health;

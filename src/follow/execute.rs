@@ -3,16 +3,17 @@
 use std::collections::HashSet;
 
 use partrep_core::error::{Error, sqlstate};
-use partrep_core::follow::{OnRemove, Source};
+use partrep_core::follow::Source;
 use partrep_core::model::Oid;
-use partrep_core::plan::{self, Action, Plan, Request, Task};
+use partrep_core::plan::OnRemove;
+use partrep_core::plan::{self, Action, Overlay, Plan, Request, Task};
 
 use crate::catalog::subscriber::LocalTables;
 use crate::catalog::subscription::Subscription;
 use crate::follow::perform::{LOCK_WAIT, Performer};
 use crate::pg::error::raise;
 use crate::pg::{lock, process, settings};
-use crate::state::table_map::Records;
+use crate::state::table_map::Mappings;
 
 /// Lock waits that may time out in one transaction, which holds the locks that it did get.
 const LOCK_FAILURES: usize = 10;
@@ -27,12 +28,12 @@ pub enum Outcome {
 }
 
 #[derive(Debug, Clone)]
-pub struct Step {
+pub struct TaskResult {
     pub task: Task,
     pub outcome: Outcome,
 }
 
-impl Step {
+impl TaskResult {
     pub fn not_run(task: Task) -> Self {
         Self { outcome: if task.waiting { Outcome::Waiting } else { Outcome::Planned }, task }
     }
@@ -46,8 +47,11 @@ pub struct Executor<'a> {
 }
 
 impl Executor<'_> {
-    pub fn plan(&self, records: &Records) -> Plan {
-        plan::plan(self.request, &LocalTables::new(self.subscription.owner, records))
+    pub fn plan(&self, mappings: &Mappings) -> Plan {
+        plan::plan(
+            self.request,
+            Overlay::new(&LocalTables::new(self.subscription.owner, mappings), self.subscription.oid),
+        )
     }
 
     fn performer(&self) -> Performer<'_> {
@@ -56,15 +60,15 @@ impl Executor<'_> {
 
     /// The tasks for one table, from what is there now.
     fn plan_again(&self, table: Oid) -> Vec<Task> {
-        let records = Records::on_demand(self.subscription.oid, self.on_remove);
+        let mappings = Mappings::on_demand(self.subscription.oid, self.on_remove);
         let executor = Executor { request: Request { scope: &[table], ..self.request }, ..*self };
-        executor.plan(&records).tasks
+        executor.plan(&mappings).tasks
     }
 
     /// Runs as many tasks as one transaction can. A task that fails is left for the next pass.
-    pub fn run(&self, tasks: Vec<Task>) -> Vec<Step> {
+    pub fn run(&self, tasks: Vec<Task>) -> Vec<TaskResult> {
         let (mut budget, mut lock_failures) = (lock::table_budget(), 0);
-        let mut steps: Vec<Step> = Vec::new();
+        let mut steps: Vec<TaskResult> = Vec::new();
         // A task counts on those before it. Once one has been left out, the rest are planned anew.
         let (mut plan_holds, mut planned_anew) = (true, HashSet::new());
         for task in tasks {
@@ -77,7 +81,7 @@ impl Executor<'_> {
                 if task.waiting
                     || budget == 0 && (task.changes_tables() || !plan_holds || task.action != Action::Remember)
                 {
-                    steps.push(Step::not_run(task));
+                    steps.push(TaskResult::not_run(task));
                     continue;
                 }
                 budget = budget.saturating_sub(task.weight());
@@ -85,7 +89,7 @@ impl Executor<'_> {
                     self.performer().attempt(&task, LOCK_WAIT).map_or_else(Outcome::Blocked, |()| Outcome::Done);
                 let failure = if let Outcome::Blocked(error) = &outcome { Some(is_lock_failure(error)) } else { None };
                 let table = task.table;
-                steps.push(Step { task, outcome });
+                steps.push(TaskResult { task, outcome });
                 if let Some(on_lock) = failure {
                     lock_failures += usize::from(on_lock);
                     budget = if lock_failures < LOCK_FAILURES { budget } else { 0 };

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use partrep_core::error::Result;
-use partrep_core::follow::{Record, Source};
+use partrep_core::follow::Source;
 use partrep_core::model::{Name, Oid};
-use partrep_core::plan::{Action, Op, Role, Task};
+use partrep_core::plan::Mapping;
+use partrep_core::plan::{Action, Role, Step, Task};
 
 use partrep_core::sql::{identifier, identifiers};
 
@@ -31,7 +32,7 @@ impl Performer<'_> {
     /// After an error nothing of the task is left.
     pub fn attempt(&self, task: &Task, lock_wait: Duration) -> Result<()> {
         let run = || {
-            task.ops.iter().for_each(|op| self.perform(op, task));
+            task.steps.iter().for_each(|step| self.perform(step, task));
             if task.action != Action::Remember {
                 let name = &self.subscription.name;
                 history::add(name, task.action, &task.relation, task.script(name), self.source);
@@ -50,34 +51,34 @@ impl Performer<'_> {
         })
     }
 
-    fn perform(&self, op: &Op, task: &Task) {
+    fn perform(&self, step: &Step, task: &Task) {
         let own = self.subscription.oid;
-        match op {
-            Op::Sql { role: Role::SubscriptionOwner, statement } => {
-                role::run_as(self.subscription.owner, || spi::execute(statement));
+        match step {
+            Step::Sql { role: Role::SubscriptionOwner, statement } => {
+                role::run_as(self.subscription.owner, || spi::execute(&statement.to_string()));
             }
-            Op::Sql { role: Role::Named(owner), statement } => {
-                self.as_owner(owner, task, || _ = spi::execute(statement));
+            Step::Sql { role: Role::Named(owner), statement } => {
+                self.as_owner(owner, task, || _ = spi::execute(&statement.to_string()));
             }
             // A reader or a foreign key can keep TRUNCATE out, but not DELETE.
-            Op::Empty { table, owner } => self.as_owner(owner, task, || {
+            Step::Empty { table, owner } => self.as_owner(owner, task, || {
                 xact::subtransaction(|| spi::execute(&format!("TRUNCATE {table}")))
                     .unwrap_or_else(|_| spi::execute(&format!("DELETE FROM {table}")));
             }),
             // A two-way publisher registers its new leaves as they are attached.
-            Op::Register { table, .. } if self.subscription.is_registered(existing(table)) => {}
-            Op::Register { table, copy } => subscription::register(own, existing(table), *copy),
-            Op::Unregister { table } => subscription::unregister(own, existing(table)),
-            Op::Remember { record, made } => {
+            Step::Register { table, .. } if self.subscription.is_registered(existing(table)) => {}
+            Step::Register { table, copy } => subscription::register(own, existing(table), *copy),
+            Step::Unregister { table } => subscription::unregister(own, existing(table)),
+            Step::Remember { mapping, made } => {
                 table_map::remember(
                     own,
-                    &Record { local: made.as_ref().map(existing).or(record.local), ..*record.clone() },
+                    &Mapping { local: made.as_ref().map(existing).or(mapping.local), ..*mapping.clone() },
                 );
             }
-            Op::Forget { publisher } => store::remove::<Record>(own, *publisher),
-            Op::Queue(backlog) => table_map::queue(own, backlog.clone()),
-            Op::StandIn { table } => stand_in::note(own, existing(table)),
-            Op::Dequeue { publisher } => store::remove::<Queued>(own, *publisher),
+            Step::Forget { remote_oid } => store::remove::<Mapping>(own, *remote_oid),
+            Step::Queue(backlog) => table_map::queue(own, backlog.clone()),
+            Step::StandIn { table } => stand_in::note(own, existing(table)),
+            Step::Dequeue { remote_oid } => store::remove::<Queued>(own, *remote_oid),
         }
     }
 

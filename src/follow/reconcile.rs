@@ -3,24 +3,27 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use partrep_core::follow::{Barrier, OnRemove, Place, Record, Source, Waitlist};
+use partrep_core::follow::{Barrier, Source, Waitlist};
 use partrep_core::model::message::Relation;
 use partrep_core::model::{Forest, OWN_SCHEMA, Oid, Table};
 use partrep_core::plan::finding::Finding;
 use partrep_core::plan::{Action, Evidence, Request, Timing};
+use partrep_core::plan::{Mapping, OnRemove, Place};
 
 use crate::catalog::STREAM_PUBLICATION;
 use crate::catalog::publisher::Publisher;
-use crate::catalog::subscriber::Memory;
 use crate::catalog::subscription::Subscription;
 use crate::catalog::trees;
-use crate::follow::execute::{Executor, Outcome, Step};
+use crate::checks::diff;
+use crate::follow::execute::{Executor, Outcome, TaskResult};
 use crate::follow::stand_in;
 use crate::pg::error::OrRaise;
 use crate::pg::lock::{self, Purpose};
 use crate::pg::{process, xact};
 use crate::state::history;
-use crate::state::table_map::{self, Records};
+use crate::state::table_map::{self, Mappings};
+use partrep_core::checks::diff::with_fixes_of_diff;
+use partrep_core::plan::TableMap;
 
 /// How long a call from a user waits for apply to catch up with the catalogs.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -57,7 +60,7 @@ pub struct Sightings {
 }
 
 pub struct Survey {
-    pub steps: Vec<Step>,
+    pub steps: Vec<TaskResult>,
     pub findings: Vec<Finding>,
     pub publishing: bool,
     /// The subscription's publications that the publisher does not have.
@@ -84,9 +87,10 @@ impl Pass<'_> {
     pub fn act(&self, sightings: &mut Sightings) -> Survey {
         self.lock();
         let survey = self.run(sightings, true);
-        let done = |step: &&Step| matches!(step.outcome, Outcome::Done);
-        let is_open =
-            |step: &Step| !done(&step) && matches!(step.task.action, Action::Create | Action::Attach | Action::Adopt);
+        let done = |step: &&TaskResult| matches!(step.outcome, Outcome::Done);
+        let is_open = |step: &TaskResult| {
+            !done(&step) && matches!(step.task.action, Action::Create | Action::Attach | Action::Adopt)
+        };
         let any_open = survey.steps.iter().any(is_open);
         if survey.steps.iter().filter(done).any(|step| step.task.redirects_rows()) || sightings.was_away && any_open {
             table_map::doubt_births(self.subscription.oid);
@@ -102,7 +106,7 @@ impl Pass<'_> {
     /// `is_stuck`, it does so even if no step depends on it.
     pub fn prepare(&self, is_stuck: bool) -> Sightings {
         let mut sightings = Sightings::default();
-        let is_urgent = |step: &Step| step.task.waiting || step.task.changes_tables();
+        let is_urgent = |step: &TaskResult| step.task.waiting || step.task.changes_tables();
         if !self.look(&mut sightings).steps.iter().any(is_urgent) && !is_stuck {
             return sightings;
         }
@@ -136,14 +140,13 @@ impl Pass<'_> {
         if acting {
             table_map::adopt_publisher(*oid, name, &capture.identity);
         }
-        let records = table_map::records_of_publisher(*oid, &capture.identity);
-        let recorded: Vec<Oid> = records.iter().map(|record| record.publisher).collect();
-        let records = Records::of(records, *oid, self.on_remove);
-        let forest = Forest::new(trees::describe(self.publisher, publications, &recorded)).or_raise();
+        let mappings = table_map::mappings_of_publisher(*oid, &capture.identity);
+        let mapped: Vec<Oid> = mappings.iter().map(|mapping| mapping.remote_oid).collect();
+        let mappings = Mappings::of(mappings, *oid, self.on_remove);
+        let forest = Forest::new(trees::describe(self.publisher, publications, &mapped)).or_raise();
         let position = self.publisher.position(self.subscription);
 
-        let dropped = recorded.into_iter().filter(|&oid| forest.table(oid).is_none());
-        let scope: Vec<Oid> = forest.tables().iter().map(|table| table.oid).chain(dropped).collect();
+        let scope = Request::whole_scope(&forest, mapped.into_iter());
         let timing = Timing::Catalog {
             // If apply is stuck on an event, trying its steps here finds the cause, or gets past it.
             early: self.source == Source::Catalog
@@ -155,19 +158,20 @@ impl Pass<'_> {
         let request = Request {
             publisher: &forest,
             scope: &scope,
-            subscription: *oid,
+
             subscription_name: name,
             timing: &timing,
-            evidence: &self.evidence(&forest, &records, sightings.was_away),
+            evidence: &self.evidence(&forest, &mappings, sightings.was_away),
             asked: self.caller != Caller::Worker,
             native_copy: self.caller == Caller::Alone,
             two_way: self.subscription.two_way,
         };
         let executor =
             Executor { subscription: self.subscription, on_remove: self.on_remove, request, source: Source::Catalog };
-        let plan = executor.plan(&records);
+        let plan = executor.plan(&mappings);
         sightings.waitlist.replace(plan.tasks.iter().map(|task| task.table), &forest, &position);
-        let steps = if acting { executor.run(plan.tasks) } else { plan.tasks.into_iter().map(Step::not_run).collect() };
+        let steps =
+            if acting { executor.run(plan.tasks) } else { plan.tasks.into_iter().map(TaskResult::not_run).collect() };
 
         if acting {
             stand_in::set_end(*oid, &position);
@@ -177,26 +181,31 @@ impl Pass<'_> {
             *name == STREAM_PUBLICATION || forest.publications().iter().any(|found| found.name == **name)
         };
         let missing_publications = publications.iter().filter(|name| !exists(name)).cloned().collect();
-        Survey { steps, findings: plan.findings, publishing: capture.publishing, missing_publications }
+        let mut findings = plan.findings;
+        if !findings.is_empty() {
+            with_fixes_of_diff(&mut findings, &diff::diff(self.subscription, self.publisher));
+        }
+        Survey { steps, findings, publishing: capture.publishing, missing_publications }
     }
 
-    fn evidence(&self, forest: &Forest, records: &Records, was_away: bool) -> Evidence {
-        let is_new = |oid| records.record(oid).is_none_or(|record| record.dropped);
+    fn evidence(&self, forest: &Forest, mappings: &Mappings, was_away: bool) -> Evidence {
+        let is_new = |oid| mappings.mapping(oid).is_none_or(|mapping| mapping.dropped);
         let new: Vec<_> = forest.tables().iter().filter(|table| table.parent.is_some() && is_new(table.oid)).collect();
         let leaves: Vec<_> = new.iter().filter(|table| table.logs_rows()).map(|table| table.oid).collect();
         let parents: BTreeSet<_> = new.iter().filter_map(|table| table.parent).collect();
         // The rows of a leaf that was born in its tree are all to come, unless another table took
         // them, or the tree was not published then.
-        let has_left = |record: &Record| {
+        let has_left = |mapping: &Mapping| {
             let stays = forest
-                .table(record.publisher)
-                .is_some_and(|table| record.is_current(table) && record.name == table.name);
-            !stays && matches!(record.place, Place::Mirrored | Place::Staged)
+                .table(mapping.remote_oid)
+                .is_some_and(|table| mapping.is_current(table) && mapping.name == table.name);
+            !stays && matches!(mapping.place, Place::Mirrored | Place::Staged)
         };
-        let was_published = |table: &&Table| records.record(forest.root(table).oid).is_some_and(|root| root.published);
+        let was_published =
+            |table: &&Table| mappings.mapping(forest.root(table).oid).is_some_and(|root| root.published);
         let trust_births = !was_away
             && !table_map::are_births_in_doubt(self.subscription.oid)
-            && !records.loaded().any(has_left)
+            && !mappings.loaded().any(has_left)
             && (self.caller == Caller::Alone
                 || new.iter().filter(|table| forest.route(table).is_some()).all(was_published));
         Evidence {

@@ -1,8 +1,9 @@
 //! Tables that take the rows of a leaf which the publisher no longer has, until apply is past them.
 
-use partrep_core::follow::{OnRemove, Position, Source};
+use partrep_core::follow::{Position, Source};
 use partrep_core::model::{Lsn, Oid};
 use partrep_core::plan;
+use partrep_core::plan::OnRemove;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::subscriber::LocalTables;
@@ -10,7 +11,7 @@ use crate::follow::perform::{LOCK_WAIT, Performer};
 use crate::follow::reconcile::{Caller, Pass};
 use crate::pg::error::OrRaise;
 use crate::state::store::{self, Stored};
-use crate::state::table_map::{self, Records};
+use crate::state::table_map::{self, Mappings};
 
 #[derive(Serialize, Deserialize)]
 struct StandIn {
@@ -52,9 +53,9 @@ pub fn release(pass: &Pass, position: &Position) {
     for StandIn { table, .. } in store::all::<StandIn>(subscription.oid).into_iter().filter(is_due) {
         // A subscription that is not followed keeps its leaves, but is no archive for that.
         let on_remove = if pass.caller == Caller::Alone { OnRemove::Detach } else { pass.on_remove };
-        let records = Records::on_demand(subscription.oid, on_remove);
-        let local = LocalTables::new(subscription.owner, &records);
-        if let Some(task) = plan::retire_stand_in(&local, subscription.oid, table) {
+        let mappings = Mappings::on_demand(subscription.oid, on_remove);
+        let local = LocalTables::new(subscription.owner, &mappings);
+        if let Some(task) = plan::retire_stand_in(plan::Overlay::new(&local, subscription.oid), table) {
             Performer { subscription, source: Source::Catalog }.attempt(&task, LOCK_WAIT).or_raise();
             table_map::doubt_births(subscription.oid);
         }

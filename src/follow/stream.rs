@@ -1,11 +1,13 @@
 //! The subscriber's end of the stream: joining it, leaving it, and following one event.
 
 use partrep_core::error::Error;
-use partrep_core::follow::{Backlog, Record, Source, Work};
+use partrep_core::follow::Source;
 use partrep_core::model::event::Event;
 use partrep_core::model::{Forest, Name, OWN_SCHEMA, Table};
+use partrep_core::plan::statement::{Function, Statement};
+use partrep_core::plan::{Backlog, Mapping, Work};
 use partrep_core::plan::{Evidence, Request, Timing};
-use partrep_core::sql::{self, identifier};
+use partrep_core::sql::identifier;
 
 use crate::catalog::STREAM_PUBLICATION;
 use crate::catalog::subscription::Subscription;
@@ -16,7 +18,7 @@ use crate::pg::{role, spi, subscription};
 use crate::state::following::Following;
 use crate::state::relations::outbox;
 use crate::state::store::{self, NONE};
-use crate::state::table_map::{self, Records};
+use crate::state::table_map::{self, Mappings};
 
 /// Whether apply could insert into the outbox, which a superuser owns.
 pub fn can_receive(subscription: &Subscription) -> bool {
@@ -82,7 +84,7 @@ pub fn follow_event(subscription: &Subscription, json: &[u8]) {
     let request = Request {
         publisher: &forest,
         scope: &changed,
-        subscription: subscription.oid,
+
         subscription_name: &subscription.name,
         timing: &Timing::Stream,
         evidence: &evidence,
@@ -91,7 +93,7 @@ pub fn follow_event(subscription: &Subscription, json: &[u8]) {
         two_way: subscription.two_way,
     };
     let executor = Executor { subscription, on_remove: following.on_remove, request, source: Source::Stream };
-    let plan = executor.plan(&Records::on_demand(subscription.oid, following.on_remove));
+    let plan = executor.plan(&Mappings::on_demand(subscription.oid, following.on_remove));
     if let Some(finding) = plan.stop {
         raise(finding.to_error());
     }
@@ -104,15 +106,10 @@ pub const UNREAD_EVENT: u32 = NONE;
 fn leave_to_catalogs(subscription: &Subscription, error: &Error) {
     warn(error);
     let problem = format!("{}. The publisher's catalogs are read in its place.", error.summary().trim_end_matches('.'));
-    let fix = format!(
-        "-- After upgrading pg_partrep to the publisher's release:\n{}",
-        sql::call("follow", &subscription.name, "")
-    );
+    let when = Statement::Comment("After upgrading pg_partrep to the publisher's release:".to_owned());
+    let work = Work::decide(problem, &[when, Function::Follow.on(&subscription.name)]);
     let relation = Name::new(OWN_SCHEMA, "outbox");
-    table_map::queue(
-        subscription.oid,
-        Backlog { publisher: UNREAD_EVENT, relation, work: Work::Decide { problem, fix } },
-    );
+    table_map::queue(subscription.oid, Backlog { remote_oid: UNREAD_EVENT, relation, work });
 }
 
 /// With two-way replication, the other server's event for its copy of a new leaf is not sent back,
@@ -126,7 +123,7 @@ pub fn expect_echoes(forest: &Forest, tables: &[&Table]) {
         for leaf in
             leaves.iter().filter(|leaf| forest.lineage(leaf).all(|table| table.registration(two_way.oid).is_none()))
         {
-            if store::of_local::<Record>(two_way.oid, forest.root(leaf).oid).is_some_and(|root| root.published) {
+            if store::of_local::<Mapping>(two_way.oid, forest.root(leaf).oid).is_some_and(|root| root.published) {
                 subscription::register(two_way.oid, leaf.oid, false);
             }
         }

@@ -1,7 +1,7 @@
 //! Event triggers on the publisher, and the outbox's trigger on the subscriber.
 
-use partrep_core::sql;
 use pgrx::pg_extern;
+use partrep_core::plan::statement::Function;
 
 use crate::catalog::subscription::Subscription;
 use crate::follow::capture;
@@ -42,7 +42,7 @@ fn partrep_on_ddl_start(call: Call) {
         call.command().may_drop_extension.then(|| Subscription::all().into_iter().find(is_followed)).flatten();
     ddl::watch(followed.map(|subscription| {
         let message = format!("cannot drop pg_partrep while subscription \"{}\" is followed", subscription.name);
-        let hint = format!("Run {} first.", sql::call("unfollow", &subscription.name, ""));
+        let hint = format!("Run {} first.", Function::Unfollow.on(&subscription.name));
         (outbox(), error!(DEPENDENT_OBJECTS_STILL_EXIST, "{message}").hint(hint))
     }));
 }

@@ -1,7 +1,8 @@
 //! Which subscriptions are followed, and how.
 
-use partrep_core::follow::{Backlog, OnRemove, Place, Record, Source, SourceOption, Work};
+use partrep_core::follow::{Source, SourceOption};
 use partrep_core::model::Oid;
+use partrep_core::plan::{Backlog, Mapping, OnRemove, Place, Work};
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::subscription::Subscription;
@@ -70,24 +71,24 @@ impl Following {
         store::put(NONE, self.subscription, self);
     }
 
-    /// `on_remove` applies only to leaves that are seen from now on, so earlier records go. A
+    /// `on_remove` applies only to leaves that are seen from now on, so earlier mappings go. A
     /// staged table would never be attached without its own.
     pub fn begin(&self, subscription: &Subscription) {
         if let Some(earlier) = Self::outdated(subscription) {
             forget(earlier.subscription);
         }
-        for record in store::all::<Record>(self.subscription) {
-            if record.place != Place::Staged {
-                store::remove::<Record>(self.subscription, record.publisher);
+        for mapping in store::all::<Mapping>(self.subscription) {
+            if mapping.place != Place::Staged {
+                store::remove::<Mapping>(self.subscription, mapping.remote_oid);
             }
         }
     }
 
     /// The user has seen what was left for them to decide, and wants things as they are.
     pub fn accept_decisions(&self) {
-        for Queued { backlog: Backlog { publisher, work, .. }, .. } in store::all(self.subscription) {
+        for Queued { backlog: Backlog { remote_oid, work, .. }, .. } in store::all(self.subscription) {
             if matches!(work, Work::Decide { .. }) {
-                store::remove::<Queued>(self.subscription, publisher);
+                store::remove::<Queued>(self.subscription, remote_oid);
             }
         }
     }

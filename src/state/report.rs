@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use partrep_core::follow::{Problem, Source, State, Verdict};
 use partrep_core::model::Oid;
-use partrep_core::sql;
+use partrep_core::plan::statement::Function;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::subscription::Subscription;
@@ -81,7 +81,7 @@ impl Report {
         } else {
             self.is_fresh_from_follow() || self.worker.is_some_and(process::is_running)
         };
-        let restart = sql::call("follow", &subscription.name, "");
+        let restart = &[Function::Follow.on(&subscription.name)];
         match () {
             () if self.verdict.state == State::NoWorker => self.verdict.clone(),
             () if !alive => Verdict {

@@ -1,16 +1,17 @@
-//! A subscription's records and backlog.
+//! A subscription's mappings and backlog.
 
 use std::collections::{BTreeMap, HashMap};
 
-use partrep_core::follow::{Backlog, OnRemove, Record, Work};
 use partrep_core::model::Oid;
+use partrep_core::plan::TableMap;
+use partrep_core::plan::statement::Function;
+use partrep_core::plan::{Backlog, Mapping, OnRemove, Work};
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::subscriber::Memory;
 use crate::state::store::{self, NONE, Stored};
 use crate::state::tree_options::TreeOptions;
 
-impl Stored for Record {
+impl Stored for Mapping {
     const KIND: &str = "record";
 
     fn local(&self) -> Option<Oid> {
@@ -29,7 +30,7 @@ impl Stored for Queued {
     const KIND: &str = "backlog";
 }
 
-/// The publisher's database that the records' OIDs are from.
+/// The publisher's database that the mappings' OIDs are from.
 #[derive(PartialEq, Eq, Serialize, Deserialize)]
 struct Origin(String);
 
@@ -37,41 +38,41 @@ impl Stored for Origin {
     const KIND: &str = "publisher";
 }
 
-/// The stored records as the planner reads them.
-pub struct Records {
+/// The stored mappings as the planner reads them.
+pub struct Mappings {
     subscription: Oid,
     on_remove: OnRemove,
     /// By the publisher's OID and by the local one. Without them, each is read when asked for.
-    all: Option<(BTreeMap<Oid, Record>, HashMap<Oid, Oid>)>,
+    all: Option<(BTreeMap<Oid, Mapping>, HashMap<Oid, Oid>)>,
 }
 
-impl Records {
+impl Mappings {
     pub fn on_demand(subscription: Oid, on_remove: OnRemove) -> Self {
         Self { subscription, on_remove, all: None }
     }
 
-    pub fn of(records: Vec<Record>, subscription: Oid, on_remove: OnRemove) -> Self {
-        let by_local = records.iter().filter_map(|record| Some((record.local?, record.publisher))).collect();
-        let by_publisher = records.into_iter().map(|record| (record.publisher, record)).collect();
+    pub fn of(mappings: Vec<Mapping>, subscription: Oid, on_remove: OnRemove) -> Self {
+        let by_local = mappings.iter().filter_map(|mapping| Some((mapping.local?, mapping.remote_oid))).collect();
+        let by_publisher = mappings.into_iter().map(|mapping| (mapping.remote_oid, mapping)).collect();
         Self { subscription, on_remove, all: Some((by_publisher, by_local)) }
     }
 
-    pub fn loaded(&self) -> impl Iterator<Item = &Record> {
+    pub fn loaded(&self) -> impl Iterator<Item = &Mapping> {
         self.all.iter().flat_map(|(by_publisher, _)| by_publisher.values())
     }
 }
 
-impl Memory for Records {
-    fn record(&self, publisher: Oid) -> Option<Record> {
+impl TableMap for Mappings {
+    fn mapping(&self, publisher: Oid) -> Option<Mapping> {
         match &self.all {
             Some((by_publisher, _)) => by_publisher.get(&publisher).cloned(),
             None => store::get(self.subscription, publisher),
         }
     }
 
-    fn record_of_local(&self, local: Oid) -> Option<Record> {
+    fn mapping_of_local(&self, local: Oid) -> Option<Mapping> {
         match &self.all {
-            Some((_, by_local)) => self.record(*by_local.get(&local)?),
+            Some((_, by_local)) => self.mapping(*by_local.get(&local)?),
             None => store::of_local(self.subscription, local),
         }
     }
@@ -86,54 +87,46 @@ impl Memory for Records {
 }
 
 /// A local table stands for one of the publisher's at a time.
-pub fn remember(subscription: Oid, record: &Record) {
-    let earlier = record.local.and_then(|local| store::of_local::<Record>(subscription, local));
-    if let Some(earlier) = earlier.filter(|earlier| earlier.publisher != record.publisher) {
-        store::remove::<Record>(subscription, earlier.publisher);
-        store::remove::<Queued>(subscription, earlier.publisher);
+pub fn remember(subscription: Oid, mapping: &Mapping) {
+    let earlier = mapping.local.and_then(|local| store::of_local::<Mapping>(subscription, local));
+    if let Some(earlier) = earlier.filter(|earlier| earlier.remote_oid != mapping.remote_oid) {
+        store::remove::<Mapping>(subscription, earlier.remote_oid);
+        store::remove::<Queued>(subscription, earlier.remote_oid);
     }
     let misnamed =
-        store::get::<Queued>(subscription, record.publisher).filter(|queued| queued.backlog.relation != record.name);
+        store::get::<Queued>(subscription, mapping.remote_oid).filter(|queued| queued.backlog.relation != mapping.name);
     if let Some(Queued { backlog, at }) = misnamed {
-        store::put(subscription, record.publisher, &Queued { backlog: backlog.renamed(&record.name), at });
+        store::put(subscription, mapping.remote_oid, &Queued { backlog: backlog.renamed(&mapping.name), at });
     }
-    store::put(subscription, record.publisher, record);
+    store::put(subscription, mapping.remote_oid, mapping);
 }
 
-/// A decision that is due outranks a fill, since the `resync` that settles it fills too.
-pub fn queue(subscription: Oid, mut backlog: Backlog) {
-    match (store::get::<Queued>(subscription, backlog.publisher).map(|queued| queued.backlog.work), &mut backlog.work) {
-        (Some(earlier @ Work::Decide { .. }), Work::Fill { .. }) => backlog.work = earlier,
-        (Some(Work::Fill { delete_extra: earlier }), Work::Fill { delete_extra }) => *delete_extra |= earlier,
-        _ => {}
-    }
-    store::put(subscription, backlog.publisher, &Queued { backlog, at: crate::pg::xact::now() });
+pub fn queue(subscription: Oid, backlog: Backlog) {
+    let earlier = store::get::<Queued>(subscription, backlog.remote_oid);
+    let backlog = backlog.merged_with(earlier.map(|queued| queued.backlog.work));
+    store::put(subscription, backlog.remote_oid, &Queued { backlog, at: crate::pg::xact::now() });
 }
 
-/// The records, unless they are of another database: after an upgrade by dump or a change of
+/// The mappings, unless they are of another database: after an upgrade by dump or a change of
 /// publisher, every table would look dropped and made anew.
-pub fn records_of_publisher(subscription: Oid, identity: &str) -> Vec<Record> {
+pub fn mappings_of_publisher(subscription: Oid, identity: &str) -> Vec<Mapping> {
     let same = store::get::<Origin>(subscription, NONE).is_some_and(|origin| origin.0 == identity);
     if same { store::all(subscription) } else { Vec::new() }
 }
 
-/// Drops the records of any other publisher. Work that was due for it is left to a person.
+/// Drops the mappings of any other publisher. Work that was due for it is left to a person.
 pub fn adopt_publisher(subscription: Oid, name: &str, identity: &str) {
     let origin = Origin(identity.to_owned());
     if store::get::<Origin>(subscription, NONE).as_ref() == Some(&origin) {
         return;
     }
-    for record in store::all::<Record>(subscription) {
-        store::remove::<Record>(subscription, record.publisher);
+    for mapping in store::all::<Mapping>(subscription) {
+        store::remove::<Mapping>(subscription, mapping.remote_oid);
     }
     for Queued { backlog, .. } in store::all(subscription) {
         let problem = format!("Table {} was not yet filled when the publisher changed.", backlog.relation);
-        let fix = partrep_core::sql::call(
-            "resync",
-            name,
-            &format!(", {}", partrep_core::sql::literal(&backlog.relation.to_string())),
-        );
-        queue(subscription, Backlog { work: Work::Decide { problem, fix }, ..backlog });
+        let work = Work::decide(problem, &[Function::resync(&backlog.relation, false).on(name)]);
+        queue(subscription, Backlog { work, ..backlog });
     }
     store::put(subscription, NONE, &origin);
 }

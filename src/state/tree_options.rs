@@ -1,7 +1,7 @@
 //! What `configure` stores for one tree.
 
-use partrep_core::follow::OnRemove;
 use partrep_core::model::Oid;
+use partrep_core::plan::OnRemove;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::{Local, trees};

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::Error;
 use crate::model::Name;
 use crate::plan::finding::{Finding, Side};
-use crate::sql::{self, identifier, literal};
+use crate::plan::statement::{Function, Statement, script};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
@@ -47,12 +47,12 @@ pub struct Problem {
 }
 
 impl Problem {
-    pub fn new(message: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { message: message.into(), fix: Some(fix.into()) }
+    pub fn new(message: impl Into<String>, fix: &[Statement]) -> Self {
+        Self { message: message.into(), fix: Some(script(fix)) }
     }
 
     pub fn with_advice(message: impl Into<String>, advice: &str) -> Self {
-        Self::new(message, comment(advice))
+        Self::new(message, &[Statement::Comment(advice.to_owned())])
     }
 
     /// `advice` stands in where the error has no hint.
@@ -61,19 +61,14 @@ impl Problem {
     }
 }
 
-/// A line break in a name must not end the comment.
-fn comment(text: &str) -> String {
-    format!("-- {}", text.replace(['\n', '\r'], " "))
-}
-
 impl From<&Finding> for Problem {
     fn from(finding: &Finding) -> Self {
-        let fix = finding.fix.as_ref().map(|(side, sql)| match side {
-            Side::Subscriber => sql.clone(),
-            Side::Publisher => comment(&format!("On the publisher: {sql}")),
-        });
-        let by_hand = || comment("Put this right by hand. Following then goes on by itself.");
-        Self::new(&finding.consequence, fix.unwrap_or_else(by_hand))
+        let message = &finding.consequence;
+        match &finding.fix {
+            Some(fix) if fix.side == Side::Subscriber => Self::new(message, &fix.statements),
+            Some(fix) => Self::with_advice(message, &format!("On the publisher: {fix}")),
+            None => Self::with_advice(message, "Put this right by hand. Following then goes on by itself."),
+        }
     }
 }
 
@@ -103,7 +98,7 @@ pub struct Verdict {
 
 impl Verdict {
     pub fn disabled(subscription: &str) -> Self {
-        let fix = format!("ALTER SUBSCRIPTION {} ENABLE", identifier(subscription));
+        let fix = &[Statement::Enable(subscription.to_owned())];
         Self { state: State::Disabled, problem: Some(Problem::new("the subscription is disabled", fix)) }
     }
 }
@@ -139,9 +134,9 @@ impl Observation {
 /// The error itself is only in the log. A key that is used again after an unseen removal is the likeliest.
 fn unexplained_stall(subscription: &str, near: Option<&Name>) -> Problem {
     let mut advice =
-        format!("The server log has its error, and {} may name the cause.", sql::call("diff", subscription, ""));
+        format!("The server log has its error, and {} may name the cause.", Function::Diff.on(subscription));
     let Some(near) = near else { return Problem::with_advice("the apply worker keeps failing", &advice) };
-    let resync = sql::call("resync", subscription, &format!(", {}, delete_extra => true", literal(&near.to_string())));
+    let resync = Function::resync(near, true).on(subscription);
     advice = format!("{advice} For a duplicate key, with the table that the log names in place of this one: {resync}");
     Problem::with_advice(format!("the apply worker keeps failing, near a change to {near}"), &advice)
 }
@@ -152,7 +147,7 @@ mod tests {
 
     #[test]
     fn a_stall_names_its_known_cause() {
-        let cause = Problem::new("no leaf", "SELECT 1");
+        let cause = Problem::new("no leaf", &[Statement::Publish]);
         let seen =
             Observation { enabled: true, stalled: true, attention: Some(cause.clone()), ..Observation::default() };
         assert_eq!(seen.verdict("s"), Verdict { state: State::Stalled, problem: Some(cause) });

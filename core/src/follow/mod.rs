@@ -4,10 +4,8 @@ mod apply;
 mod health;
 mod options;
 mod progress;
-mod record;
 
 pub use apply::Apply;
 pub use health::{Observation, Problem, State, Verdict};
-pub use options::{OnRemove, Source, SourceOption, parse_option};
+pub use options::{Source, SourceOption, parse_option};
 pub use progress::{Barrier, Position, Waitlist};
-pub use record::{Backlog, Keys, Place, Record, Work};

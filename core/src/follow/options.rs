@@ -5,17 +5,6 @@ use strum::{Display, EnumString, VariantNames};
 
 use crate::error::{Error, Result};
 
-/// What becomes of a local leaf when the publisher's leaves its tree.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, Display, EnumString, VariantNames)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
-pub enum OnRemove {
-    #[default]
-    Detach,
-    Mirror,
-    Keep,
-}
-
 /// Where the user wants tree changes to come from.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, Display, EnumString, VariantNames)]
 #[serde(rename_all = "lowercase")]
@@ -48,6 +37,7 @@ pub fn parse_option<T: FromStr + VariantNames>(option: &str, value: &str) -> Res
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::plan::OnRemove;
 
     #[test]
     fn options_are_read_as_people_type_them() {

@@ -9,6 +9,7 @@ mod name;
 mod publication;
 pub mod resolve;
 mod table;
+pub mod types;
 
 pub use bound::{Bound, RangeDatum};
 pub use description::{Description, FORMAT, Forest, MAX_DEPTH, parse_versioned};

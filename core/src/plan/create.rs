@@ -5,18 +5,15 @@ use std::rc::Rc;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::level::Level;
-use super::walk::bound_of;
-use super::{Action, Need, Op, Planner, Template, Timing};
-use crate::follow::{Place, Record, Work};
-use crate::model::{Kind, Name, Table};
-use crate::plan::finding::{Finding, Severity};
-use crate::sql::{identifier, identifiers};
+use super::finding::{Finding, FindingKind, Severity};
+use super::planner::{Need, Planner};
+use super::report::bound_text;
+use super::statement::{Alteration, Statement, TableOptions};
+use super::{Action, Level, Mapping, Place, Step, Template, Timing, Work};
+use crate::model::{Bound, Kind, Name, Table};
 
 /// One transaction can lock only so many.
 const MOST_TABLES_AT_ONCE: usize = 200;
-const INHERITED: &str =
-    "INCLUDING DEFAULTS INCLUDING CONSTRAINTS INCLUDING GENERATED INCLUDING STORAGE INCLUDING COMPRESSION";
 
 impl<'a> Planner<'a> {
     /// Makes the table with all below it, and attaches it last, when every row has a place in it.
@@ -47,63 +44,60 @@ impl<'a> Planner<'a> {
             }
             if let Some(parent) = table.parent.and_then(|parent| forest.table(parent)).filter(|_| table.oid != top.oid)
             {
-                self.local.run_as(&like.owner, attach_statement(&parent.name, &table.name, table));
+                self.local.run_as(&like.owner, attachment(&table.name, table).on(&parent.name));
             }
             // Changes that came under a name that another table had went into that one.
-            let missed = missed || self.record(table).is_some() || freeing > Need::Nothing && self.is_target(table);
+            let missed = missed || self.mapping(table).is_some() || freeing > Need::Nothing && self.is_target(table);
             self.receive(table, None, missed, false);
         }
         let place = self.attach(top, &top.name, level);
         for table in tables {
-            let record = self.new_record(table, None, if table.oid == top.oid { place } else { Place::Mirrored });
-            self.local.store(record, Some(table.name.clone()));
+            let mapping = self.new_mapping(table, None, if table.oid == top.oid { place } else { Place::Mirrored });
+            self.local.store(mapping, Some(table.name.clone()));
         }
         Ok(need)
     }
 
     fn create_table(&mut self, table: &Table, like: &Rc<Table>, template: &Template) -> Result<(), Box<Finding>> {
         let root = self.local.root(like);
-        let mut definition = like_clause(like);
+        let tablespace = template.tablespace.clone().or(like.tablespace.clone());
+        let mut options = TableOptions { tablespace, ..TableOptions::default() };
         if let Some(key) = &table.key {
             let by = key.definition().or_else(|| self.local.server.key_definition(&root, key)).ok_or_else(|| {
                 let consequence = format!(
                     "Partition {} has to be made by hand, because no table of this tree has its key expression yet.",
                     table.name
                 );
-                Finding::new(Severity::Error, "missing_leaf", &table.name, consequence)
-                    .sides(format!("{} PARTITION BY {key}", bound_of(table)), "nothing")
+                Finding::new(Severity::Error, FindingKind::MissingLeaf, &table.name, consequence)
+                    .sides(format!("{} PARTITION BY {key}", bound_text(table)), "nothing")
             })?;
-            definition = format!("{definition} PARTITION BY {by}");
+            options.partition_by = Some(by);
         } else {
-            definition.push_str(&template.storage_clause());
+            options.storage.clone_from(&template.storage);
         }
-        if let Some(tablespace) = template.tablespace.as_ref().or(like.tablespace.as_ref()) {
-            definition = format!("{definition} TABLESPACE {}", identifier(tablespace));
-        }
-        self.create_for(&like.owner, "TABLE", &table.name, &definition);
+        self.create_like(&table.name, like, options);
         Ok(())
     }
 
-    /// A plain table with the columns of a tree.
-    pub(super) fn create_like(&mut self, name: &Name, like: &Table) {
+    /// A table with the columns of a tree.
+    pub(super) fn create_like(&mut self, name: &Name, like: &Table, options: TableOptions) {
         self.local.mention(&like.name);
-        self.create_for(&like.owner, "TABLE", name, &like_clause(like));
+        self.create_for(&like.owner, name, |name| Statement::CreateLike { name, like: like.name.clone(), options });
     }
 
-    /// Creating a table evaluates its checks and its key, so only its owner may do it. One who has
-    /// no rights on the schema makes it in a schema of the moment, from where it is moved.
-    fn create_for(&mut self, owner: &str, kind: &str, name: &Name, definition: &str) {
+    /// Creating a table evaluates its checks and its key, so only its owner may do it. An owner with
+    /// no rights on the schema creates it in a temporary schema, from where it is moved.
+    fn create_for(&mut self, owner: &str, name: &Name, create: impl FnOnce(Name) -> Statement) {
         self.local.ensure_schema(&name.schema);
         if self.local.server.may_create(owner, &name.schema) {
-            self.local.run_as(owner, format!("CREATE {kind} {name} {definition}"));
+            self.local.run_as(owner, create(name.clone()));
         } else {
             let schema = format!("partrep_new_{:x}", xxh3_64(name.to_string().as_bytes()));
             let made = Name::new(&schema, &name.name);
-            self.local.run(format!("CREATE SCHEMA {schema} AUTHORIZATION {}", identifier(owner)));
-            self.local.run_as(owner, format!("CREATE {kind} {made} {definition}"));
-
-            self.local.run(format!("ALTER TABLE {made} SET SCHEMA {}", identifier(&name.schema)));
-            self.local.run(format!("DROP SCHEMA {schema}"));
+            self.local.run(Statement::CreateSchemaFor { schema: schema.clone(), owner: owner.to_owned() });
+            self.local.run_as(owner, create(made.clone()));
+            self.local.run(Alteration::SetSchema(name.schema.clone()).on(&made));
+            self.local.run(Statement::DropSchema(schema));
         }
         self.local.claim_name(name);
     }
@@ -111,7 +105,7 @@ impl<'a> Planner<'a> {
     /// Changes still queued under the DEFAULT's own name would break its new constraint.
     fn must_stage(&self, table: &Table, level: &Level) -> bool {
         let unused = table.parent.is_some_and(|parent| self.request.evidence.unused_defaults.contains(&parent));
-        let receives = |default: Rc<Table>| self.local.subtree(&default).iter().any(|leaf| self.is_registered(leaf));
+        let receives = |default: Rc<Table>| self.local.receives(&default);
         !unused && !self.allows(Need::Passed, table.oid) && level.default_partition(&self.local).is_some_and(receives)
     }
 
@@ -124,12 +118,14 @@ impl<'a> Planner<'a> {
         Place::Mirrored
     }
 
-    pub(super) fn attach_staged(&mut self, table: &Table, record: Record, level: &Level) -> Record {
-        let Some(local) = self.local.table_of(&record).filter(|_| record.place == Place::Staged) else { return record };
+    pub(super) fn attach_staged(&mut self, table: &Table, mapping: Mapping, level: &Level) -> Mapping {
+        let Some(local) = self.local.table_of(&mapping).filter(|_| mapping.place == Place::Staged) else {
+            return mapping;
+        };
         self.attach_now(table, &local.name, level);
-        let attached = Record { place: Place::Mirrored, ..record.clone() };
+        let attached = Mapping { place: Place::Mirrored, ..mapping.clone() };
         self.local.remember(attached.clone());
-        if self.finish(table.oid, Action::Attach, &local.name, Need::Passed) { attached } else { record }
+        if self.finish(table.oid, Action::Attach, &local.name, Need::Passed) { attached } else { mapping }
     }
 
     /// Rows in the DEFAULT are deleted, then inserted after the attach: in any other order a
@@ -137,7 +133,7 @@ impl<'a> Planner<'a> {
     fn attach_now(&mut self, table: &Table, name: &Name, level: &Level) {
         let Table { name: parent, owner, .. } = &*level.parent;
         self.local.mention(parent);
-        let attach = attach_statement(parent, name, table);
+        let attach = attachment(name, table).on(parent);
         if table.is_default() {
             self.local.note_default(&level.parent);
         }
@@ -147,23 +143,15 @@ impl<'a> Planner<'a> {
         else {
             return self.local.run_as(owner, attach);
         };
-        let columns = self.local.server.columns(&level.parent);
-        let columns = identifiers(columns.iter().filter(|column| !column.generated).map(|column| &column.name));
-        let held = self.local.free_name(name, "_moving");
-        self.local.run_as(owner, format!("LOCK TABLE ONLY {parent} IN SHARE ROW EXCLUSIVE MODE"));
-        self.create_for(
-            owner,
-            "UNLOGGED TABLE",
-            &held,
-            &format!("AS SELECT {columns} FROM ONLY {parent} WITH NO DATA"),
-        );
+        let (columns, held) = (self.local.writable_columns(&level.parent), self.local.free_name(name, "_moving"));
+        self.local.run_as(owner, Statement::LockOutWriters(parent.clone()));
+        let holder = |name| Statement::CreateHolder { name, like: parent.clone(), columns: columns.clone() };
+        self.create_for(owner, &held, holder);
         for statement in [
-            format!(
-                "WITH moved AS (DELETE FROM {parent} WHERE {condition} RETURNING {columns}) INSERT INTO {held} SELECT * FROM moved"
-            ),
+            Statement::MoveRows { from: parent.clone(), to: held.clone(), columns: columns.clone(), condition },
             attach,
-            format!("INSERT INTO {parent} ({columns}) OVERRIDING SYSTEM VALUE SELECT * FROM {held}"),
-            format!("DROP TABLE {held}"),
+            Statement::CopyRows { from: held.clone(), to: parent.clone(), columns },
+            Statement::DropTable(held),
         ] {
             self.local.run_as(owner, statement);
         }
@@ -176,18 +164,17 @@ impl<'a> Planner<'a> {
         // An event that finds it empty settles whatever went before.
         let complete =
             (!missed || self.in_stream() && local.is_none()) && self.request.evidence.complete.contains(&table.oid);
-        let fill = Work::Fill { delete_extra: false };
-        if self.is_target(table) && !local.is_some_and(|local| self.is_registered(local)) {
+
+        if self.is_target(table) && !local.is_some_and(|local| self.local.is_registered(local)) {
             // Until now apply has skipped the changes of an existing table, and stopped at those of a missing one.
             let complete = complete && (local.is_none() || self.in_stream());
-            let copy =
-                !complete && self.request.native_copy && local.is_none_or(|local| !self.local.server.holds_rows(local));
+            let copy = !complete && self.request.native_copy && local.is_none_or(|local| !self.local.holds_rows(local));
             match local {
-                Some(local) => self.local.register(local, self.request.subscription, copy),
-                None => self.local.push(Op::Register { table: table.name.clone(), copy }),
+                Some(local) => self.local.register(local, copy),
+                None => self.local.push(Step::Register { table: table.name.clone(), copy }),
             }
             if !complete && !copy {
-                self.local.queue(table, fill);
+                self.local.queue(table, Work::FILL);
             }
         } else if table.logs_rows()
             && self.is_published(table)
@@ -195,7 +182,7 @@ impl<'a> Planner<'a> {
             && (missed || !trusted)
             && !self.awaits_copy(table)
         {
-            self.local.queue(table, fill);
+            self.local.queue(table, Work::FILL);
         }
     }
 
@@ -203,14 +190,11 @@ impl<'a> Planner<'a> {
     fn awaits_copy(&self, table: &Table) -> bool {
         let forest = self.request.publisher;
         let target = forest.route(table).and_then(|route| self.local.table_named(&forest.table(route.target)?.name));
-        target.is_some_and(|target| target.registration(self.request.subscription).is_some_and(|own| own.state == 'i'))
+        target.is_some_and(|target| target.registration(self.local.subscription).is_some_and(|own| own.state == 'i'))
     }
 }
 
-fn like_clause(like: &Table) -> String {
-    format!("(LIKE {} {INHERITED})", like.name)
-}
-
-fn attach_statement(parent: &Name, name: &Name, table: &Table) -> String {
-    format!("ALTER TABLE {parent} ATTACH PARTITION {name} {}", bound_of(table))
+/// Attaches the local table of this name with the bound of the published partition.
+fn attachment(name: &Name, table: &Table) -> Alteration {
+    Alteration::Attach(name.clone(), table.bound.clone().unwrap_or(Bound::Default))
 }

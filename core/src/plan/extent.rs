@@ -5,27 +5,45 @@
 
 use std::collections::HashMap;
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::model::{Bound, Key, RangeDatum, Strategy};
 
-const LOWEST: i64 = i64::MIN;
+/// A value of rank `r` is `2r`, so that `2r + 1` lies between it and the next. NULL is below all.
+const NULL: i64 = i64::MIN;
+const LOWEST: i64 = NULL + 1;
 const HIGHEST: i64 = i64::MAX;
-const NULL: i64 = -1;
+
+/// The keys from the first up to, but not including, the second.
+type Span = (Vec<i64>, Vec<i64>);
 
 /// A bound with ranks in place of values.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Extent {
     Default,
-    /// Sorted, with no value twice.
-    List(Vec<i64>),
-    Range {
-        from: Vec<i64>,
-        to: Vec<i64>,
-    },
+    /// Sorted: one for a range, and one for each value of a list.
+    Spans(Vec<Span>),
     Hash {
         modulus: u64,
         remainder: u64,
     },
+}
+
+impl Extent {
+    pub fn contains(&self, inner: &Self) -> bool {
+        Layout::new([self]).covers(inner)
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        !Layout::new([self]).overlapping(other).is_empty()
+    }
+
+    /// The part that lies within a range or a list.
+    pub fn within(self, limit: &Self) -> Self {
+        let (Self::Spans(spans), Self::Spans(limits)) = (&self, limit) else { return self };
+        let pairs = spans.iter().flat_map(|span| limits.iter().map(move |limit| (span, limit)));
+        let clipped = pairs.map(|(span, limit)| ((&span.0).max(&limit.0), (&span.1).min(&limit.1)));
+        Self::Spans(clipped.filter(|(from, to)| from < to).map(|(from, to)| (from.clone(), to.clone())).collect())
+    }
 }
 
 /// Whether the bound has the shape that the key calls for.
@@ -38,19 +56,18 @@ pub fn fits(bound: &Bound, key: &Key) -> bool {
     }
 }
 
-/// The extents of bounds under one key. `rank` gets a key part's position and its values, and
-/// returns a number for each that sorts as the values do.
+/// `rank` gets the position of a part of the key and its values, and returns a number for each
+/// that sorts as the values do.
 pub fn extents(key: &Key, bounds: &[&Bound], rank: impl Fn(usize, &[&str]) -> Result<Vec<u32>>) -> Result<Vec<Extent>> {
-    if let Some(misfit) = bounds.iter().find(|bound| !fits(bound, key)) {
-        return Err(Error::invalid(format!("bound {misfit} does not fit partition key {key}")));
-    }
     let mut ranks: HashMap<(usize, &str), i64> = HashMap::new();
     for part in 0..key.parts.len() {
         let mut values: Vec<&str> = bounds.iter().flat_map(|bound| values_of(bound, part)).collect();
         values.sort_unstable();
         values.dedup();
         if !values.is_empty() {
-            ranks.extend(values.iter().zip(rank(part, &values)?).map(|(&value, rank)| ((part, value), rank.into())));
+            ranks.extend(
+                values.iter().zip(rank(part, &values)?).map(|(&value, rank)| ((part, value), 2 * i64::from(rank))),
+            );
         }
     }
     let rank_of = |part, value| ranks.get(&(part, value)).copied().unwrap_or(NULL);
@@ -64,7 +81,7 @@ pub fn extents(key: &Key, bounds: &[&Bound], rank: impl Fn(usize, &[&str]) -> Re
                 values.iter().map(|value| value.as_deref().map_or(NULL, |v| rank_of(0, v))).collect();
             ranks.sort_unstable();
             ranks.dedup();
-            Extent::List(ranks)
+            Extent::Spans(ranks.into_iter().map(|rank| (vec![rank], vec![rank + 1])).collect())
         }
         Bound::Range { from, to } => {
             let [from, to] = [from, to].map(|datums| {
@@ -75,14 +92,14 @@ pub fn extents(key: &Key, bounds: &[&Bound], rank: impl Fn(usize, &[&str]) -> Re
                 });
                 ranked.collect()
             });
-            Extent::Range { from, to }
+            Extent::Spans(vec![(from, to)])
         }
     });
     Ok(extents.collect())
 }
 
 /// The values that a bound has for one part of the key.
-pub fn values_of(bound: &Bound, part: usize) -> Vec<&str> {
+fn values_of(bound: &Bound, part: usize) -> Vec<&str> {
     match bound {
         Bound::List(values) => values.iter().filter_map(Option::as_deref).collect(),
         Bound::Range { from, to } => [from, to].iter().filter_map(|datums| datums.get(part)?.value()).collect(),
@@ -94,7 +111,7 @@ pub fn values_of(bound: &Bound, part: usize) -> Vec<&str> {
 #[derive(Debug, Default)]
 pub struct Layout {
     default: Option<usize>,
-    listed: HashMap<i64, usize>,
+
     /// Sorted.
     ranges: Vec<(Vec<i64>, Vec<i64>, usize)>,
     /// By modulus, then by remainder.
@@ -102,13 +119,12 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub fn new(extents: &[Extent]) -> Self {
+    pub fn new<'e>(extents: impl IntoIterator<Item = &'e Extent>) -> Self {
         let mut layout = Self::default();
-        for (at, extent) in extents.iter().enumerate() {
+        for (at, extent) in extents.into_iter().enumerate() {
             match extent {
                 Extent::Default => layout.default = Some(at),
-                Extent::List(ranks) => layout.listed.extend(ranks.iter().map(|&rank| (rank, at))),
-                Extent::Range { from, to } => layout.ranges.push((from.clone(), to.clone(), at)),
+                Extent::Spans(spans) => layout.ranges.extend(spans.iter().cloned().map(|(from, to)| (from, to, at))),
                 Extent::Hash { modulus, remainder } => {
                     layout.hashed.entry(*modulus).or_default().insert(*remainder, at);
                 }
@@ -126,8 +142,7 @@ impl Layout {
     pub fn overlapping(&self, extent: &Extent) -> Vec<usize> {
         let mut found: Vec<usize> = match extent {
             Extent::Default => self.default.into_iter().collect(),
-            Extent::List(ranks) => ranks.iter().filter_map(|rank| self.listed.get(rank).copied()).collect(),
-            Extent::Range { from, to } => self.ranges_between(from, to).map(|range| range.2).collect(),
+            Extent::Spans(spans) => spans.iter().flat_map(|span| self.ranges_in(span)).map(|range| range.2).collect(),
             Extent::Hash { modulus, remainder } => {
                 self.hash_shares(*modulus, *remainder).map(|share| share.1).collect()
             }
@@ -142,12 +157,10 @@ impl Layout {
         match extent {
             _ if self.default.is_some() => true,
             Extent::Default => self.is_total(),
-            Extent::List(ranks) => ranks.iter().all(|rank| self.listed.contains_key(rank)),
-            Extent::Range { from, to } => {
-                let step =
-                    |reached, range: &'_ (Vec<i64>, Vec<i64>, usize)| (range.0 <= reached).then(|| range.1.clone());
-                self.ranges_between(from, to).try_fold(from.clone(), step).is_some_and(|reached| reached >= *to)
-            }
+            Extent::Spans(spans) => spans.iter().all(|span| {
+                let reached = self.ranges_in(span).try_fold(&span.0, |at, (from, to, _)| (from <= at).then_some(to));
+                reached.is_some_and(|reached| *reached >= span.1)
+            }),
             Extent::Hash { modulus, remainder } => {
                 // Each local modulus divides the largest, so shares can be counted in that unit.
                 let whole = self.hashed.keys().copied().max().unwrap_or(1);
@@ -161,15 +174,20 @@ impl Layout {
     /// Whether any key has a partition here. A range is taken to have no NULL keys.
     pub fn is_total(&self) -> bool {
         let everything = match self.ranges.first() {
-            Some((from, ..)) => Extent::Range { from: vec![LOWEST; from.len()], to: vec![HIGHEST; from.len()] },
+            Some((from, ..)) => Extent::Spans(vec![(vec![LOWEST; from.len()], vec![HIGHEST; from.len()])]),
             None => Extent::Hash { modulus: 1, remainder: 0 },
         };
         self.covers(&everything)
     }
 
-    fn ranges_between(&self, from: &[i64], to: &[i64]) -> impl Iterator<Item = &(Vec<i64>, Vec<i64>, usize)> {
-        let first = self.ranges.partition_point(|range| range.1.as_slice() <= from);
-        self.ranges[first..].iter().take_while(move |range| range.0.as_slice() < to)
+    /// Whether some key between two partitions has none.
+    pub fn has_holes(&self) -> bool {
+        self.ranges.windows(2).any(|pair| pair[0].1 < pair[1].0)
+    }
+
+    fn ranges_in(&self, (from, to): &Span) -> impl Iterator<Item = &(Vec<i64>, Vec<i64>, usize)> {
+        let first = self.ranges.partition_point(|range| range.1 <= *from);
+        self.ranges[first..].iter().take_while(move |range| range.0 < *to)
     }
 
     /// The modulus and position of each hash partition that shares rows with the given one.
@@ -199,8 +217,7 @@ mod tests {
     fn holds(extent: &Extent, key: i64) -> bool {
         match extent {
             Extent::Default => false,
-            Extent::List(ranks) => ranks.contains(&key),
-            Extent::Range { from, to } => (from[0]..to[0]).contains(&key),
+            Extent::Spans(spans) => spans.iter().any(|(from, to)| (from[0]..to[0]).contains(&key)),
             Extent::Hash { modulus, remainder } => key as u64 % modulus == *remainder,
         }
     }
@@ -208,8 +225,8 @@ mod tests {
     fn random(rng: &mut fastrand::Rng, strategy: u8, moduli: &[u64]) -> Extent {
         let (start, modulus) = (rng.i64(0..40), moduli[rng.usize(..moduli.len())]);
         match strategy {
-            0 => Extent::List(vec![start, start + rng.i64(1..8)]),
-            1 => Extent::Range { from: vec![start], to: vec![start + rng.i64(1..8)] },
+            0 => Extent::Spans([start, start + rng.i64(1..8)].map(|at| (vec![at], vec![at + 1])).into()),
+            1 => Extent::Spans(vec![(vec![start], vec![start + rng.i64(1..8)])]),
             _ => Extent::Hash { modulus, remainder: rng.u64(..modulus) },
         }
     }

@@ -1,5 +1,6 @@
 //! Something that is wrong or worth knowing, with what to run about it.
 
+use super::statement::{Statement, script};
 use crate::error::Error;
 use crate::model::Name;
 
@@ -20,28 +21,99 @@ pub enum Side {
     Subscriber,
 }
 
+/// The words of the column `kind`. The manual's pages on diagnosis and preview explain each.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "snake_case")]
+pub enum FindingKind {
+    MissingTable,
+    MissingLeaf,
+    ExtraLeaf,
+    BoundMismatch,
+    LeafName,
+    KeyMismatch,
+    DifferentLayout,
+    MissingColumn,
+    ExtraColumn,
+    ColumnType,
+    ReplicaIdentity,
+    Unregistered,
+    StaleRegistration,
+    RowsInDefault,
+    MissingRows,
+    UnsupportedLeaf,
+    NoPrivilege,
+    TruncateReachesLocalRows,
+    SequenceBehind,
+    MissingPublication,
+    ColumnConflict,
+    DetachPending,
+    BabelfishPartitioning,
+    WorkerPool,
+    OriginPool,
+    SlotPool,
+    SenderPool,
+    SlotInactive,
+    SlotRetainsWal,
+    SlotLost,
+    SubscriptionDisabled,
+    SubscriptionFailing,
+    CopyFailing,
+    PastErrors,
+    NoApplyWorker,
+    Conflicts,
+    PublisherUnreachable,
+    NotCompared,
+    NoWorker,
+    NotFollowing,
+    NotPreloaded,
+    WalLevel,
+    PluginNotAllowed,
+    CaptureOff,
+    CaptureIncomplete,
+    PartmanOnSubscriber,
+    ExtensionTablePublished,
+    LeavesRunningOut,
+    ChildNotPublished,
+    ColumnListIgnored,
+    CopiedTwice,
+    FilterIgnored,
+    FlipRefused,
+    IdentityMismatch,
+    IdentityNotPublished,
+    NoReplicaIdentity,
+    TruncateNotSent,
+    ViaRootFlip,
+}
+
+/// Statements that run as one query string, and where.
+#[derive(Debug, Clone, PartialEq, Eq, derive_more::Display)]
+#[display("{}", script(statements))]
+pub struct Fix {
+    pub side: Side,
+    pub statements: Vec<Statement>,
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Finding {
     pub severity: Severity,
-    pub kind: &'static str,
+    pub kind: FindingKind,
     pub relation: Option<Name>,
     /// What each side has.
     pub publisher: Option<String>,
     pub subscriber: Option<String>,
     /// One plain sentence.
     pub consequence: String,
-    /// SQL that runs as one query string, and where.
-    pub fix: Option<(Side, String)>,
+    pub fix: Option<Fix>,
 }
 
 impl Finding {
-    pub fn new(severity: Severity, kind: &'static str, relation: &Name, consequence: String) -> Self {
+    pub fn new(severity: Severity, kind: FindingKind, relation: &Name, consequence: String) -> Self {
         let relation = Some(relation.clone());
         Self { severity, kind, relation, publisher: None, subscriber: None, consequence, fix: None }
     }
 
     /// About a server, a slot or a subscription as a whole.
-    pub fn general(severity: Severity, kind: &'static str, consequence: String) -> Self {
+    pub fn general(severity: Severity, kind: FindingKind, consequence: String) -> Self {
         Self { relation: None, ..Self::new(severity, kind, &Name::default(), consequence) }
     }
 
@@ -49,15 +121,25 @@ impl Finding {
         Self { publisher: Some(publisher.to_string()), subscriber: Some(subscriber.to_string()), ..self }
     }
 
-    pub fn fix(self, side: Side, sql: impl Into<Option<String>>) -> Self {
-        Self { fix: sql.into().map(|sql| (side, sql)), ..self }
+    /// A fix for the subscriber. No statement means no fix.
+    pub fn fix(self, statements: impl IntoIterator<Item = Statement>) -> Self {
+        self.fix_on(Side::Subscriber, statements)
+    }
+
+    pub fn fix_on(self, side: Side, statements: impl IntoIterator<Item = Statement>) -> Self {
+        let statements = Vec::from_iter(statements);
+        Self { fix: (!statements.is_empty()).then_some(Fix { side, statements }), ..self }
+    }
+
+    pub fn statements(&self) -> &[Statement] {
+        self.fix.as_ref().map_or(&[], |fix| &fix.statements)
     }
 
     /// The error that stops apply when going on would lose rows.
     pub fn to_error(&self) -> Error {
         let relation = self.relation.as_ref().map(Name::to_string).unwrap_or_default();
         let error = error!(NOT_IN_PREREQUISITE_STATE, "could not follow partition {relation}");
-        let hint = self.fix.as_ref().map(|(side, sql)| format!("Run on the {side}: {sql}"));
+        let hint = self.fix.as_ref().map(|fix| format!("Run on the {}: {fix}", fix.side));
         Error { hint, ..error.detail(&self.consequence) }
     }
 }

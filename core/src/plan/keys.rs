@@ -2,10 +2,9 @@
 
 use std::rc::Rc;
 
-use super::Planner;
-use crate::follow::Keys;
-use crate::model::{Identity, Name, Table, UniqueIndex};
-use crate::sql::{identifier, identifiers};
+use super::planner::Planner;
+use super::{Alteration, Keys};
+use crate::model::{Identity, Table, UniqueIndex};
 
 impl Planner<'_> {
     /// For a table that is being made. A staged one needs its parent's key before it is attached.
@@ -38,10 +37,7 @@ impl Planner<'_> {
             let outdated =
                 local.primary_key().filter(|own| !own.inherited && Some(&own.columns) == seen.primary_key.as_ref());
             if let Some(own) = outdated {
-                self.local.run_as(
-                    &local.owner,
-                    format!("ALTER TABLE {} DROP CONSTRAINT {}", local.name, identifier(&own.name)),
-                );
+                self.local.alter(&local, Alteration::DropConstraint(own.name.clone()));
                 Rc::make_mut(&mut local).unique_indexes.retain(|index| !index.primary);
             }
             let wanted = self.wanted_primary_key(table, &local).filter(|_| local.primary_key().is_none());
@@ -64,7 +60,7 @@ impl Planner<'_> {
     }
 
     fn has_columns(&self, like: &Table, index: &UniqueIndex) -> bool {
-        let columns = self.local.server.columns(like);
+        let columns = self.local.columns(like);
         index.columns.iter().all(|name| columns.iter().any(|column| column.name == *name))
     }
 
@@ -80,26 +76,22 @@ impl Planner<'_> {
     }
 
     fn set_identity(&mut self, table: &Table, local: &Table, index: Option<&UniqueIndex>) {
-        let clause = match (table.identity, index) {
+        let alteration = match (table.identity, index) {
             (Identity::Index, Some(index)) if !index.identity => {
-                let not_null =
-                    index.columns.iter().map(|column| format!("ALTER {} SET NOT NULL, ", identifier(column)));
-                format!("{}REPLICA IDENTITY USING INDEX {}", not_null.collect::<String>(), identifier(&index.name))
+                Alteration::UseIndex { index: index.name.clone(), columns: index.columns.clone() }
             }
-            (Identity::Index, _) => return,
-            (identity, _) if identity == local.identity => return,
-            (identity, _) => format!("REPLICA IDENTITY {}", identity.to_string().to_uppercase()),
+            (identity, _) if identity == Identity::Index || identity == local.identity => return,
+            (identity, _) => Alteration::SetIdentity(identity),
         };
-        self.local.run_as(&local.owner, format!("ALTER TABLE {} {clause}", local.name));
+        self.local.alter(local, alteration);
     }
 
     /// As a constraint, which ATTACH accepts for a parent's index of either kind.
     fn add_constraint(&mut self, local: &Table, like: &UniqueIndex, primary: bool) -> UniqueIndex {
-        let (kind, suffix) = if primary { ("PRIMARY KEY", "_pkey") } else { ("UNIQUE", "_key") };
-        let name: Name = self.local.free_name(&local.name, suffix);
+        let name = self.local.free_name(&local.name, if primary { "_pkey" } else { "_key" });
         self.local.claim_name(&name);
-        let constraint = format!("CONSTRAINT {} {kind} ({})", identifier(&name.name), identifiers(&like.columns));
-        self.local.run_as(&local.owner, format!("ALTER TABLE {} ADD {constraint}", local.name));
+        self.local
+            .alter(local, Alteration::AddKey { name: Some(name.name.clone()), primary, columns: like.columns.clone() });
         UniqueIndex { name: name.name, columns: like.columns.clone(), primary, ..UniqueIndex::default() }
     }
 }

@@ -1,77 +1,106 @@
-//! One level of the publisher's tree beside the subscriber's, where both have the same key.
+//! The matcher: one level of the publisher's tree beside the subscriber's, where both have the same key.
 
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use super::draft::Draft;
-use crate::error::Result;
-use crate::model::{Key, Oid, Table};
-use crate::plan::extent::{self, Extent, Layout};
+use super::extent::{self, Extent, Layout};
+use super::overlay::Overlay;
+use crate::error::{Error, Result};
+use crate::model::{Oid, Table};
 
 pub struct Level {
     /// The subscriber's partitioned table.
     pub parent: Rc<Table>,
-    partitions: Vec<(Oid, Extent)>,
-    layout: Layout,
-    published: HashMap<Oid, Extent>,
+    /// Its partitions, in the order by which `layout` knows them.
+    pub partitions: Vec<Rc<Table>>,
+    pub layout: Layout,
+    /// The extents of each side's partitions, by OID.
+    pub own: HashMap<Oid, Extent>,
+    pub published: HashMap<Oid, Extent>,
 }
 
 impl Level {
+    /// With only the local partitions that bear on the published ones.
+    pub fn near(local: &Overlay, parent: Rc<Table>, published: &[&Table]) -> Result<Self> {
+        let bounds: Vec<_> = published.iter().filter_map(|table| table.bound.as_ref()).collect();
+        let partitions = local.partitions_near(&parent, &bounds)?;
+        Self::new(local, parent, partitions, published)
+    }
+
+    pub fn whole(local: &Overlay, parent: &Rc<Table>, published: &[&Table]) -> Result<Self> {
+        Self::new(local, parent.clone(), local.partitions(parent), published)
+    }
+
     /// Fails if the subscriber's key type does not take a published value.
-    pub fn new(local: &Draft, parent: Rc<Table>, key: &Key, published: &[&Table]) -> Result<Self> {
-        let mut bounds: Vec<_> = published.iter().filter_map(|table| table.bound.as_ref()).collect();
-        let mut partitions = local.server.partitions_near(&parent, &bounds)?;
-        partitions.retain(|table| table.bound.is_some());
-        bounds.extend(partitions.iter().filter_map(|table| table.bound.as_ref()));
-        let mut extents = extent::extents(key, &bounds, |part, values| local.server.rank(&parent, part, values))?;
+    fn new(local: &Overlay, parent: Rc<Table>, partitions: Vec<Rc<Table>>, published: &[&Table]) -> Result<Self> {
+        let tables = published.iter().copied().chain(partitions.iter().map(Rc::as_ref));
+        let bounds: Option<Vec<_>> = tables.map(|table| table.bound.as_ref()).collect();
+        let (key, bounds) =
+            parent.key.as_ref().zip(bounds).ok_or_else(|| Error::invalid("a partition has no bound or no key"))?;
+        if let Some(misfit) = bounds.iter().find(|bound| !extent::fits(bound, key)) {
+            return Err(Error::invalid(format!("bound {misfit} does not fit partition key {key}")));
+        }
+        let mut extents = extent::extents(key, &bounds, |part, values| local.rank(&parent, part, values))?;
         let own = extents.split_off(published.len());
         Ok(Self {
-            parent,
             layout: Layout::new(&own),
-            partitions: partitions.iter().map(|table| table.oid).zip(own).collect(),
+            own: partitions.iter().map(|table| table.oid).zip(own).collect(),
             published: published.iter().map(|table| table.oid).zip(extents).collect(),
+            parent,
+            partitions,
         })
     }
 
     /// The local partition with the same bound.
-    pub fn twin(&self, local: &Draft, table: &Table) -> Option<Rc<Table>> {
-        let extent = self.published.get(&table.oid)?;
-        let at = self.layout.overlapping(extent).into_iter().find(|&at| self.partitions[at].1 == *extent)?;
-        self.partition(local, at)
+    pub fn twin(&self, local: &Overlay, table: &Table) -> Option<Rc<Table>> {
+        let extent = self.published.get(&table.oid);
+        self.overlapping(local, table).into_iter().find(|other| self.own.get(&other.oid) == extent)
     }
 
-    /// The twin among them.
-    pub fn overlapping(&self, local: &Draft, table: &Table) -> Vec<Rc<Table>> {
+    /// The local partitions that could not stand beside the published one, its twin among them.
+    pub fn overlapping(&self, local: &Overlay, table: &Table) -> Vec<Rc<Table>> {
         let positions = self.published.get(&table.oid).map(|extent| self.layout.overlapping(extent));
         positions.into_iter().flatten().filter_map(|at| self.partition(local, at)).collect()
     }
 
-    pub fn default_partition(&self, local: &Draft) -> Option<Rc<Table>> {
+    pub fn default_partition(&self, local: &Overlay) -> Option<Rc<Table>> {
         self.partition(local, self.layout.default_partition()?)
     }
 
+    /// Whether every row of the published partition has a place.
     pub fn covers(&self, table: &Table) -> bool {
         self.published.get(&table.oid).is_some_and(|extent| self.layout.covers(extent))
     }
 
     /// Whether this one local partition takes every row of the published one.
     pub fn holds(&self, partition: &Table, table: &Table) -> bool {
-        let own = self.partitions.iter().find(|(oid, _)| *oid == partition.oid);
-        own.zip(self.published.get(&table.oid)).is_some_and(|((_, own), extent)| match own {
+        self.own.get(&partition.oid).zip(self.published.get(&table.oid)).is_some_and(|(own, extent)| match own {
             Extent::Default => self.layout.overlapping(extent).is_empty() || extent == own,
-            own => Layout::new(std::slice::from_ref(own)).covers(extent),
+            own => own.contains(extent),
         })
     }
 
     /// Whether a bound of the subscriber's own cuts across a published one.
-    pub fn has_own_bounds(&self, local: &Draft, published: &[&Table]) -> bool {
+    pub fn has_own_bounds(&self, local: &Overlay, published: &[&Table]) -> bool {
         published.iter().any(|table| {
-            let own = |other: &Rc<Table>| local.record_of_local(other.oid).is_none();
+            let own = |other: &Rc<Table>| local.mapping_of_local(other.oid).is_none();
             self.twin(local, table).is_none() && self.overlapping(local, table).iter().any(own)
         })
     }
 
-    fn partition(&self, local: &Draft, at: usize) -> Option<Rc<Table>> {
-        local.table(self.partitions[at].0).filter(|table| table.parent == Some(self.parent.oid))
+    fn partition(&self, local: &Overlay, at: usize) -> Option<Rc<Table>> {
+        local.table(self.partitions[at].oid).filter(|table| table.parent == Some(self.parent.oid))
     }
+}
+
+/// Where a published partition would stand on the subscriber.
+pub(super) struct Site<'s> {
+    /// `None` where the subscriber is flat or has another key.
+    pub level: Option<&'s Level>,
+    /// Whether the subscriber takes over the publisher's partitions here.
+    pub mirrored: bool,
+    /// Whether some partition here has a twin.
+    pub has_twins: bool,
+    /// The tree was never followed before, so what is there and registered is taken as right.
+    pub first_sight: bool,
 }

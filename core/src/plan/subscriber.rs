@@ -1,9 +1,8 @@
 use std::rc::Rc;
 
-use super::Template;
+use super::{TableMap, Template};
 use crate::error::Result;
-use crate::follow::{OnRemove, Record};
-use crate::model::{Bound, Column, Key, Name, Oid, Table};
+use crate::model::{Bound, Key, Name, Oid, Table};
 
 /// What the planner asks of the subscriber. It asks only about what it needs, so that the work
 /// for one leaf does not grow with the tree.
@@ -13,8 +12,6 @@ pub trait Subscriber {
 
     /// The relation or type that has this name.
     fn named(&self, name: &Name) -> Option<Oid>;
-
-    fn columns(&self, table: &Table) -> Rc<[Column]>;
 
     fn index_names(&self, table: &Table) -> Vec<String>;
 
@@ -47,9 +44,5 @@ pub trait Subscriber {
     /// Called in long loops.
     fn allow_cancel(&self);
 
-    fn on_remove(&self, root: Oid) -> OnRemove;
-
-    fn record(&self, publisher: Oid) -> Option<Record>;
-
-    fn record_of_local(&self, local: Oid) -> Option<Record>;
+    fn table_map(&self) -> &dyn TableMap;
 }

@@ -2,18 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use crate::follow::{Backlog, Place, Record};
+use super::mapping::{Backlog, Mapping, Place};
+use super::statement::{Statement, script};
 use crate::model::{Name, Oid};
-use crate::sql::literal;
 
-/// Operations that succeed or fail together.
+/// Steps that succeed or fail together.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Task {
     /// The publisher's table that it is about.
     pub table: Oid,
     pub action: Action,
     pub relation: Name,
-    pub ops: Vec<Op>,
+    pub steps: Vec<Step>,
     /// Those that its statements name. The owner of a table may have no right to use them.
     pub schemas: BTreeSet<String>,
     /// It cannot run until apply has come further.
@@ -64,10 +64,10 @@ pub enum Role {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Op {
+pub enum Step {
     Sql {
         role: Role,
-        statement: String,
+        statement: Statement,
     },
     /// Removes every row, as the table's owner.
     Empty {
@@ -84,11 +84,11 @@ pub enum Op {
     },
     /// `made` names the local table where this task creates it.
     Remember {
-        record: Box<Record>,
+        mapping: Box<Mapping>,
         made: Option<Name>,
     },
     Forget {
-        publisher: Oid,
+        remote_oid: Oid,
     },
     Queue(Backlog),
     /// Notes a table that is needed only until apply has caught up.
@@ -96,36 +96,20 @@ pub enum Op {
         table: Name,
     },
     Dequeue {
-        publisher: Oid,
+        remote_oid: Oid,
     },
 }
 
-impl Op {
+impl Step {
     /// The SQL that has the same effect on tables and on the subscription.
-    pub fn statement(&self, subscription: &str) -> Option<String> {
-        let this = || {
-            let database = "(SELECT oid FROM pg_database WHERE datname = current_database())";
-            format!("subname = {} AND subdbid = {database}", literal(subscription))
-        };
-        match self {
-            Self::Sql { statement, .. } => Some(statement.clone()),
-            Self::Empty { table, .. } => Some(format!("TRUNCATE {table}")),
-            Self::Register { table, copy } => Some(format!(
-                "INSERT INTO pg_subscription_rel SELECT oid, {}::regclass, '{}', NULL FROM pg_subscription WHERE {}",
-                literal(&table.to_string()),
-                if *copy { 'i' } else { 'r' },
-                this(),
-            )),
-            Self::Unregister { table } => Some(format!(
-                "DELETE FROM pg_subscription_rel WHERE srrelid = {}::regclass AND srsubid = (SELECT oid FROM pg_subscription WHERE {})",
-                literal(&table.to_string()),
-                this(),
-            )),
-            Self::Remember { .. }
-            | Self::Forget { .. }
-            | Self::Queue(_)
-            | Self::StandIn { .. }
-            | Self::Dequeue { .. } => None,
+    fn statement(&self, subscription: &str) -> Option<Statement> {
+        let subscription = subscription.to_owned();
+        match self.clone() {
+            Self::Sql { statement, .. } => Some(statement),
+            Self::Empty { table, .. } => Some(Statement::Truncate(table)),
+            Self::Register { table, copy } => Some(Statement::InsertRegistration { subscription, table, copy }),
+            Self::Unregister { table } => Some(Statement::DeleteRegistration(subscription, table)),
+            _ => None,
         }
     }
 }
@@ -133,35 +117,40 @@ impl Op {
 impl Task {
     /// Its statements as one query string.
     pub fn script(&self, subscription: &str) -> Option<String> {
-        let statements: Vec<_> = self.ops.iter().filter_map(|op| op.statement(subscription)).collect();
-        (!statements.is_empty()).then(|| statements.join(";\n"))
+        let statements: Vec<_> = self.steps.iter().filter_map(|step| step.statement(subscription)).collect();
+        (!statements.is_empty()).then(|| script(&statements))
     }
 
     /// Whether it takes locks on tables, which a transaction can hold only so many of.
     pub fn changes_tables(&self) -> bool {
-        self.ops.iter().any(|op| matches!(op, Op::Sql { .. } | Op::Empty { .. } | Op::Register { .. }))
+        self.steps.iter().any(|step| matches!(step, Step::Sql { .. } | Step::Empty { .. } | Step::Register { .. }))
     }
 
     /// How many tables it takes locks on, roughly.
     pub fn weight(&self) -> usize {
-        let made = self.ops.iter().filter(|op| matches!(op, Op::Remember { made: Some(_), .. })).count();
+        let made = self.steps.iter().filter(|step| matches!(step, Step::Remember { made: Some(_), .. })).count();
         made.max(self.changes_tables().into())
     }
 
     /// Whether rows that are sent afterwards no longer go where they did.
     pub fn redirects_rows(&self) -> bool {
-        let detaches = |op: &Op| matches!(op, Op::Remember { record, .. } if record.place == Place::Detached);
         matches!(self.action, Action::Drop | Action::Rename | Action::Unregister)
-            || self.changes_tables() && self.ops.iter().any(detaches)
+            || self.changes_tables() && self.mappings().any(|mapping| mapping.place == Place::Detached)
     }
 
     /// Whether it leaves a table for a later task to attach.
     pub fn leaves_staged(&self) -> bool {
-        let stages = |op: &Op| matches!(op, Op::Remember { record, .. } if record.place == Place::Staged);
-        matches!(self.action, Action::Create | Action::Attach) && self.ops.iter().any(stages)
+        matches!(self.action, Action::Create | Action::Attach)
+            && self.mappings().any(|mapping| mapping.place == Place::Staged)
+    }
+
+    pub fn mappings(&self) -> impl Iterator<Item = &Mapping> {
+        self.steps
+            .iter()
+            .filter_map(|step| if let Step::Remember { mapping, .. } = step { Some(&**mapping) } else { None })
     }
 
     pub fn backlog(&self) -> impl Iterator<Item = &Backlog> {
-        self.ops.iter().filter_map(|op| if let Op::Queue(backlog) = op { Some(backlog) } else { None })
+        self.steps.iter().filter_map(|step| if let Step::Queue(backlog) = step { Some(backlog) } else { None })
     }
 }

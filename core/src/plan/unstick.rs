@@ -4,22 +4,20 @@
 
 use std::rc::Rc;
 
-use super::draft::Draft;
-use super::{Action, Need, Op, Planner, Subscriber, Task, Timing};
-use crate::follow::{OnRemove, Place, Record, Work};
+use super::planner::{Need, Planner};
+use super::statement::{Alteration, TableOptions};
+use super::{Action, Mapping, OnRemove, Overlay, Place, Step, Task, Timing, Work};
 use crate::model::message::Relation;
-use crate::model::{Name, OWN_SCHEMA, Oid, Strategy, Table};
-use crate::sql::{identifier, identifiers};
+use crate::model::{Bound, Identity, OWN_SCHEMA, Oid, Strategy, Table};
 
 impl Planner<'_> {
     pub(super) fn unstick(&mut self) {
-        let Timing::Catalog { at_stall, .. } = self.request.timing else { return };
         // In root mode, a leaf is announced right after the table that its rows are sent as.
         let mut previous: Option<Rc<Table>> = None;
-        for met in at_stall {
+        for met in self.at_stall() {
             let local = self.local.table_named(&met.name);
             let routed_through = previous.take();
-            previous = local.clone().filter(|local| local.is_partitioned() && self.is_registered(local));
+            previous = local.clone().filter(|local| local.is_partitioned() && self.local.is_registered(local));
             let table = self.request.publisher.table(met.oid);
             let is_followed = table.is_some_and(|table| {
                 table.parent.is_some() && self.is_published(table) || table.name == met.name && self.is_target(table)
@@ -34,26 +32,29 @@ impl Planner<'_> {
     }
 
     pub(super) fn is_stuck_on_unseen_leaf(&self) -> bool {
-        let Timing::Catalog { at_stall, .. } = self.request.timing else { return false };
         let is_gone =
             |met: &Relation| self.request.publisher.table(met.oid).is_none_or(|table| !self.is_published(table));
-        at_stall.iter().any(|met| met.name.schema != OWN_SCHEMA && is_gone(met) && self.local.record(met.oid).is_none())
+        self.at_stall()
+            .iter()
+            .any(|met| met.name.schema != OWN_SCHEMA && is_gone(met) && self.local.mapping(met.oid).is_none())
     }
 
     /// No fill can free apply from the rows of a table that is no longer published.
     pub(super) fn may_be_stuck_within(&self, top: &Table) -> bool {
         let Timing::Catalog { at_stall, last_resort: true, .. } = self.request.timing else { return false };
-        let met = at_stall.iter().filter_map(|met| self.local.table_of(&self.local.record(met.oid)?));
-        met.flat_map(|table| self.local.lineage(&table)).any(|table| table.oid == top.oid)
+        let mut met = at_stall.iter().filter_map(|met| self.local.table_of(&self.local.mapping(met.oid)?));
+        met.any(|table| self.local.lineage(&table).any(|table| table.oid == top.oid))
     }
 
     /// A leaf has none once it, or a level above it, has been detached.
     fn has_place(&self, met: &Relation) -> bool {
-        let is_detached = |record: &Record| record.place == Place::Detached;
-        self.local.record(met.oid).is_some_and(|record| {
-            let top =
-                self.local.table_of(&record).and_then(|table| self.local.record_of_local(self.local.root(&table).oid));
-            !is_detached(&record) && !top.as_ref().is_some_and(is_detached)
+        let is_detached = |mapping: &Mapping| mapping.place == Place::Detached;
+        self.local.mapping(met.oid).is_some_and(|mapping| {
+            let top = self
+                .local
+                .table_of(&mapping)
+                .and_then(|table| self.local.mapping_of_local(self.local.root(&table).oid));
+            !is_detached(&mapping) && !top.as_ref().is_some_and(is_detached)
         })
     }
 
@@ -63,81 +64,76 @@ impl Planner<'_> {
             let takes_default = parent.key.as_ref().is_some_and(|key| key.strategy != Strategy::Hash);
             if takes_default && !self.local.has_default(&parent) {
                 let name = self.local.free_name(&parent.name, "_orphans");
-                self.create_like(&name, &parent);
-                self.local
-                    .run_as(&parent.owner, format!("ALTER TABLE {} ATTACH PARTITION {name} DEFAULT", parent.name));
+                self.create_like(&name, &parent, TableOptions::default());
+                self.local.alter(&parent, Alteration::Attach(name.clone(), Bound::Default));
                 self.local.note_default(&parent);
-                self.local.push(Op::StandIn { table: name });
+                self.local.push(Step::StandIn { table: name });
             }
         }
         self.finish(met.oid, Action::Unstick, &target.name, Need::Stuck);
     }
 
     /// The local table of that name, if it stands for another of the publisher's, which has been dropped.
-    fn forerunner(&self, met: &Relation) -> Option<(Rc<Table>, Record)> {
-        let local = self.local.table_named(&met.name).filter(|local| self.is_registered(local))?;
-        let record = self.local.record_of_local(local.oid)?;
-        (record.publisher != met.oid && self.request.publisher.table(record.publisher).is_none())
-            .then_some((local, record))
+    fn predecessor(&self, met: &Relation) -> Option<(Rc<Table>, Mapping)> {
+        let local = self.local.table_named(&met.name).filter(|local| self.local.is_registered(local))?;
+        let mapping = self.local.mapping_of_local(local.oid)?;
+        (mapping.remote_oid != met.oid && self.request.publisher.table(mapping.remote_oid).is_none())
+            .then_some((local, mapping))
     }
 
     fn catch_named_rows(&mut self, met: &Relation) {
-        let forerunner = self.forerunner(met);
-        if forerunner.is_none() && self.local.named(&met.name).is_some() {
+        let predecessor = self.predecessor(met);
+        if predecessor.is_none() && self.local.named(&met.name).is_some() {
             return;
         }
         let columns = || met.columns.iter().map(|column| &column.name);
         let fits = |root: &Rc<Table>| {
-            let own = self.local.server.columns(root);
+            let own = self.local.columns(root);
             root.is_partitioned() && columns().all(|name| own.iter().any(|column| column.name == *name))
         };
         let roots = self.request.publisher.tables().iter().filter(|table| table.parent.is_none());
         let mut roots: Vec<_> =
-            roots.filter_map(|root| self.local.table_of(&self.record(root)?)).filter(fits).collect();
-        roots.sort_by_key(|root| (self.local.server.columns(root).len(), !met.name.name.starts_with(&root.name.name)));
+            roots.filter_map(|root| self.local.table_of(&self.mapping(root)?)).filter(fits).collect();
+        roots.sort_by_key(|root| (self.local.columns(root).len(), !met.name.name.starts_with(&root.name.name)));
         // Anything else was no leaf of a followed tree, and is not ours to make.
         let Some(root) = roots.first() else { return };
-        if let Some((local, record)) = forerunner {
-            self.local.unregister(&local, self.request.subscription);
-            self.set_aside(&local, record);
+        if let Some((local, mapping)) = predecessor {
+            self.local.unregister(&local);
+            self.set_aside(&local, mapping);
         }
-        self.create_like(&met.name, root);
+        self.create_like(&met.name, root, TableOptions::default());
         self.give_identity(met, root);
-        self.local.push(Op::Register { table: met.name.clone(), copy: false });
-        self.local.push(Op::StandIn { table: met.name.clone() });
+        self.local.push(Step::Register { table: met.name.clone(), copy: false });
+        self.local.push(Step::StandIn { table: met.name.clone() });
         if let Some(renamed) = self.request.publisher.table(met.oid).filter(|table| self.is_published(table)) {
-            self.local.queue(renamed, Work::Fill { delete_extra: false });
+            self.local.queue(renamed, Work::FILL);
         }
         self.finish(met.oid, Action::Unstick, &met.name, Need::Stuck);
     }
 
     fn give_identity(&mut self, met: &Relation, root: &Table) {
-        let key: Vec<_> = met.columns.iter().filter(|column| column.in_identity).map(|column| &column.name).collect();
-        let name: &Name = &met.name;
-        if key.len() == met.columns.len() {
-            self.local.run_as(&root.owner, format!("ALTER TABLE {name} REPLICA IDENTITY FULL"));
-        } else if !key.is_empty() {
-            let constraint = identifier(&self.local.free_name(name, "_orphans_pkey").name).into_owned();
-            self.local.run_as(
-                &root.owner,
-                format!("ALTER TABLE {name} ADD CONSTRAINT {constraint} PRIMARY KEY ({})", identifiers(key)),
-            );
+        let key = met.columns.iter().filter(|column| column.in_identity);
+        let columns: Vec<_> = key.map(|column| column.name.clone()).collect();
+        if columns.len() == met.columns.len() {
+            self.local.run_as(&root.owner, Alteration::SetIdentity(Identity::Full).on(&met.name));
+        } else if !columns.is_empty() {
+            let name = Some(self.local.free_name(&met.name, "_orphans_pkey").name);
+            self.local.run_as(&root.owner, Alteration::AddKey { name, primary: true, columns }.on(&met.name));
         }
     }
 }
 
 /// Takes a stand-in out of use. If it caught rows it is kept, under a name of its own.
-pub fn retire_stand_in(subscriber: &dyn Subscriber, subscription: Oid, table: Oid) -> Option<Task> {
-    let mut local = Draft::new(subscriber);
+pub fn retire_stand_in(mut local: Overlay, table: Oid) -> Option<Task> {
     // One that has been adopted is a partition like any other.
-    let table = local.table(table).filter(|table| local.record_of_local(table.oid).is_none())?;
-    let archived = table.parent.is_some() && subscriber.on_remove(local.root(&table).oid) == OnRemove::Keep;
-    local.unregister(&table, subscription);
+    let table = local.table(table).filter(|table| local.mapping_of_local(table.oid).is_none())?;
+    let archived = table.parent.is_some() && local.on_remove(&table) == OnRemove::Keep;
+    local.unregister(&table);
 
-    let action = if !subscriber.holds_rows(&table) {
+    let action = if !local.holds_rows(&table) {
         local.detach(&table);
         // This fails if a row has arrived since the look.
-        local.run_as(&table.owner, format!("ALTER TABLE {} ADD CHECK (false)", table.name));
+        local.alter(&table, Alteration::RequireEmpty);
         local.drop_table(&table);
         Action::Drop
     } else if archived {

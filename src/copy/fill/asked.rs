@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use partrep_core::copy::shadow::{Gap, Outcome, Pairing, Policy};
 use partrep_core::error::{Error, Result, sqlstate};
-use partrep_core::follow::{Place, Record};
 use partrep_core::model::{Forest, Oid};
+use partrep_core::plan::{Mapping, Place};
 use serde::{Deserialize, Serialize};
 
 use super::job::{self, Client, Order, Purpose};
@@ -122,18 +122,18 @@ impl<'a> Asker<'a> {
     fn clear_backlog(&self, began_at: i64) {
         let oid = self.subscription.oid;
         let is_covered = |Queued { backlog, at }: &Queued| {
-            let recorded = store::get::<Record>(oid, backlog.publisher).and_then(|record| record.local);
-            let is_asked = recorded.or_else(|| relation::named(&backlog.relation)).is_some_and(|local| self.has(local));
-            let is_open = self.gaps.iter().any(|gap| gap.sources.contains(&backlog.publisher));
+            let mapped = store::get::<Mapping>(oid, backlog.remote_oid).and_then(|mapping| mapping.local);
+            let is_asked = mapped.or_else(|| relation::named(&backlog.relation)).is_some_and(|local| self.has(local));
+            let is_open = self.gaps.iter().any(|gap| gap.sources.contains(&backlog.remote_oid));
             *at < began_at
-                && backlog.publisher != UNREAD_EVENT
+                && backlog.remote_oid != UNREAD_EVENT
                 && !is_open
-                && (is_asked || self.covered.contains(&backlog.publisher))
+                && (is_asked || self.covered.contains(&backlog.remote_oid))
         };
         if !self.lines.is_empty() && store::all(oid).iter().any(is_covered) {
             lock::exclusive(lock::Purpose::Trees, oid);
             for queued in store::all(oid).into_iter().filter(is_covered) {
-                store::remove::<Queued>(oid, queued.backlog.publisher);
+                store::remove::<Queued>(oid, queued.backlog.remote_oid);
             }
         }
     }
@@ -162,8 +162,9 @@ impl Line {
 impl Client for Asker<'_> {
     fn orders(&mut self, forest: &Forest, mut pairing: Pairing) -> Vec<Order> {
         pairing.add(forest.tables());
-        let kept = store::all::<Record>(self.subscription.oid).into_iter().filter(|record| record.place == Place::Kept);
-        pairing.add_kept(kept.filter_map(|record| record.local));
+        let kept =
+            store::all::<Mapping>(self.subscription.oid).into_iter().filter(|mapping| mapping.place == Place::Kept);
+        pairing.add_kept(kept.filter_map(|mapping| mapping.local));
         self.gaps = pairing.gaps;
         let scope = self.scope.as_ref();
         self.gaps.retain(|gap| {

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use partrep_core::copy::shadow::{Outcome, Pairing, Policy};
 use partrep_core::error::{Error, Result};
-use partrep_core::follow::{Backlog, Record, Work};
 use partrep_core::model::{Forest, Oid};
+use partrep_core::plan::{Backlog, Mapping, Work};
 
 use super::job::{self, Client, Order, Purpose};
 use super::supervise::Setback;
@@ -85,8 +85,8 @@ impl Filler<'_> {
             xact::step(|| {
                 lock::exclusive(lock::Purpose::Trees, oid);
                 for Entry { queued, left_over, .. } in self.entries.iter().filter(|entry| is_done(entry)) {
-                    if store::get::<Queued>(oid, queued.backlog.publisher).as_ref() == Some(queued) {
-                        store::remove::<Queued>(oid, queued.backlog.publisher);
+                    if store::get::<Queued>(oid, queued.backlog.remote_oid).as_ref() == Some(queued) {
+                        store::remove::<Queued>(oid, queued.backlog.remote_oid);
                         left_over.iter().for_each(|backlog| table_map::queue(oid, backlog.clone()));
                     }
                 }
@@ -101,10 +101,10 @@ impl Client for Filler<'_> {
     fn orders(&mut self, forest: &Forest, mut pairing: Pairing) -> Vec<Order> {
         let (mut wanted, mut delete_extra_in) = (BTreeSet::new(), BTreeSet::new());
         for Entry { queued: Queued { backlog, .. }, open, .. } in &mut self.entries {
-            let (table, record) =
-                (forest.table(backlog.publisher), store::get::<Record>(self.subscription.oid, backlog.publisher));
+            let (table, mapping) =
+                (forest.table(backlog.remote_oid), store::get::<Mapping>(self.subscription.oid, backlog.remote_oid));
             // The planner has yet to see that it has moved, and may put another local table in its place.
-            if table.zip(record.as_ref()).is_some_and(|(table, record)| !record.is_current(table)) {
+            if table.zip(mapping.as_ref()).is_some_and(|(table, mapping)| !mapping.is_current(table)) {
                 *open = None;
                 continue;
             }
@@ -113,7 +113,7 @@ impl Client for Filler<'_> {
             wanted.extend(open.insert(leaves.collect()).iter());
             if backlog.work == (Work::Fill { delete_extra: true }) {
                 delete_extra_in
-                    .extend(trees::with_descendants(&Local, record.and_then(|record| record.local).as_slice()));
+                    .extend(trees::with_descendants(&Local, mapping.and_then(|mapping| mapping.local).as_slice()));
             }
         }
         pairing.add(wanted.iter().filter_map(|&oid| forest.table(oid)));
@@ -139,12 +139,12 @@ impl Client for Filler<'_> {
         if let Some(work) = unit.left_over(&outcome.found, policy, &self.subscription.name) {
             let covers = |open: &BTreeSet<Oid>| unit.sources.iter().any(|source| open.contains(source));
             for entry in self.entries.iter_mut().filter(|entry| entry.open.as_ref().is_some_and(covers)) {
-                let Backlog { publisher, relation, .. } = entry.queued.backlog.clone();
-                let (publisher, relation) = match unit.sources.as_slice() {
+                let Backlog { remote_oid, relation, .. } = entry.queued.backlog.clone();
+                let (remote_oid, relation) = match unit.sources.as_slice() {
                     [leaf] => (*leaf, unit.local.name.clone()),
-                    _ => (publisher, relation),
+                    _ => (remote_oid, relation),
                 };
-                entry.left_over.push(Backlog { publisher, relation, work: work.clone() });
+                entry.left_over.push(Backlog { remote_oid, relation, work: work.clone() });
             }
         }
         if self.settled_at.elapsed() > SETTLE_INTERVAL {

@@ -4,8 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use partrep_core::copy::shadow::{Outcome, Pairing, Policy, Unit, outdated};
 use partrep_core::error::{Error, Result, sqlstate};
-use partrep_core::follow::{OnRemove, Source};
+use partrep_core::follow::Source;
 use partrep_core::model::{Forest, Lsn, Oid};
+use partrep_core::plan::OnRemove;
 
 use super::feed::Feed;
 use super::gauge::Gauge;
@@ -19,7 +20,7 @@ use crate::pg::error::{OrRaise, raise};
 use crate::pg::{relation, xact};
 use crate::state::following::Following;
 use crate::state::history;
-use crate::state::table_map::{self, Records};
+use crate::state::table_map::{self, Mappings};
 
 /// How many snapshots a table that keeps changing its shape is given.
 const ATTEMPTS: u32 = 5;
@@ -102,11 +103,11 @@ fn is_passing(error: &Error) -> bool {
 /// The publisher's trees as `server` sees them, and the orders for them.
 fn survey(server: &dyn Server, subscription: &Subscription, client: &mut dyn Client) -> (Forest, Vec<Order>) {
     let Subscription { oid, owner, two_way, .. } = *subscription;
-    let records = table_map::records_of_publisher(oid, &trees::capture(server).identity);
+    let mappings = table_map::mappings_of_publisher(oid, &trees::capture(server).identity);
     let on_remove = Following::of(oid).map_or(OnRemove::Detach, |following| following.on_remove);
-    let records = Records::of(records, oid, on_remove);
+    let mappings = Mappings::of(mappings, oid, on_remove);
     let forest = Forest::new(trees::describe(server, &subscription.publications, &[])).or_raise();
-    let orders = client.orders(&forest, Pairing::new(&forest, &LocalTables::new(owner, &records), oid, two_way));
+    let orders = client.orders(&forest, Pairing::new(&forest, &LocalTables::new(owner, &mappings), oid, two_way));
     (forest, orders)
 }
 

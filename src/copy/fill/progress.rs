@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use partrep_core::copy::shadow::Unit;
-use partrep_core::follow::{Record, Work};
 use partrep_core::model::Oid;
+use partrep_core::plan::{Mapping, Work};
 use serde::{Deserialize, Serialize};
 
 use crate::pg::lock::{self, Purpose};
@@ -60,8 +60,8 @@ pub fn progress(subscription: Oid) -> Vec<Progress> {
     let current = current(subscription);
     let fills = store::all::<Queued>(subscription).into_iter().map(|queued| queued.backlog);
     let tables = fills.filter(|backlog| matches!(backlog.work, Work::Fill { .. })).filter_map(|backlog| {
-        let recorded = store::get::<Record>(subscription, backlog.publisher).and_then(|record| record.local);
-        recorded.or_else(|| relation::named(&backlog.relation))
+        let mapped = store::get::<Mapping>(subscription, backlog.remote_oid).and_then(|mapping| mapping.local);
+        mapped.or_else(|| relation::named(&backlog.relation))
     });
     let waiting = tables.filter(|&table| current.as_ref().is_none_or(|current| current.table != table));
     let waiting = waiting.map(|table| Progress { table, pid: None, phase: Phase::Waiting, rows_copied: 0 });

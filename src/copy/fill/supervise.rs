@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use partrep_core::error::{Error, sqlstate};
-use partrep_core::follow::{Problem, Work};
+use partrep_core::follow::Problem;
 use partrep_core::model::Oid;
+use partrep_core::plan::Work;
 use serde::{Deserialize, Serialize};
 
 use super::progress::{self, Phase};

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use partrep_core::copy::load::Batch;
-use partrep_core::follow::Work;
 use partrep_core::model::Oid;
+use partrep_core::plan::Work;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::subscription::Subscription;
@@ -98,7 +98,7 @@ pub fn forget(subscription: Oid) {
 /// The publisher's tables that are yet to be filled.
 pub fn queued(subscription: Oid) -> HashSet<Oid> {
     let backlog = store::all::<Queued>(subscription).into_iter().map(|queued| queued.backlog);
-    backlog.filter(|entry| matches!(entry.work, Work::Fill { .. })).map(|entry| entry.publisher).collect()
+    backlog.filter(|entry| matches!(entry.work, Work::Fill { .. })).map(|entry| entry.remote_oid).collect()
 }
 
 /// A number to lock, for what has no OID.

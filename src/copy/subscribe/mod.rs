@@ -115,7 +115,7 @@ fn existing(subscription: Oid) -> Subscription {
         .unwrap_or_else(|| raise(error!(UNDEFINED_OBJECT, "the subscription was dropped meanwhile")))
 }
 
-/// Unlike `follow`, this keeps the records, so that what the trees have done during the copy is followed.
+/// Unlike `follow`, this keeps the mappings, so that what the trees have done during the copy is followed.
 fn enable(subscription: Oid, follow: fn(&Subscription, &Following)) {
     lock::exclusive(Purpose::Trees, subscription);
     let subscription = existing(subscription);

@@ -11,7 +11,7 @@ use super::job::{self, Job, Unfinished};
 use crate::catalog::publisher::Publisher;
 use crate::catalog::subscription::Subscription;
 use crate::catalog::{STREAM_PUBLICATION, Server, trees};
-use crate::checks::compare;
+use crate::checks::diff;
 use crate::pg::error::{OrRaise, raise};
 use crate::pg::lock::{self, Purpose};
 use crate::pg::{role, settings, spi, text, xact};
@@ -83,7 +83,7 @@ pub fn check(order: &Order, publisher: &Publisher, owns_slot: bool) {
         let message = format!("replication slot \"{}\" already exists on the publisher", order.name);
         raise(error!(DUPLICATE_OBJECT, "{message}").hint("Choose another name for the subscription."));
     }
-    load::check_findings(&order.name, &compare::compare(publisher, &order.publications, None)).or_raise();
+    load::check_findings(&order.name, &diff::compare(publisher, &order.publications, None)).or_raise();
 }
 
 /// Disabled, and with no tables.

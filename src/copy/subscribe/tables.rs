@@ -5,9 +5,10 @@ use std::collections::{BTreeSet, HashMap};
 use partrep_core::copy::load::{self, Agenda, Batch, Source};
 use partrep_core::copy::shadow::Pairing;
 use partrep_core::error::sqlstate;
-use partrep_core::follow::{self, Backlog, OnRemove, Work};
+use partrep_core::follow::{self};
 use partrep_core::model::{Forest, Oid, Table};
-use partrep_core::plan::{self, Evidence, Op, Request, Subscriber, Task, Timing};
+use partrep_core::plan::{self, Evidence, Request, Step, Subscriber, Task, Timing};
+use partrep_core::plan::{Backlog, OnRemove, Work};
 
 use super::Order;
 use crate::catalog::publisher::Reader;
@@ -19,7 +20,7 @@ use crate::pg::error::{OrRaise, raise};
 use crate::pg::lock::{self, Purpose};
 use crate::pg::{relation, subscription};
 use crate::state::store;
-use crate::state::table_map::{self, Records};
+use crate::state::table_map::{self, Mappings};
 
 /// Reading a partition constraint keeps a lock on the publisher.
 const LEAVES_PER_QUERY: usize = 250;
@@ -52,7 +53,7 @@ impl Published {
     pub fn begin(&self, subscription: &Subscription) -> Agenda {
         for leaf in self.sources.iter().filter_map(|source| self.forest.table(source.oid)) {
             let work = Work::Fill { delete_extra: false };
-            table_map::queue(subscription.oid, Backlog { publisher: leaf.oid, relation: leaf.name.clone(), work });
+            table_map::queue(subscription.oid, Backlog { remote_oid: leaf.oid, relation: leaf.name.clone(), work });
         }
         let plain = self.targets().filter(|table| table.parent.is_none() && !table.is_partitioned());
         for local in plain.filter_map(|table| relation::named(&table.name)) {
@@ -82,9 +83,13 @@ impl Published {
     }
 
     fn plan(&self, subscription: &Subscription, check: impl FnOnce(&[Task], &LocalTables)) -> Agenda {
-        let records = records(subscription);
-        let local = LocalTables::new(subscription.owner, &records);
-        let plan = |forest| with_executor(forest, subscription, |executor| plan::plan(executor.request, &local));
+        let mappings = mappings(subscription);
+        let local = LocalTables::new(subscription.owner, &mappings);
+        let plan = |forest| {
+            with_executor(forest, subscription, |executor| {
+                plan::plan(executor.request, plan::Overlay::new(&local, subscription.oid))
+            })
+        };
         let whole = plan(&self.forest);
         load::check_plan(&subscription.name, &whole.findings).or_raise();
         check(&whole.tasks, &local);
@@ -96,8 +101,8 @@ impl Published {
 
     /// A target is the table of its name, or one that the plan is about to give that name.
     fn check_empty(&self, subscription: &Subscription, tasks: &[Task], local: &LocalTables) {
-        let paired = tasks.iter().flat_map(|task| &task.ops).filter_map(|op| match op {
-            Op::Remember { record, .. } => Some((record.publisher, record.local?)),
+        let paired = tasks.iter().flat_map(|task| &task.steps).filter_map(|step| match step {
+            Step::Remember { mapping, .. } => Some((mapping.remote_oid, mapping.local?)),
             _ => None,
         });
         let paired: HashMap<_, _> = paired.collect();
@@ -110,8 +115,8 @@ impl Published {
 
     /// A leaf that cannot be paired is in none, and so stays queued. The filler then says why.
     pub fn batches(&self, subscription: &Subscription) -> Vec<Batch> {
-        let records = records(subscription);
-        let local = LocalTables::new(subscription.owner, &records);
+        let mappings = mappings(subscription);
+        let local = LocalTables::new(subscription.owner, &mappings);
         local.load(&self.targets().filter_map(|table| relation::named(&table.name)).collect::<Vec<_>>());
         let mut pairing = Pairing::new(&self.forest, &local, subscription.oid, false);
         pairing.add(self.sources.iter().filter_map(|source| self.forest.table(source.oid)));
@@ -119,8 +124,8 @@ impl Published {
     }
 }
 
-fn records(subscription: &Subscription) -> Records {
-    Records::of(store::all(subscription.oid), subscription.oid, OnRemove::default())
+fn mappings(subscription: &Subscription) -> Mappings {
+    Mappings::of(store::all(subscription.oid), subscription.oid, OnRemove::default())
 }
 
 /// No change has been sent yet, so every step is safe and no row has been missed.
@@ -129,7 +134,7 @@ fn with_executor<T>(forest: &Forest, subscription: &Subscription, body: impl FnO
     let request = Request {
         publisher: forest,
         scope: &scope,
-        subscription: subscription.oid,
+
         subscription_name: &subscription.name,
         timing: &Timing::Assumed,
         evidence: &Evidence { complete: scope.iter().copied().collect(), ..Evidence::default() },

@@ -11,7 +11,7 @@ use super::Sample;
 use super::schedule::{Rest, Watch};
 use crate::catalog::Local;
 use crate::checks::diff;
-use crate::follow::execute::{Outcome, Step};
+use crate::follow::execute::{Outcome, TaskResult};
 use crate::follow::reconcile::{Pass, Sightings, Survey};
 use crate::follow::stand_in;
 use crate::pg::process;
@@ -179,11 +179,12 @@ fn summarize(survey: &Survey, copying: usize) -> Summary {
         pending: survey.steps.iter().filter(|step| !matches!(step.outcome, Outcome::Done)).count(),
         copying,
         blocked: survey.steps.iter().find_map(obstacle),
-        attention: missing.or(serious.min_by_key(|finding| finding.severity).map(Problem::from)),
+        attention: missing
+            .or(serious.min_by_key(|finding| (finding.severity, finding.fix.is_none())).map(Problem::from)),
     }
 }
 
-fn obstacle(Step { task, outcome }: &Step) -> Option<Problem> {
+fn obstacle(TaskResult { task, outcome }: &TaskResult) -> Option<Problem> {
     let Outcome::Blocked(error) = outcome else { return None };
     let message = format!("could not {} {}: {}", task.action.verb(), task.relation, error.message);
     let error = Error { message, hint: None, ..error.clone() };

@@ -3,8 +3,9 @@
 use std::time::Instant;
 
 use partrep_core::error::Error;
-use partrep_core::follow::{Apply, Observation, Problem, SourceOption, Work};
+use partrep_core::follow::{Apply, Observation, Problem, SourceOption};
 use partrep_core::model::{Name, OWN_SCHEMA};
+use partrep_core::plan::Work;
 
 use super::Sample;
 use super::passes::Passes;
@@ -103,5 +104,5 @@ fn observe(round: &Round, backlog: &[Queued], pending: usize) -> Observation {
 
 fn problem_of(Queued { backlog, .. }: &Queued) -> Option<Problem> {
     let Work::Decide { problem, fix } = &backlog.work else { return None };
-    Some(Problem::new(problem, fix))
+    Some(Problem { message: problem.clone(), fix: Some(fix.clone()) })
 }

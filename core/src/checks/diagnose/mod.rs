@@ -6,11 +6,3 @@ pub mod slots;
 pub mod state;
 pub mod subscriptions;
 pub mod trees;
-
-use crate::sql::literal;
-
-/// `ALTER SYSTEM` for a setting that is a list of names.
-fn set_list(setting: &str, present: &[String], added: &str) -> String {
-    let names: Vec<_> = present.iter().map(String::as_str).chain([added]).map(literal).collect();
-    format!("ALTER SYSTEM SET {setting} = {}", names.join(", "))
-}

@@ -2,7 +2,8 @@
 
 use serde::Deserialize;
 
-use crate::plan::finding::{Finding, Severity, Side};
+use crate::plan::Statement;
+use crate::plan::finding::{Finding, FindingKind, Severity, Side};
 
 /// What a fix leaves free: PostgreSQL copies this many tables at once by default.
 const SPARE: u32 = 2;
@@ -32,7 +33,7 @@ pub struct PublisherPools {
 }
 
 struct Pool<'a> {
-    kind: &'static str,
+    kind: FindingKind,
     side: Side,
     setting: &'a str,
     limit: u32,
@@ -55,7 +56,7 @@ impl Pool<'_> {
         let value = Some(format!("{setting} = {limit}"));
         let (publisher, subscriber) = if side == Side::Publisher { (value, None) } else { (None, value) };
         let finding = Finding { publisher, subscriber, ..Finding::general(severity, kind, consequence) };
-        Some(finding.fix(side, format!("ALTER SYSTEM SET {setting} = {wanted}")))
+        Some(finding.fix_on(side, [Statement::SetNumber(setting.to_owned(), wanted)]))
     }
 }
 
@@ -67,17 +68,27 @@ impl SubscriberPools {
         }
         let pool = |kind, setting, limit, kept| Pool { kind, side: Side::Subscriber, setting, limit, kept };
         let pools = [
-            pool("worker_pool", "max_logical_replication_workers", self.max_logical_replication_workers, subscriptions),
-            pool("worker_pool", "max_worker_processes", self.max_worker_processes, subscriptions + self.other_workers),
-            pool("origin_pool", &self.origin_setting, self.max_origins, subscriptions.max(self.origins)),
+            pool(
+                FindingKind::WorkerPool,
+                "max_logical_replication_workers",
+                self.max_logical_replication_workers,
+                subscriptions,
+            ),
+            pool(
+                FindingKind::WorkerPool,
+                "max_worker_processes",
+                self.max_worker_processes,
+                subscriptions + self.other_workers,
+            ),
+            pool(FindingKind::OriginPool, &self.origin_setting, self.max_origins, subscriptions.max(self.origins)),
         ];
         let mut findings: Vec<_> = pools.iter().filter_map(|pool| pool.check(copy_is_due)).collect();
         if self.max_sync_workers_per_subscription == 0 {
             let severity = if copy_is_due { Severity::Error } else { Severity::Warning };
             let setting = "max_sync_workers_per_subscription";
             let consequence = format!("With {setting} = 0 no table is ever copied: set it to {SPARE} and reload.");
-            let finding = Finding::general(severity, "worker_pool", consequence);
-            findings.push(finding.fix(Side::Subscriber, format!("ALTER SYSTEM SET {setting} = {SPARE}")));
+            let finding = Finding::general(severity, FindingKind::WorkerPool, consequence);
+            findings.push(finding.fix([Statement::SetNumber(setting.to_owned(), SPARE)]));
         }
         findings
     }
@@ -87,8 +98,8 @@ impl PublisherPools {
     pub fn check(&self, copy_is_due: bool) -> Vec<Finding> {
         let pool = |kind, setting, limit, kept| Pool { kind, side: Side::Publisher, setting, limit, kept };
         let pools = [
-            pool("slot_pool", "max_replication_slots", self.max_replication_slots, self.slots),
-            pool("sender_pool", "max_wal_senders", self.max_wal_senders, self.senders),
+            pool(FindingKind::SlotPool, "max_replication_slots", self.max_replication_slots, self.slots),
+            pool(FindingKind::SenderPool, "max_wal_senders", self.max_wal_senders, self.senders),
         ];
         pools.iter().filter_map(|pool| pool.check(copy_is_due)).collect()
     }

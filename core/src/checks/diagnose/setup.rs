@@ -2,17 +2,17 @@
 
 use serde::Deserialize;
 
-use super::set_list;
 use super::slots::Slot;
 use crate::model::{Forest, Table};
-use crate::plan::finding::{Finding, Severity, Side};
+use crate::plan::Statement;
+use crate::plan::finding::{Finding, FindingKind, Severity, Side};
 
 const LIBRARY: &str = "pg_partrep";
 
 pub fn check_wal_level(level: &str) -> Option<Finding> {
     let consequence = format!("With wal_level = {level} nothing can be published: set it to logical and restart.");
-    let finding = Finding::general(Severity::Error, "wal_level", consequence);
-    (level != "logical").then(|| finding.fix(Side::Publisher, "ALTER SYSTEM SET wal_level = logical".to_owned()))
+    let finding = Finding::general(Severity::Error, FindingKind::WalLevel, consequence);
+    (level != "logical").then(|| finding.fix_on(Side::Publisher, [Statement::SetWalLevel]))
 }
 
 /// `allowed` is `output_plugin_libraries`.
@@ -24,9 +24,11 @@ pub fn check_plugins(mut allowed: Vec<String>, slots: &[Slot], publishes: bool) 
         if !allowed.iter().any(|name| name == plugin) {
             let consequence =
                 format!("No slot can decode with {plugin}, which output_plugin_libraries lacks: add it and reload.");
-            let fix = set_list("output_plugin_libraries", &allowed, plugin);
-            findings.push(Finding::general(severity, "plugin_not_allowed", consequence).fix(Side::Publisher, fix));
             allowed.push(plugin.to_owned());
+            let fix = [Statement::SetList("output_plugin_libraries", allowed.clone())];
+            findings.push(
+                Finding::general(severity, FindingKind::PluginNotAllowed, consequence).fix_on(Side::Publisher, fix),
+            );
         }
     }
     findings
@@ -36,9 +38,9 @@ pub fn check_plugins(mut allowed: Vec<String>, slots: &[Slot], publishes: bool) 
 pub fn check_preload(libraries: &[String]) -> Option<Finding> {
     let consequence =
         format!("Following will not resume after a restart, since shared_preload_libraries lacks {LIBRARY}.");
-    let finding = Finding::general(Severity::Warning, "not_preloaded", consequence);
-    (!libraries.iter().any(|library| library.contains(LIBRARY)))
-        .then(|| finding.fix(Side::Subscriber, set_list("shared_preload_libraries", libraries, LIBRARY)))
+    let finding = Finding::general(Severity::Warning, FindingKind::NotPreloaded, consequence);
+    let fix = Statement::SetList("shared_preload_libraries", [libraries, &[LIBRARY.to_owned()]].concat());
+    (!libraries.iter().any(|library| library.contains(LIBRARY))).then(|| finding.fix([fix]))
 }
 
 /// What `publish()` has left in place.
@@ -49,8 +51,8 @@ pub struct CaptureParts {
 
 /// `forest` is what all of the database's publications send.
 pub fn check_capture(publishing: bool, parts: CaptureParts, forest: &Forest) -> Option<Finding> {
-    let publish = "SELECT partrep.publish()".to_owned();
-    let incomplete = |consequence| Finding::general(Severity::Warning, "capture_incomplete", consequence);
+    let publish = Some(Statement::Publish);
+    let incomplete = |consequence| Finding::general(Severity::Warning, FindingKind::CaptureIncomplete, consequence);
     if publishing {
         let is_unwatched = |table: &&Table| {
             table.logs_rows() && !table.reports_truncate && forest.route(table).is_some_and(|it| it.target != table.oid)
@@ -59,20 +61,20 @@ pub fn check_capture(publishing: bool, parts: CaptureParts, forest: &Forest) -> 
         let (first, more) = (unwatched.next()?, unwatched.count());
         let others = if more > 0 { format!(" or of {more} more leaves") } else { String::new() };
         let consequence = format!("A TRUNCATE of {}{others} is not sent to followers.", first.name);
-        Some(Finding { relation: Some(first.name.clone()), ..incomplete(consequence) }.fix(Side::Publisher, publish))
+        Some(Finding { relation: Some(first.name.clone()), ..incomplete(consequence) }.fix_on(Side::Publisher, publish))
     } else if parts.any {
         let consequence = "Tree changes are not sent, because a part of what partrep.publish() set up was undone.";
-        Some(incomplete(consequence.to_owned()).fix(Side::Publisher, publish))
+        Some(incomplete(consequence.to_owned()).fix_on(Side::Publisher, publish))
     } else {
         let consequence =
             "Tree changes are not sent in the stream, so followers poll the catalogs and apply may pause.";
         // Under FOR ALL TABLES it would stall a subscriber without the extension.
         let is_safe = !forest.publications().iter().any(|publication| publication.all_tables);
-        let finding = Finding::general(Severity::Info, "capture_off", consequence.to_owned());
+        let finding = Finding::general(Severity::Info, FindingKind::CaptureOff, consequence.to_owned());
         forest
             .tables()
             .iter()
             .any(Table::is_partitioned)
-            .then(|| finding.fix(Side::Publisher, is_safe.then_some(publish)))
+            .then(|| finding.fix_on(Side::Publisher, publish.filter(|_| is_safe)))
     }
 }

@@ -2,8 +2,8 @@
 
 use serde::Deserialize;
 
-use crate::plan::finding::{Finding, Severity, Side};
-use crate::sql::literal;
+use crate::plan::Statement;
+use crate::plan::finding::{Finding, FindingKind, Severity, Side};
 
 #[derive(Debug, Clone, Default, Deserialize)]
 pub struct Slot {
@@ -29,21 +29,22 @@ impl Slot {
             ..Finding::general(severity, kind, format!("Replication slot \"{name}\" {text}."))
         };
         if self.lost {
-            let finding = say(Severity::Error, "slot_lost", "is invalid, so its reader has to start again from a copy");
-            return vec![finding.fix(Side::Publisher, format!("SELECT pg_drop_replication_slot({})", literal(name)))];
+            let finding =
+                say(Severity::Error, FindingKind::SlotLost, "is invalid, so its reader has to start again from a copy");
+            return vec![finding.fix_on(Side::Publisher, [Statement::DropSlot(name.clone())])];
         }
         let mut findings = Vec::new();
         if self.doomed {
             let text =
                 format!("needs {retained} of WAL, which is over max_slot_wal_keep_size, and is about to be lost");
-            findings.push(say(Severity::Error, "slot_retains_wal", &text));
+            findings.push(say(Severity::Error, FindingKind::SlotRetainsWal, &text));
         } else if self.overgrown {
             let text = format!("holds back {retained} of WAL, which is more than max_wal_size and can fill the disk");
-            findings.push(say(Severity::Warning, "slot_retains_wal", &text));
+            findings.push(say(Severity::Warning, FindingKind::SlotRetainsWal, &text));
         }
         if self.abandoned {
             let text = format!("has no reader, and holds back {retained} of WAL, and more until it is read or dropped");
-            findings.push(say(Severity::Warning, "slot_inactive", &text));
+            findings.push(say(Severity::Warning, FindingKind::SlotInactive, &text));
         }
         findings
     }
@@ -53,7 +54,7 @@ impl Slot {
 pub fn check_own(name: &str, slots: &[Slot]) -> Vec<Finding> {
     let Some(slot) = slots.iter().find(|slot| slot.name == name) else {
         let consequence = format!("The publisher has no replication slot \"{name}\", so the subscription cannot run.");
-        return vec![Finding::general(Severity::Error, "slot_lost", consequence).sides("nothing", name)];
+        return vec![Finding::general(Severity::Error, FindingKind::SlotLost, consequence).sides("nothing", name)];
     };
     // The subscription's state says why it is not read. With the slot dropped, it could not be dropped itself.
     Slot { abandoned: false, ..slot.clone() }.check().into_iter().map(|it| Finding { fix: None, ..it }).collect()

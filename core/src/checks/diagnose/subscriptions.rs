@@ -6,8 +6,8 @@ use serde::Deserialize;
 
 use crate::error::{Error, sqlstate};
 use crate::follow::{State, Verdict};
-use crate::plan::finding::{Finding, Severity, Side};
-use crate::sql::identifier;
+use crate::plan::Statement;
+use crate::plan::finding::{Finding, FindingKind, Severity};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 pub struct Activity {
@@ -37,52 +37,57 @@ impl Activity {
 
     pub fn check(&self, name: &str) -> Vec<Finding> {
         let mut findings = Vec::new();
-        let mut say = |severity, kind, text: &str, fix: Option<String>| {
+        let mut say = |severity, kind, text: &str, fix: Option<Statement>| {
             let finding = Finding::general(severity, kind, format!("Subscription \"{name}\" {text}."));
-            findings.push(finding.fix(Side::Subscriber, fix));
+            findings.push(finding.fix(fix));
         };
         let errors = self.apply_errors;
         if !self.enabled {
             let text = "is disabled, so nothing arrives and its slot holds back the publisher's WAL";
-            let enable = format!("ALTER SUBSCRIPTION {} ENABLE", identifier(name));
-            say(Severity::Warning, "subscription_disabled", text, Some(enable));
+            let enable = Statement::Enable(name.to_owned());
+            say(Severity::Warning, FindingKind::SubscriptionDisabled, text, Some(enable));
         } else if self.is_failing() {
             let text = format!("keeps failing and applies nothing (errors: {errors}), as the server log shows");
-            say(Severity::Error, "subscription_failing", &text, None);
+            say(Severity::Error, FindingKind::SubscriptionFailing, &text, None);
         } else if self.apply_worker.is_none() {
-            say(Severity::Info, "no_apply_worker", "has no apply worker at this moment", None);
+            say(Severity::Info, FindingKind::NoApplyWorker, "has no apply worker at this moment", None);
         } else if errors > 0 {
-            say(Severity::Info, "past_errors", &format!("runs, but has failed before (errors: {errors})"), None);
+            say(
+                Severity::Info,
+                FindingKind::PastErrors,
+                &format!("runs, but has failed before (errors: {errors})"),
+                None,
+            );
         }
         if self.enabled && self.sync_errors > 0 && self.broken_copies > 0 {
             let text = format!("keeps failing to copy a table (errors: {}), as the server log shows", self.sync_errors);
-            say(Severity::Error, "copy_failing", &text, None);
+            say(Severity::Error, FindingKind::CopyFailing, &text, None);
         }
         let met = || self.conflicts.iter().filter(|(_, count)| **count > 0);
         let counts = met().map(|(kind, count)| format!("{kind}: {count}")).collect::<Vec<_>>().join(", ");
         if met().any(|(kind, _)| kind.ends_with("_missing")) {
             let text = format!("has skipped changes of rows that it lacks ({counts}), so its tables may differ");
-            say(Severity::Warning, "conflicts", &text, None);
+            say(Severity::Warning, FindingKind::Conflicts, &text, None);
         } else if !counts.is_empty() {
-            say(Severity::Info, "conflicts", &format!("has met conflicts ({counts})"), None);
+            say(Severity::Info, FindingKind::Conflicts, &format!("has met conflicts ({counts})"), None);
         }
         findings
     }
 }
 
 /// What only the follower knows. The other bad states have findings of their own.
-pub fn check_following(verdict: Verdict) -> Option<Finding> {
+pub fn check_following(verdict: Verdict, others: &[Finding]) -> Option<Finding> {
     let problem = verdict.problem?;
     let consequence = format!("The trees are not being kept in step: {}.", problem.message.trim_end_matches('.'));
-    match verdict.state {
-        State::NoWorker => {
-            Some(Finding::general(Severity::Warning, "no_worker", consequence).fix(Side::Subscriber, problem.fix))
-        }
-        State::Blocked | State::NeedsAttention => {
-            Some(Finding::general(Severity::Warning, "not_following", consequence))
-        }
-        _ => None,
-    }
+    let kind = match verdict.state {
+        State::NoWorker => FindingKind::NoWorker,
+        State::Blocked | State::NeedsAttention => FindingKind::NotFollowing,
+        _ => return None,
+    };
+    // A diff's finding has the same fix, and some fixes cannot run twice.
+    let fix =
+        problem.fix.filter(|fix| !others.iter().flat_map(|it| &it.fix).any(|other| fix.contains(&other.to_string())));
+    Some(Finding::general(Severity::Warning, kind, consequence).fix(fix.map(Statement::Stored)))
 }
 
 /// For an error in reading a subscription's publisher.
@@ -91,16 +96,24 @@ pub fn unexamined(error: &Error) -> Finding {
     let cause = cause.split_whitespace().collect::<Vec<_>>().join(" ");
     let cause = cause.trim_end_matches(['.', '?']);
     if error.is(sqlstate::UNABLE_TO_CONNECT) || error.is(sqlstate::CONNECTION_FAILURE) {
-        Finding::general(Severity::Error, "publisher_unreachable", format!("The publisher cannot be reached: {cause}."))
+        Finding::general(
+            Severity::Error,
+            FindingKind::PublisherUnreachable,
+            format!("The publisher cannot be reached: {cause}."),
+        )
     } else {
-        Finding::general(Severity::Warning, "not_compared", format!("The two sides could not be compared: {cause}."))
+        Finding::general(
+            Severity::Warning,
+            FindingKind::NotCompared,
+            format!("The two sides could not be compared: {cause}."),
+        )
     }
 }
 
 pub fn not_owned() -> Finding {
     Finding::general(
         Severity::Info,
-        "not_compared",
+        FindingKind::NotCompared,
         "Only the subscription's owner can compare it with its publisher.".into(),
     )
 }

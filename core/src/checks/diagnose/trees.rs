@@ -3,8 +3,8 @@
 use serde::Deserialize;
 
 use crate::model::{Bound, Name, Table};
-use crate::plan::finding::{Finding, Severity, Side};
-use crate::sql::literal;
+use crate::plan::Statement;
+use crate::plan::finding::{Finding, FindingKind, Severity};
 
 const WEEK: f64 = 7.0 * 86_400.0;
 
@@ -22,16 +22,15 @@ impl From<ExtensionTable> for Finding {
             "Publication \"{publication}\" is FOR ALL TABLES and so sends {name} of extension {extension}, which stops a \
              subscriber without that extension and overwrites the state of one with it."
         );
-        Self::new(Severity::Warning, "extension_table_published", &name, consequence)
+        Self::new(Severity::Warning, FindingKind::ExtensionTablePublished, &name, consequence)
     }
 }
 
 /// `config` is pg_partman's table of them, as SQL.
 pub fn maintained_twice(root: &Name, config: &str) -> Finding {
     let consequence = format!("pg_partman also maintains the followed tree {root}, and may drop or outrun its leaves.");
-    let parent = literal(&format!("{}.{}", root.schema, root.name));
-    let fix = format!("UPDATE {config} SET automatic_maintenance = 'off' WHERE parent_table = {parent}");
-    Finding::new(Severity::Warning, "partman_on_subscriber", root, consequence).fix(Side::Subscriber, fix)
+    let fix = [Statement::StopPartman { config: config.to_owned(), root: root.clone() }];
+    Finding::new(Severity::Warning, FindingKind::PartmanOnSubscriber, root, consequence).fix(fix)
 }
 
 fn range(table: &Table) -> Option<[Option<&str>; 2]> {
@@ -62,5 +61,5 @@ pub fn check_runway(
     let severity = if left > -margin { Severity::Warning } else { Severity::Info };
     let verb = if left > 0.0 { "end" } else { "ended" };
     let consequence = format!("The partitions of {} {verb} at {end}, and later rows {effect}.", table.name);
-    Some(Finding::new(severity, "leaves_running_out", &table.name, consequence))
+    Some(Finding::new(severity, FindingKind::LeavesRunningOut, &table.name, consequence))
 }

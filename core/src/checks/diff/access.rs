@@ -1,29 +1,13 @@
 //! Local tables that apply cannot write to, or that do not keep what it writes.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use serde::Deserialize;
-
-use super::{Differ, Target, script};
-use crate::model::{Actions, Kind, Oid, Table};
-use crate::plan::Subscriber;
-use crate::plan::finding::{Finding, Severity, Side};
+use super::differ::{Differ, Target};
+use super::input::Denial;
+use crate::model::{Actions, Kind, Table};
+use crate::plan::finding::{Finding, FindingKind, Severity};
+use crate::plan::statement::{Alteration, Grant, Statement};
 use crate::sql::identifier;
-
-/// What apply lacks on one table.
-#[derive(Debug, Clone, Deserialize)]
-pub struct Denial {
-    pub table: Oid,
-    pub target: Oid,
-    pub subscription_owner: String,
-    /// The role that apply writes as.
-    pub role: String,
-    pub may_become: bool,
-    pub may_use_schema: bool,
-    /// Among SELECT, INSERT, UPDATE, DELETE and TRUNCATE.
-    pub lacking: Vec<String>,
-    pub row_security: bool,
-}
 
 fn is_needed(privilege: &str, actions: Actions) -> bool {
     match privilege {
@@ -38,7 +22,8 @@ fn is_needed(privilege: &str, actions: Actions) -> bool {
 
 pub(super) fn foreign_leaf(local: &Table) -> Finding {
     let consequence = format!("Table {} is a foreign table here, so its first change will stop apply.", local.name);
-    Finding::new(Severity::Error, "unsupported_leaf", &local.name, consequence).sides("table", "foreign table")
+    Finding::new(Severity::Error, FindingKind::UnsupportedLeaf, &local.name, consequence)
+        .sides("table", "foreign table")
 }
 
 impl Differ<'_> {
@@ -48,9 +33,9 @@ impl Differ<'_> {
                 self.findings.extend(self.may_get_rows(&local).then(|| foreign_leaf(&local)));
             } else if local.unlogged && self.original(&local).is_none_or(Table::logs_rows) {
                 let consequence = format!("Table {} is unlogged here, so a crash will empty it for good.", local.name);
-                let finding = Finding::new(Severity::Warning, "unsupported_leaf", &local.name, consequence);
-                let fix = format!("ALTER TABLE {} SET LOGGED", local.name);
-                self.findings.push(finding.sides("logged", "unlogged").fix(Side::Subscriber, fix));
+                let finding = Finding::new(Severity::Warning, FindingKind::UnsupportedLeaf, &local.name, consequence);
+                let fix = [Alteration::SetLogged.on(&local.name)];
+                self.findings.push(finding.sides("logged", "unlogged").fix(fix));
             }
         }
     }
@@ -70,8 +55,7 @@ impl Differ<'_> {
             leaves.map(|leaf| leaf.oid).chain([own]).map(|table| (table, own)).collect::<Vec<_>>()
         };
         let denials = self.probe.denials(&targets.iter().flat_map(written).collect::<Vec<_>>());
-        let actions: std::collections::HashMap<_, _> =
-            targets.iter().map(|target| (target.local.oid, target.route.actions)).collect();
+        let actions: HashMap<_, _> = targets.iter().map(|target| (target.local.oid, target.route.actions)).collect();
         let mut seen = HashSet::new();
         for denial in denials {
             let Some((table, &actions)) = self.local.table(denial.table).zip(actions.get(&denial.target)) else {
@@ -88,27 +72,29 @@ fn denied(denial: &Denial, table: &Table, actions: Actions) -> Vec<Finding> {
     let schema = identifier(&name.schema);
     let lacking: Vec<_> = denial.lacking.iter().map(String::as_str).filter(|it| is_needed(it, actions)).collect();
     let lacking = lacking.join(", ");
+    let grant = Grant { privilege: lacking.clone(), grantee: Some(denial.role.clone()), ..Grant::default() };
+    let to = || denial.subscription_owner.clone();
     let faults = [
         (
             !denial.may_become,
             format!("Role {owner} cannot become {role}, the owner of its tables"),
-            Some(format!("GRANT {role} TO {owner}")),
+            Some(Statement::GrantRole { role: denial.role.clone(), to: to() }),
         ),
         (
             !denial.may_use_schema && denial.table == denial.target,
             format!("Role {owner} cannot use schema {schema}"),
-            Some(format!("GRANT USAGE ON SCHEMA {schema} TO {owner}")),
+            Some(Statement::GrantUsage { schema: name.schema.clone(), to: to() }),
         ),
         (
             !lacking.is_empty(),
             format!("Apply runs as {role} and lacks {lacking} on {name}"),
-            Some(format!("GRANT {lacking} ON {name} TO {role}")),
+            Some(Statement::Grant(name.clone(), grant)),
         ),
         (denial.row_security, format!("Apply runs as {role} and is subject to row-level security on {name}"), None),
     ];
-    let finding = |(_, cause, fix): (bool, String, Option<String>)| {
-        let finding = Finding::new(Severity::Error, "no_privilege", name, format!("{cause}, which will stop apply."));
-        finding.fix(Side::Subscriber, script(fix))
+    let finding = |(_, cause, fix)| {
+        Finding::new(Severity::Error, FindingKind::NoPrivilege, name, format!("{cause}, which will stop apply."))
+            .fix(fix)
     };
     faults.into_iter().filter(|fault| fault.0).map(finding).collect()
 }

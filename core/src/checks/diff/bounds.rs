@@ -1,18 +1,17 @@
 //! Local partitions that have a published name, and another bound or no storage.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 
-use super::{Differ, bound_text, script, without_triggers};
-use crate::model::{Kind, Oid, Table};
-use crate::plan::Subscriber;
-use crate::plan::extent::{self, Extent, Layout};
-use crate::plan::finding::{Finding, Severity, Side};
-use crate::sql::{identifier, identifiers};
+use super::access::foreign_leaf;
+use super::differ::{Differ, without_triggers};
+use crate::model::{Kind, Name, Table};
+use crate::plan::extent::{Extent, Layout};
+use crate::plan::finding::{Finding, FindingKind, Severity};
+use crate::plan::report::bound_text;
+use crate::plan::{Alteration, Level, Statement};
 
-/// Holds rows between two partitions, within one fix.
-const HELD: &str = "pg_temp.partrep_moving";
-
+/// A published partition, and the local one that has its name and another bound.
 struct Misfit<'a> {
     table: &'a Table,
     local: Rc<Table>,
@@ -21,33 +20,11 @@ struct Misfit<'a> {
 }
 
 impl Misfit<'_> {
-    fn takes_every_row(&self) -> bool {
-        contains(&self.present, &self.wanted)
-    }
-
-    fn keeps_every_row(&self) -> bool {
-        contains(&self.wanted, &self.present)
-    }
-
     fn finding(&self, severity: Severity, effect: &str) -> Finding {
         let consequence = format!("Partition {} has another bound here, so {effect}.", self.table.name);
-        Finding::new(severity, "bound_mismatch", &self.table.name, consequence)
+        Finding::new(severity, FindingKind::BoundMismatch, &self.table.name, consequence)
             .sides(bound_text(self.table), bound_text(&self.local))
     }
-}
-
-fn contains(outer: &Extent, inner: &Extent) -> bool {
-    Layout::new(std::slice::from_ref(outer)).covers(inner)
-}
-
-/// The partitions of a local table, beside those of a published one with the same key.
-struct Sides {
-    parent: Rc<Table>,
-    partitions: Vec<Rc<Table>>,
-    extents: Vec<Extent>,
-    layout: Layout,
-    published_extents: Vec<Extent>,
-    published: Layout,
 }
 
 impl<'a> Differ<'a> {
@@ -72,24 +49,18 @@ impl<'a> Differ<'a> {
         self.forest.subtree(table).into_iter().any(|table| self.forest.is_target(table))
     }
 
-    pub(super) fn set_aside(&mut self, local: &Table) -> String {
-        let aside = self.local.free_name(&local.name, "_old");
-        self.local.rename(local, &aside);
-        format!("ALTER TABLE {} RENAME TO {}", local.name, identifier(&aside.name))
-    }
-
     pub(super) fn set_foreign_leaves_aside(&mut self) {
         let forest = self.forest;
-        if !self.local.all().any(|table| table.kind == Kind::Foreign) {
+        if !self.known_tables().any(|table| table.kind == Kind::Foreign) {
             return;
         }
         for table in forest.tables().iter().filter(|table| table.logs_rows() && forest.route(table).is_some()) {
-            let Some((local, parent)) = self.namesake(table).filter(|(local, _)| local.kind == Kind::Foreign) else {
+            let Some((local, _)) = self.namesake(table).filter(|(local, _)| local.kind == Kind::Foreign) else {
                 continue;
             };
-            let fix = script([detach(&parent, &local), self.set_aside(&local)]);
-            self.local.edit(local.oid, |local| (local.parent, local.bound) = (None, None));
-            self.findings.push(super::access::foreign_leaf(&local).fix(Side::Subscriber, fix));
+            self.local.detach(&local);
+            self.local.set_aside(&local);
+            self.findings.push(foreign_leaf(&local).fix(self.local.commit()));
         }
     }
 
@@ -101,81 +72,61 @@ impl<'a> Differ<'a> {
                 continue;
             };
             // If the publisher's table has changed since it was paired, the planner knows what to do.
-            let record = self.local.record_of_local(local.oid);
+            let mapping = self.local.mapping_of_local(local.oid);
             if forest.route(table).is_some()
-                && record.is_none_or(|it| it.publisher == table.oid && it.is_current(table))
+                && mapping.is_none_or(|it| it.remote_oid == table.oid && it.is_current(table))
             {
                 suspects.entry((table.parent, parent.oid)).or_default().push((table, local));
             }
         }
         for ((published, parent), suspects) in suspects {
-            if let Some((sides, misfits)) = published.and_then(|published| self.measure(published, parent, suspects)) {
-                self.realign_level(&sides, misfits);
-            }
+            let children: Vec<_> = published.into_iter().flat_map(|published| forest.children(published)).collect();
+            let level = self.local.table(parent).and_then(|parent| Level::whole(&self.local, &parent, &children).ok());
+            level.into_iter().for_each(|level| self.realign_level(&level, &suspects));
         }
     }
 
-    /// Bounds that are written differently may be the same values.
-    fn measure(
-        &self,
-        published: Oid,
-        parent: Oid,
-        suspects: Vec<(&'a Table, Rc<Table>)>,
-    ) -> Option<(Sides, Vec<Misfit<'a>>)> {
-        let parent = self.local.table(parent)?;
-        let (children, partitions) = (Vec::from_iter(self.forest.children(published)), self.local.partitions(&parent));
-        let tables = children.iter().copied().chain(partitions.iter().map(Rc::as_ref));
-        let bounds: Vec<_> = tables.map(|table| table.bound.as_ref()).collect::<Option<_>>()?;
-        let rank = |part, values: &[&str]| self.local.rank(&parent, part, values);
-        let mut published_extents = extent::extents(parent.key.as_ref()?, &bounds, rank).ok()?;
-        let extents = published_extents.split_off(children.len());
-        let wanted: HashMap<_, _> = children.iter().map(|table| table.oid).zip(&published_extents).collect();
-        let present: HashMap<_, _> = partitions.iter().map(|table| table.oid).zip(&extents).collect();
-        let misfits = suspects.into_iter().filter_map(|(table, local)| {
-            let (&wanted, &present) = wanted.get(&table.oid).zip(present.get(&local.oid))?;
-            (wanted != present).then(|| Misfit { table, local, wanted: wanted.clone(), present: present.clone() })
+    fn realign_level(&mut self, level: &Level, suspects: &[(&'a Table, Rc<Table>)]) {
+        // Bounds that are written differently may be the same values.
+        let misfits = suspects.iter().cloned().filter_map(|(table, local)| {
+            let (wanted, present) = level.published.get(&table.oid).cloned().zip(level.own.get(&local.oid).cloned())?;
+            (wanted != present).then_some(Misfit { table, local, wanted, present })
         });
-        let misfits = misfits.collect();
-        let (layout, published) = (Layout::new(&extents), Layout::new(&published_extents));
-        Some((Sides { parent, partitions, extents, layout, published_extents, published }, misfits))
-    }
-
-    fn realign_level(&mut self, sides: &Sides, misfits: Vec<Misfit<'a>>) {
+        let extents: Vec<_> = level.published.values().collect();
+        let published = Layout::new(extents.iter().copied());
         let is_shifted = |misfit: &Misfit| {
-            let others = sides.published.overlapping(&misfit.present);
-            !Layout::new(std::slice::from_ref(&misfit.present)).overlapping(&misfit.wanted).is_empty()
-                && others.into_iter().all(|at| sides.published_extents[at] != misfit.present)
+            misfit.present.overlaps(&misfit.wanted)
+                && published.overlapping(&misfit.present).into_iter().all(|at| *extents[at] != misfit.present)
         };
-        let (shifted, unrelated): (Vec<_>, Vec<_>) = misfits.into_iter().partition(is_shifted);
+        let (shifted, unrelated): (Vec<_>, Vec<_>) = misfits.partition(is_shifted);
         for misfit in unrelated {
-            if self.is_sent_directly(misfit.table) || sides.layout.overlapping(&misfit.wanted).is_empty() {
-                let harmless = !self.is_sent_directly(misfit.table) && sides.layout.covers(&misfit.wanted);
+            if self.is_sent_directly(misfit.table) || level.layout.overlapping(&misfit.wanted).is_empty() {
+                let harmless = !self.is_sent_directly(misfit.table) && level.layout.covers(&misfit.wanted);
                 let finding = match harmless {
                     true => misfit.finding(Severity::Warning, "its rows go to the DEFAULT"),
                     false => misfit.finding(Severity::Error, "its rows will stop apply"),
                 };
-                let fix = self.set_aside(&misfit.local);
-                self.findings.push(finding.fix(Side::Subscriber, fix));
+                self.local.set_aside(&misfit.local);
+                self.findings.push(finding.fix(self.local.commit()));
             }
         }
-        let hurts = |misfit: &Misfit<'a>| self.is_sent_directly(misfit.table) || !sides.layout.covers(&misfit.wanted);
-        if shifted.iter().any(hurts) && self.can_rebound(sides, &shifted) {
-            self.rebound(sides, &shifted);
+        let hurts = |misfit: &Misfit<'a>| self.is_sent_directly(misfit.table) || !level.layout.covers(&misfit.wanted);
+        if shifted.iter().any(hurts) && self.can_rebound(level, &shifted) {
+            self.rebound(level, &published, &shifted);
         }
     }
 
     /// The new bounds must be free, and every row must still have a place.
-    fn can_rebound(&self, sides: &Sides, misfits: &[Misfit<'a>]) -> bool {
+    fn can_rebound(&self, level: &Level, misfits: &[Misfit<'a>]) -> bool {
         let moving: HashSet<_> = misfits.iter().map(|misfit| misfit.local.oid).collect();
         let is_free = |misfit: &Misfit| {
-            sides.layout.overlapping(&misfit.wanted).into_iter().all(|at| moving.contains(&sides.partitions[at].oid))
+            level.layout.overlapping(&misfit.wanted).into_iter().all(|at| moving.contains(&level.partitions[at].oid))
         };
         if !misfits.iter().all(is_free) {
             return false;
         }
-        let staying = sides.partitions.iter().zip(&sides.extents).filter(|(table, _)| !moving.contains(&table.oid));
-        let after = staying.map(|(_, extent)| extent).chain(misfits.iter().map(|misfit| &misfit.wanted));
-        let after = Layout::new(&after.cloned().collect::<Vec<_>>());
+        let staying = level.own.iter().filter(|(oid, _)| !moving.contains(oid)).map(|(_, extent)| extent);
+        let after = Layout::new(staying.chain(misfits.iter().map(|misfit| &misfit.wanted)));
         // A table that is sent by name has received only rows of the published bound.
         misfits.iter().all(|misfit| {
             self.is_sent_directly(misfit.table)
@@ -185,11 +136,11 @@ impl<'a> Differ<'a> {
     }
 
     /// Neighbours can only change together, so the first of the worst carries the fix for all.
-    fn rebound(&mut self, sides: &Sides, misfits: &[Misfit]) {
+    fn rebound(&mut self, level: &Level, published: &Layout, misfits: &[Misfit]) {
         let judge = |misfit: &Misfit| {
-            if !misfit.takes_every_row() {
+            if !misfit.present.contains(&misfit.wanted) {
                 misfit.finding(Severity::Error, "some of its rows can stop apply")
-            } else if sides.published.overlapping(&misfit.present).len() > 1 {
+            } else if published.overlapping(&misfit.present).len() > 1 {
                 misfit.finding(Severity::Error, "it leaves no room for another published partition")
             } else {
                 misfit.finding(Severity::Warning, "it leaves no room for the publisher's next partition")
@@ -197,47 +148,46 @@ impl<'a> Differ<'a> {
         };
         let mut findings: Vec<_> = misfits.iter().map(judge).collect();
         findings.sort_by_key(|finding| finding.severity);
-        let mut fix = self.rebound_script(sides, misfits);
+        let mut fix = self.rebound_script(level, misfits);
         for finding in findings {
-            self.findings.push(finding.fix(Side::Subscriber, fix.take()));
+            self.findings.push(finding.fix(fix.take().unwrap_or_default()));
         }
         for misfit in misfits {
             self.local.edit(misfit.local.oid, |local| local.bound.clone_from(&misfit.table.bound));
         }
+        self.local.commit();
     }
 
     /// A row that finds no place fails the whole string, and so is not lost.
-    fn rebound_script(&self, sides: &Sides, misfits: &[Misfit]) -> Option<String> {
-        let parent = &sides.parent;
-        let columns = self.local.columns(parent);
-        let columns = identifiers(columns.iter().filter(|column| !column.generated).map(|column| &column.name));
-        let hold = |from: &Table, condition: String| {
-            let delete = format!("DELETE FROM {} WHERE {condition} RETURNING {columns}", from.name);
-            format!("WITH moved AS ({delete}) INSERT INTO {HELD} SELECT * FROM moved")
+    fn rebound_script(&self, level: &Level, misfits: &[Misfit]) -> Option<Vec<Statement>> {
+        let (parent, held) = (&level.parent, Name::new("pg_temp", "partrep_moving"));
+        let columns = self.local.writable_columns(parent);
+        let hold = |from: &Table, condition| Statement::MoveRows {
+            from: from.name.clone(),
+            to: held.clone(),
+            columns: columns.clone(),
+            condition,
         };
-        let default = self.local.default_of(parent);
-        let (mut moves, mut attaches) = (Vec::new(), Vec::new());
-        for misfit @ Misfit { table, local, .. } in misfits {
-            let condition = || self.probe.condition(parent, table.bound.as_ref()?);
-            if !misfit.keeps_every_row() {
+        let (mut detaches, mut moves, mut attaches) = (Vec::new(), Vec::new(), Vec::new());
+        for Misfit { table, local, wanted, present } in misfits {
+            let bound = table.bound.as_ref()?;
+            let condition = || self.probe.condition(parent, bound);
+            if !wanted.contains(present) {
                 moves.push(hold(local, format!("({}) IS NOT TRUE", condition()?)));
             }
-            if let Some(default) = &default {
-                moves.push(hold(default, condition()?));
+            if let Some(default) = level.default_partition(&self.local) {
+                moves.push(hold(&default, condition()?));
             }
-            attaches.push(format!("ALTER TABLE {} ATTACH PARTITION {} {}", parent.name, local.name, bound_text(table)));
+            detaches.push(Alteration::Detach(local.name.clone()).on(&parent.name));
+            attaches.push(Alteration::Attach(local.name.clone(), bound.clone()).on(&parent.name));
         }
-        let detaches: Vec<_> = misfits.iter().map(|misfit| detach(parent, &misfit.local)).collect();
         if moves.is_empty() {
-            return script([detaches, attaches].concat());
+            return Some([detaches, attaches].concat());
         }
-        let begin = format!("CREATE TEMPORARY TABLE {HELD} AS SELECT {columns} FROM ONLY {} WITH NO DATA", parent.name);
-        let put_back = format!("INSERT INTO {} ({columns}) OVERRIDING SYSTEM VALUE SELECT * FROM {HELD}", parent.name);
-        let end = vec![put_back, format!("DROP TABLE {HELD}")];
-        script(without_triggers([vec![begin], detaches, moves, attaches, end].concat()))
+        let begin = Statement::CreateHolder { name: held.clone(), like: parent.name.clone(), columns: columns.clone() };
+        let put_back = Statement::CopyRows { from: held.clone(), to: parent.name.clone(), columns };
+        Some(without_triggers(
+            [vec![begin], detaches, moves, attaches, vec![put_back, Statement::DropTable(held)]].concat(),
+        ))
     }
-}
-
-fn detach(parent: &Table, partition: &Table) -> String {
-    format!("ALTER TABLE {} DETACH PARTITION {}", parent.name, partition.name)
 }

@@ -6,11 +6,10 @@
 use std::collections::HashSet;
 use std::rc::Rc;
 
-use super::sketch::Sketch;
-use super::{Differ, Target, script};
+use super::differ::{Differ, Target, key_text};
 use crate::model::{Identity, KeyPart, Kind, Table, UniqueIndex};
-use crate::plan::Subscriber;
-use crate::plan::finding::{Finding, Severity, Side};
+use crate::plan::finding::{Finding, FindingKind, Severity, Side};
+use crate::plan::{Alteration, Overlay, Statement};
 use crate::sql::{identifier, identifiers};
 
 /// The columns that identify a row.
@@ -59,12 +58,12 @@ impl<'t> Columns<'t> {
 impl<'a> Differ<'a> {
     pub(super) fn check_identities(&mut self, targets: &[Target<'a>]) {
         for target in targets.iter().filter(|target| target.route.actions.update || target.route.actions.delete) {
-            self.local.allow_cancel();
+            self.local.server.allow_cancel();
             let leaves = self.forest.subtree(target.table).into_iter().filter(|table| table.logs_rows());
             let (bare, identified): (Vec<_>, Vec<_>) =
                 leaves.partition(|leaf| Columns::published(leaf) == Columns::None);
             let fault = self.identity_fault(target, &identified);
-            let is_mended = matches!(fault, Some(Finding { fix: Some((Side::Publisher, _)), .. }));
+            let is_mended = fault.iter().flat_map(|fault| &fault.fix).any(|fix| fix.side == Side::Publisher);
             self.findings.extend(fault);
             self.findings.extend(self.refused_writes(target, &bare).filter(|_| !is_mended));
         }
@@ -73,8 +72,9 @@ impl<'a> Differ<'a> {
     fn identity_fault(&self, target: &Target, leaves: &[&'a Table]) -> Option<Finding> {
         let (name, announced) = (&target.table.name, Columns::published(target.table));
         let on_publisher = |severity, consequence, logged: Columns, needed: String| {
-            let finding = Finding::new(severity, "replica_identity", name, consequence).sides(logged.text(), needed);
-            Some(finding.fix(Side::Publisher, self.log_whole_rows(target)))
+            let finding =
+                Finding::new(severity, FindingKind::ReplicaIdentity, name, consequence).sides(logged.text(), needed);
+            Some(finding.fix_on(Side::Publisher, self.log_whole_rows(target)))
         };
         let first = leaves.first()?;
         if announced == Columns::None {
@@ -104,14 +104,14 @@ impl<'a> Differ<'a> {
                     leaf.name
                 );
                 let severity = if target.route.actions.delete { Severity::Error } else { Severity::Warning };
-                return on_publisher(severity, consequence, logged, super::key_text(&level));
+                return on_publisher(severity, consequence, logged, key_text(&level));
             }
         }
         if let Some(finding) = self.unusable_keys(target, announced, &is_sent) {
             return Some(finding);
         }
         let (leaf, local) = ways.iter().find(|(leaf, local)| {
-            !self.handled.contains(&("replica_identity", local.oid))
+            !self.handled.contains(&(FindingKind::ReplicaIdentity, local.oid))
                 && !Columns::published(leaf).includes(Columns::looked_up(local))
         })?;
         let consequence = format!(
@@ -145,8 +145,8 @@ impl<'a> Differ<'a> {
         let mut unusable = self.local.leaves(&target.local);
         unusable.retain(|local| {
             local.kind == Kind::Plain
-                && !Sketch::is_imagined(local)
-                && !self.handled.contains(&("replica_identity", local.oid))
+                && !Overlay::is_planned(local)
+                && !self.handled.contains(&(FindingKind::ReplicaIdentity, local.oid))
                 && !is_usable(Columns::looked_up(local))
         });
         let first = unusable.first()?;
@@ -155,14 +155,14 @@ impl<'a> Differ<'a> {
             _ => ("no key".to_owned(), "no key"),
         };
         let fix = match announced {
-            Columns::Key(key) if self.may_share_key(&target.local, key) => Some(self.give_key(&target.local, key)),
-            Columns::Key(key) => script(unusable.iter().map(|local| self.give_key(local, key))),
-            _ => None,
+            Columns::Key(key) if self.may_share_key(&target.local, key) => self.give_key(&target.local, key),
+            Columns::Key(key) => unusable.iter().flat_map(|local| self.give_key(local, key)).collect(),
+            _ => Vec::new(),
         };
         let consequence =
             format!("Table {} has {problem} here, so the first UPDATE or DELETE will stop apply.", first.name);
-        let finding = Finding::new(Severity::Error, "replica_identity", &target.local.name, consequence);
-        Some(finding.sides(announced.text(), own).fix(Side::Subscriber, fix))
+        let finding = Finding::new(Severity::Error, FindingKind::ReplicaIdentity, &target.local.name, consequence);
+        Some(finding.sides(announced.text(), own).fix(fix))
     }
 
     /// Whether the whole tree can have this primary key, which later leaves then inherit.
@@ -175,27 +175,26 @@ impl<'a> Differ<'a> {
         })
     }
 
-    fn give_key(&self, local: &Table, key: &[String]) -> String {
-        let (table, columns) = (&local.name, identifiers(key));
+    fn give_key(&self, local: &Table, key: &[String]) -> Vec<Statement> {
+        let (table, columns) = (&local.name, key.to_vec());
         if local.primary_key().is_none() && local.identity_index().is_none() {
-            return format!("ALTER TABLE {table} ADD PRIMARY KEY ({columns})");
+            return vec![Alteration::AddKey { name: None, primary: true, columns }.on(table)];
         }
         let fits = |index: &&UniqueIndex| !index.deferrable && index.columns == key;
-        let (index, create) = match local.unique_indexes.iter().find(fits) {
-            Some(index) => (index.name.clone(), String::new()),
-            None => {
-                let index = self.local.free_name(table, "_identity").name;
-                let create = format!("CREATE UNIQUE INDEX {} ON {table} ({columns});\n", identifier(&index));
-                (index, create)
-            }
-        };
-        let not_null: String =
-            key.iter().map(|column| format!("ALTER {} SET NOT NULL, ", identifier(column))).collect();
-        format!("{create}ALTER TABLE {table} {not_null}REPLICA IDENTITY USING INDEX {}", identifier(&index))
+        let existing = local.unique_indexes.iter().find(fits).map(|index| index.name.clone());
+        let index = existing.clone().unwrap_or_else(|| self.local.free_name(table, "_identity").name);
+        let create =
+            Statement::CreateUniqueIndex { name: index.clone(), table: table.clone(), columns: columns.clone() };
+        existing
+            .is_none()
+            .then_some(create)
+            .into_iter()
+            .chain([Alteration::UseIndex { index, columns }.on(table)])
+            .collect()
     }
 
-    /// `None` where a column is not sent: the publisher would then refuse its own writes.
-    fn log_whole_rows(&self, target: &Target) -> Option<String> {
+    /// Nothing where a column is not sent: the publisher would then refuse its own writes.
+    fn log_whole_rows(&self, target: &Target) -> Vec<Statement> {
         let may_be_unsent = |generated: bool| generated && self.forest.server_version() < 180000;
         let has_list = |table: &Table| {
             let mut members = self.forest.publications().iter().filter_map(|it| it.tables.get(&table.oid));
@@ -206,8 +205,7 @@ impl<'a> Differ<'a> {
             !has_list(target.table) && columns.all(|it| target.route.sends(it) || may_be_unsent(it.generated));
         let mut tables = self.forest.subtree(target.table);
         tables.retain(|it| it.identity != Identity::Full && (it.logs_rows() || it.oid == target.table.oid));
-        script(tables.iter().map(|table| format!("ALTER TABLE {} REPLICA IDENTITY FULL", table.name)))
-            .filter(|_| allowed)
+        tables.iter().filter(|_| allowed).map(|table| Alteration::SetIdentity(Identity::Full).on(&table.name)).collect()
     }
 
     fn refused_writes(&self, target: &Target, bare: &[&Table]) -> Option<Finding> {
@@ -219,10 +217,10 @@ impl<'a> Differ<'a> {
         );
         let has_key = |leaf: &&Table| leaf.primary_key().is_some_and(|key| !key.deferrable);
         let fix = match bare.iter().all(has_key) && Columns::published(target.table) != Columns::All {
-            true => script(bare.iter().map(|leaf| format!("ALTER TABLE {} REPLICA IDENTITY DEFAULT", leaf.name))),
+            true => bare.iter().map(|leaf| Alteration::SetIdentity(Identity::Default).on(&leaf.name)).collect(),
             false => self.log_whole_rows(target),
         };
-        let finding = Finding::new(Severity::Warning, "replica_identity", &first.name, consequence);
-        Some(Finding { publisher: Some(Columns::None.text()), ..finding }.fix(Side::Publisher, fix))
+        let finding = Finding::new(Severity::Warning, FindingKind::ReplicaIdentity, &first.name, consequence);
+        Some(Finding { publisher: Some(Columns::None.text()), ..finding }.fix_on(Side::Publisher, fix))
     }
 }

@@ -3,18 +3,18 @@
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use super::{Differ, Target, bound_text, script};
-use crate::follow::Place;
+use super::differ::{Differ, Target};
 use crate::model::resolve::{self, Link};
 use crate::model::{Action, Name, Publication, Table};
-use crate::plan::Subscriber;
-use crate::plan::finding::{Finding, Severity, Side};
-use crate::sql::identifier;
+use crate::plan::finding::{Finding, FindingKind, Severity, Side};
+use crate::plan::report::bound_text;
+use crate::plan::statement::Function;
+use crate::plan::{Mapping, Place, Statement};
 
 pub(super) fn stale(name: &Name, severity: Severity) -> Finding {
     let consequence =
         format!("The subscription still lists {name}, though no change is sent under that name any more.");
-    Finding::new(severity, "stale_registration", name, consequence).sides("not published", "registered")
+    Finding::new(severity, FindingKind::StaleRegistration, name, consequence).sides("not published", "registered")
 }
 
 impl<'a> Differ<'a> {
@@ -33,8 +33,10 @@ impl<'a> Differ<'a> {
         // With a publication missing, it is not known what the subscription is meant to have.
         let Some(subscription) = self.subscription.filter(|it| it.missing_publications.is_empty()) else { return };
         let receiving: HashSet<_> = targets.iter().map(|target| target.local.oid).collect();
-        let mut idle: Vec<_> = self.local.all().filter(|local| !receiving.contains(&local.oid)).cloned().collect();
-        idle.retain(|local| self.is_registered(local) && !self.handled.contains(&("stale_registration", local.oid)));
+        let mut idle: Vec<_> = self.known_tables().filter(|local| !receiving.contains(&local.oid)).collect();
+        idle.retain(|local| {
+            self.local.is_registered(local) && !self.handled.contains(&(FindingKind::StaleRegistration, local.oid))
+        });
         if idle.is_empty() {
             return;
         }
@@ -42,7 +44,7 @@ impl<'a> Differ<'a> {
         let reported: HashSet<_> = self
             .findings
             .iter()
-            .filter(|it| it.kind == "stale_registration")
+            .filter(|it| it.kind == FindingKind::StaleRegistration)
             .filter_map(|it| it.relation.clone())
             .collect();
         for local in idle {
@@ -50,36 +52,41 @@ impl<'a> Differ<'a> {
                 continue;
             }
             // Only a refresh also drops the slot of an unfinished copy.
-            let fix = match local.registration(subscription.oid).is_some_and(|own| own.is_ready()) {
-                true => self.call_on("unregister", &local.name, ""),
-                false => Some(format!("ALTER SUBSCRIPTION {} REFRESH PUBLICATION", identifier(subscription.name))),
+            let fix = match self.local.is_being_copied(&local) {
+                true => Statement::Refresh(subscription.name.to_owned()),
+                false => Function::Unregister(local.name.clone()).on(subscription.name),
             };
-            self.findings.push(stale(&local.name, Severity::Warning).fix(Side::Subscriber, fix));
+            self.findings.push(stale(&local.name, Severity::Warning).fix([fix]));
         }
     }
 
     /// Whether the local table takes over the partitions of a published one.
     pub(super) fn is_mirror(&self, local: &Table) -> bool {
         self.original(local).is_some_and(|published| {
-            published.key == local.key && self.records.get(&published.oid).is_some_and(|record| !record.own_layout)
+            published.key == local.key && self.mappings.get(&published.oid).is_some_and(|mapping| !mapping.own_layout)
         })
     }
 
     fn is_shared(&self, local: &Table) -> bool {
-        self.subscription.is_some_and(|own| local.registrations.iter().any(|other| other.subscription != own.oid))
+        self.subscription.is_some() && self.local.is_shared(local)
+    }
+
+    fn mapping_of(&self, local: &Table) -> Option<&Mapping> {
+        self.mappings.get(self.stands_for.get(&local.oid)?)
     }
 
     /// Whether it stands for a table that the publisher still has in its tree.
     fn is_current(&self, local: &Table) -> bool {
-        let record = self.stands_for.get(&local.oid).and_then(|published| self.records.get(published));
-        record.is_some_and(|it| {
+        self.mapping_of(local).is_some_and(|it| {
             !it.dropped && it.local == Some(local.oid) && !matches!(it.place, Place::Detached | Place::Kept)
         })
     }
 
     pub(super) fn check_extra_leaves(&mut self, targets: &[Target<'a>]) {
         let mut extra: Vec<Rc<Table>> = Vec::new();
-        for parent in self.local.all().filter(|local| local.is_partitioned() && self.is_mirror(local)) {
+        for parent in
+            &Vec::from_iter(self.known_tables().filter(|local| local.is_partitioned() && self.is_mirror(local)))
+        {
             let Some(published) = self.original(parent).filter(|it| self.forest.route(it).is_some()) else { continue };
             let mut strangers = self.local.partitions(parent);
             strangers.retain(|local| !self.is_current(local) && !local.is_default());
@@ -90,11 +97,11 @@ impl<'a> Differ<'a> {
             let is_others = |local: &Rc<Table>| self.local.subtree(local).iter().any(|table| self.is_shared(table));
             extra.extend(strangers.into_iter().filter(|local| !names.contains(&local.name) && !is_others(local)));
         }
-        let is_detached = |local: &&Rc<Table>| {
-            let record = self.stands_for.get(&local.oid).and_then(|published| self.records.get(published));
-            local.parent.is_none() && record.is_some_and(|it| it.place == Place::Detached && !it.published)
+        let is_detached = |local: &Rc<Table>| {
+            local.parent.is_none()
+                && self.mapping_of(local).is_some_and(|it| it.place == Place::Detached && !it.published)
         };
-        let detached: Vec<_> = self.local.all().filter(is_detached).cloned().collect();
+        let detached: Vec<_> = self.known_tables().filter(is_detached).collect();
         let mut filled = HashSet::new();
         for local in extra.iter().chain(&detached) {
             let holds_rows = self.local.holds_rows(local);
@@ -105,19 +112,17 @@ impl<'a> Differ<'a> {
             } else {
                 "was detached after the publisher's"
             };
-            let finding = Finding::new(
-                Severity::Info,
-                "extra_leaf",
-                &local.name,
-                format!("Partition {} {state}, and {rows} here.", local.name),
-            );
-            if !self.handled.contains(&("stale_registration", local.oid)) || local.parent.is_some() {
+            let consequence = format!("Partition {} {state}, and {rows} here.", local.name);
+            let finding = Finding::new(Severity::Info, FindingKind::ExtraLeaf, &local.name, consequence);
+            if !self.handled.contains(&(FindingKind::StaleRegistration, local.oid)) || local.parent.is_some() {
                 self.findings.push(finding.sides("nothing", bound_text(local)));
             }
         }
         for target in targets.iter().filter(|target| target.route.actions.truncate) {
-            let mut related = self.local.subtree(&target.local).into_iter().chain(self.local.lineage(&target.local));
-            let victim = related.find(|local| self.is_shared(local) || filled.contains(&local.oid));
+            let related = self.local.subtree(&target.local).into_iter();
+            let victim = related
+                .chain(self.local.lineage(&target.local))
+                .find(|local| self.is_shared(local) || filled.contains(&local.oid));
             self.findings.extend(victim.map(|victim| self.truncate_finding(target, &victim)));
         }
     }
@@ -133,12 +138,11 @@ impl<'a> Differ<'a> {
             self.forest.publications().iter().filter(|publication| {
                 publication.actions.truncate && resolve::route(&lineage, [*publication]).is_some()
             });
-        let fix = script(truncating.map(|publication| {
-            let rest: Vec<_> =
-                publication.actions.iter().filter(|&it| it != Action::Truncate).map(<&str>::from).collect();
-            format!("ALTER PUBLICATION {} SET (publish = '{}')", identifier(&publication.name), rest.join(", "))
-        }));
-        Finding::new(Severity::Warning, "truncate_reaches_local_rows", &target.local.name, consequence)
-            .fix(Side::Publisher, fix)
+        let fix = truncating.map(|publication| {
+            let rest = publication.actions.iter().filter(|&it| it != Action::Truncate);
+            Statement::PublishOnly(publication.name.clone(), rest.collect())
+        });
+        Finding::new(Severity::Warning, FindingKind::TruncateReachesLocalRows, &target.local.name, consequence)
+            .fix_on(Side::Publisher, fix)
     }
 }

@@ -1,9 +1,9 @@
 //! Faults of the subscription's publications, which no table here can cure.
 
-use super::{Differ, Target};
+use super::differ::{Differ, Target};
 use crate::model::Publication;
-use crate::plan::finding::{Finding, Severity, Side};
-use crate::sql::identifier;
+use crate::plan::Statement;
+use crate::plan::finding::{Finding, FindingKind, Severity};
 
 impl Differ<'_> {
     pub(super) fn check_publications(&mut self) {
@@ -12,12 +12,11 @@ impl Differ<'_> {
             let consequence = format!(
                 "The publisher has no publication \"{name}\", which stops apply, or from PostgreSQL 18 on sends nothing."
             );
-            let (subscription, publication) = (identifier(subscription.name), identifier(name));
-            let drop =
-                format!("ALTER SUBSCRIPTION {subscription} DROP PUBLICATION {publication} WITH (refresh = false)");
+            let drop = Statement::DropPublication(subscription.name.to_owned(), name.clone());
             let has_others = !self.forest.publications().is_empty();
-            let finding = Finding::general(Severity::Error, "missing_publication", consequence).sides("nothing", name);
-            self.findings.push(finding.fix(Side::Subscriber, has_others.then_some(drop)));
+            let finding =
+                Finding::general(Severity::Error, FindingKind::MissingPublication, consequence).sides("nothing", name);
+            self.findings.push(finding.fix(has_others.then_some(drop)));
         }
     }
 
@@ -33,7 +32,7 @@ impl Differ<'_> {
                 None => (Severity::Warning, "its changes are not sent"),
             };
             let consequence = format!("Until the pending detach of {} is finalized, {effect}.", table.name);
-            self.findings.push(Finding::new(severity, "detach_pending", &table.name, consequence));
+            self.findings.push(Finding::new(severity, FindingKind::DetachPending, &table.name, consequence));
         }
         for Target { table, route, .. } in targets.iter().filter(|target| target.route.winners.len() > 1) {
             let sent = |publication: &Publication| {
@@ -46,7 +45,12 @@ impl Differ<'_> {
                     "Publications \"{}\" and \"{}\" send different columns of {}, which stops decoding at its first change.",
                     one.name, other.name, table.name
                 );
-                self.findings.push(Finding::new(Severity::Error, "column_conflict", &table.name, consequence));
+                self.findings.push(Finding::new(
+                    Severity::Error,
+                    FindingKind::ColumnConflict,
+                    &table.name,
+                    consequence,
+                ));
             }
         }
     }

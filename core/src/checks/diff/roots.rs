@@ -1,12 +1,12 @@
 //! Published trees of which the subscriber has nothing.
 
-use super::{Differ, key_text};
+use super::differ::{Differ, key_text};
 use crate::model::{Column, Kind, Table, UniqueIndex};
-use crate::plan::finding::{Finding, Severity, Side};
-use crate::plan::{self, Subscriber};
+use crate::plan::finding::{Finding, FindingKind};
+use crate::plan::report;
 
 impl Differ<'_> {
-    /// With its root in the sketch, the planner makes the rest of a tree.
+    /// With its root in the overlay, the planner makes the rest of a tree.
     pub(super) fn supply_roots(&mut self) {
         let forest = self.forest;
         for table in forest.tables().iter().filter(|table| table.is_partitioned()) {
@@ -15,8 +15,8 @@ impl Differ<'_> {
             let columns: Vec<_> = forest.root(table).columns.iter().filter(is_sent).cloned().collect();
             let has_column = |name: &String| columns.iter().any(|column| column.name == *name);
             let mut key_parts = table.key.iter().flat_map(|key| &key.parts);
-            let statement = plan::create_statement(forest, table, &self.local);
-            if statement.is_none() || !key_parts.all(|part| part.column.as_ref().is_some_and(has_column)) {
+            let finding = report::missing_table(&self.local, forest, table);
+            if finding.fix.is_none() || !key_parts.all(|part| part.column.as_ref().is_some_and(has_column)) {
                 continue;
             }
             let key = |index: &UniqueIndex| UniqueIndex { primary: true, identity: false, ..index.clone() };
@@ -29,11 +29,10 @@ impl Differ<'_> {
                 owner: self.caller.to_owned(),
                 ..Table::default()
             };
-            if self.local.imagine(root) {
-                let consequence =
-                    format!("Table {} does not exist here, so its first change will stop apply.", table.name);
-                let finding = Finding::new(Severity::Error, "missing_table", &table.name, consequence);
-                self.findings.push(finding.sides(key_text(table), "nothing").fix(Side::Subscriber, statement));
+            if self.local.add_planned(root) {
+                self.local.commit();
+                self.findings
+                    .push(Finding { kind: FindingKind::MissingTable, ..finding }.sides(key_text(table), "nothing"));
             }
         }
     }
@@ -43,7 +42,7 @@ impl Differ<'_> {
         let forest = self.forest;
         let is_missing = |table: &Table| {
             self.local.named(&table.name).is_none()
-                && self.local.record(table.oid).and_then(|record| self.local.table(record.local?)).is_none()
+                && self.local.mapping(table.oid).and_then(|mapping| self.local.table_of(&mapping)).is_none()
         };
         forest.lineage(table).all(is_missing)
             && forest.lineage(table).nth(1).is_none_or(|parent| forest.route(parent).is_none())

@@ -2,17 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use super::Differ;
-use crate::follow::{Backlog, Place, Work};
+use super::differ::Differ;
 use crate::model::{Name, OWN_SCHEMA, Oid, Table};
-use crate::plan::finding::{Finding, Severity, Side};
-use crate::plan::{Action, Task};
+use crate::plan::finding::{Finding, FindingKind, Severity};
+use crate::plan::statement::Function;
+use crate::plan::{Action, Backlog, Place, Statement, Task, Work};
 
 impl Differ<'_> {
     /// Without a subscription, no row is due yet.
     pub(super) fn missing_rows(&self, severity: Severity, table: &Name, consequence: String) -> Option<Finding> {
-        let resync = self.call_on("resync", table, "")?;
-        Some(Finding::new(severity, "missing_rows", table, consequence).fix(Side::Subscriber, resync))
+        let resync = self.call(Function::resync(table, false))?;
+        Some(Finding::new(severity, FindingKind::MissingRows, table, consequence).fix([resync]))
     }
 
     /// Those of the leaves that the tasks would fill which miss nothing. Apply waits only for a
@@ -23,7 +23,7 @@ impl Differ<'_> {
         }
         let complete = |or_queued: bool| {
             let tasks = tasks.iter().filter(|task| or_queued == (task.action == Action::Create && !by_sync));
-            let leaves: Vec<_> = tasks.flat_map(Task::backlog).map(|backlog| backlog.publisher).collect();
+            let leaves: Vec<_> = tasks.flat_map(Task::backlog).map(|backlog| backlog.remote_oid).collect();
             self.probe.complete_leaves(&leaves, or_queued)
         };
         [false, true].into_iter().flat_map(complete).collect()
@@ -35,14 +35,16 @@ impl Differ<'_> {
         subscription.backlog.iter().filter_map(|backlog| self.unfilled(backlog, severity)).collect()
     }
 
-    /// A decision's own fix may delete rows. A plain `resync` settles it by keeping them.
     pub(super) fn unfilled(&self, backlog: &Backlog, severity: Severity) -> Option<Finding> {
-        let name = &self.holder_name(backlog.publisher).unwrap_or_else(|| backlog.relation.clone());
+        let name = &self.holder_name(backlog.remote_oid).unwrap_or_else(|| backlog.relation.clone());
         match &backlog.work {
             Work::Decide { .. } if name.schema == OWN_SCHEMA => None,
-            Work::Decide { problem, .. } => self.missing_rows(severity.min(Severity::Warning), name, problem.clone()),
+            Work::Decide { problem, fix } => {
+                let finding = self.missing_rows(severity.min(Severity::Warning), name, problem.clone())?;
+                Some(finding.fix([Statement::Stored(fix.clone())]))
+            }
             Work::Fill { .. } if self.subscription?.followed => {
-                Some(Finding::new(severity, "missing_rows", name, format!("Table {name} is being filled.")))
+                Some(Finding::new(severity, FindingKind::MissingRows, name, format!("Table {name} is being filled.")))
             }
             Work::Fill { .. } => self.missing_rows(
                 severity,
@@ -56,7 +58,7 @@ impl Differ<'_> {
     pub(super) fn holder_name(&self, published: Oid) -> Option<Name> {
         let name = |table: &Table| match self.counterpart(table.oid) {
             Some(local) => Some(local.name.clone()),
-            None => self.records.get(&table.oid).filter(|it| it.place == Place::Mirrored).map(|_| table.name.clone()),
+            None => self.mappings.get(&table.oid).filter(|it| it.place == Place::Mirrored).map(|_| table.name.clone()),
         };
         self.forest.lineage(self.forest.table(published)?).find_map(name)
     }

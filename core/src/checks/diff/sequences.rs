@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::{Differ, Target};
+use super::differ::{Differ, Target};
 use crate::model::{Oid, Sequence};
-use crate::plan::finding::{Finding, Severity, Side};
-use crate::sql::literal;
+use crate::plan::Statement;
+use crate::plan::finding::{Finding, FindingKind, Severity};
 
 fn by_table(sequences: &[Sequence]) -> HashMap<Oid, Vec<&Sequence>> {
     let mut tables: HashMap<_, Vec<_>> = HashMap::new();
@@ -34,19 +34,14 @@ impl Differ<'_> {
 
 fn behind(published: &Sequence, own: &Sequence) -> Option<Finding> {
     let (name, ahead) = (&own.name, published.last_value?);
-    let (is_behind, operator) = match own.increment > 0 {
-        true => (own.last_value.is_none_or(|last| last < ahead), "<="),
-        false => (own.last_value.is_none_or(|last| last > ahead), ">="),
-    };
+    let ascending = own.increment > 0;
+    let is_behind = own.last_value.is_none_or(|last| if ascending { last < ahead } else { last > ahead });
     let consequence =
         format!("Sequence {name} is behind the publisher's, so a row inserted here would repeat a value.");
-    let fix = format!(
-        "SELECT setval({}, {ahead}) FROM {name} WHERE last_value {operator} {ahead}",
-        literal(&name.to_string())
-    );
-    let finding = Finding::new(Severity::Info, "sequence_behind", name, consequence)
+    let fix = Statement::AdvanceSequence { name: name.clone(), to: ahead, ascending };
+    let finding = Finding::new(Severity::Info, FindingKind::SequenceBehind, name, consequence)
         .sides(ahead, own.last_value.map_or("unused".to_owned(), |last| last.to_string()));
     // With another step, the two sides are meant to draw different values.
     (is_behind && own.increment.signum() == published.increment.signum())
-        .then(|| finding.fix(Side::Subscriber, (own.increment.abs() == 1).then_some(fix)))
+        .then(|| finding.fix((own.increment.abs() == 1).then_some(fix)))
 }

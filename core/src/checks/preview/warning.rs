@@ -31,7 +31,8 @@ impl Warning {
 
 impl From<Warning> for Finding {
     fn from(warning: Warning) -> Self {
-        Self::new(warning.severity, warning.kind, &warning.relation, warning.sentence).fix(Side::Publisher, warning.fix)
+        Self::new(warning.severity, warning.kind.parse().expect("a known kind"), &warning.relation, warning.sentence)
+            .fix_on(Side::Publisher, warning.fix.map(crate::plan::Statement::Stored))
     }
 }
 

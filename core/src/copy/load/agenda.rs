@@ -4,7 +4,7 @@ use std::collections::{HashSet, VecDeque};
 
 use crate::error::Result;
 use crate::model::{Description, FORMAT, Forest, Table};
-use crate::plan::{Action, Op, Task};
+use crate::plan::{Action, Step, Task};
 
 /// The default has nothing planned yet.
 #[derive(Debug, Default)]
@@ -18,7 +18,7 @@ impl Agenda {
     pub fn new(mut tasks: Vec<Task>, is_complete: bool) -> Self {
         tasks.retain(|task| !task.waiting);
         // Every leaf that has rows is queued already.
-        tasks.iter_mut().for_each(|task| task.ops.retain(|op| !matches!(op, Op::Queue(_))));
+        tasks.iter_mut().for_each(|task| task.steps.retain(|step| !matches!(step, Step::Queue(_))));
         Self { tasks: tasks.into(), is_complete }
     }
 

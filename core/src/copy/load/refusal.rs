@@ -2,7 +2,7 @@
 
 use crate::error::Result;
 use crate::model::Name;
-use crate::plan::finding::{Finding, Severity};
+use crate::plan::finding::{Finding, FindingKind, Severity};
 
 const MOST_SHOWN: usize = 10;
 
@@ -16,7 +16,7 @@ fn refuse(subscription: &str, causes: Vec<String>, hint: &str) -> Result<()> {
     Err(error!(NOT_IN_PREREQUISITE_STATE, "{message}").detail(detail.join("\n")).hint(hint))
 }
 
-fn refuse_errors(subscription: &str, findings: &[Finding], cured: &[&str]) -> Result<()> {
+fn refuse_errors(subscription: &str, findings: &[Finding], cured: &[FindingKind]) -> Result<()> {
     let errors =
         findings.iter().filter(|finding| finding.severity == Severity::Error && !cured.contains(&finding.kind));
     let causes = errors.map(|finding| format!("{}: {}", finding.kind, finding.consequence)).collect();
@@ -25,12 +25,12 @@ fn refuse_errors(subscription: &str, findings: &[Finding], cured: &[&str]) -> Re
 
 /// Of a diff. Leaves are about to be made and named, and the plan will tell if one cannot be.
 pub fn check_findings(subscription: &str, findings: &[Finding]) -> Result<()> {
-    refuse_errors(subscription, findings, &["missing_leaf", "leaf_name"])
+    refuse_errors(subscription, findings, &[FindingKind::MissingLeaf, FindingKind::LeafName])
 }
 
 /// Of the planner, which leaves plain tables for us to register.
 pub fn check_plan(subscription: &str, findings: &[Finding]) -> Result<()> {
-    refuse_errors(subscription, findings, &["unregistered"])
+    refuse_errors(subscription, findings, &[FindingKind::Unregistered])
 }
 
 pub fn check_empty(subscription: &str, holding_rows: &[Name]) -> Result<()> {

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::compare::Counts;
 use super::unit::Unit;
-use crate::follow::Work;
 use crate::model::Oid;
-use crate::sql::{self, literal};
+use crate::plan::Work;
+use crate::plan::statement::Function;
 
 /// The default changes nothing.
 #[derive(Debug, Clone, Default)]
@@ -92,11 +92,7 @@ impl Unit {
     pub fn left_over(&self, counts: &Counts, policy: &Policy, subscription: &str) -> Option<Work> {
         if counts.kept > 0 && self.whole && self.archive.is_none() {
             let problem = format!("Table {} has {} that the publisher lacks.", self.local.name, rows(counts.kept));
-            let fix = format!(
-                "-- To keep them, call partrep.follow() again. To delete them:\n{}",
-                self.fix(subscription, true)
-            );
-            return Some(Work::Decide { problem, fix });
+            return Some(Work::keep_or_delete(problem, subscription, &self.local.name));
         }
         (counts.different > 0 && !policy.replace && self.actions.update).then(|| Work::Decide {
             problem: format!(
@@ -109,8 +105,7 @@ impl Unit {
     }
 
     pub fn fix(&self, subscription: &str, delete_extra: bool) -> String {
-        let option = if delete_extra { ", delete_extra => true" } else { "" };
-        sql::call("resync", subscription, &format!(", {}{option}", literal(&self.local.name.to_string())))
+        Function::resync(&self.local.name, delete_extra).on(subscription).to_string()
     }
 }
 

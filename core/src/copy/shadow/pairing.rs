@@ -6,10 +6,9 @@ use std::rc::Rc;
 use super::row::Key;
 use super::unit::{Unit, positions};
 use crate::error::{Error, Result};
-use crate::follow::OnRemove;
-use crate::model::{Action, Actions, Forest, Identity, Kind, Name, Oid, Strategy, Table};
-use crate::plan::Subscriber;
-use crate::plan::extent::{self, Layout};
+use crate::model::types::hashes_alike;
+use crate::model::{Action, Actions, Forest, Identity, KeyPart, Kind, Oid, Strategy, Table};
+use crate::plan::{Level, OnRemove, Overlay, Subscriber};
 use crate::sql::identifier;
 
 /// Leaves of the publisher that cannot be compared.
@@ -30,8 +29,7 @@ fn unfit(message: String) -> Error {
 
 pub struct Pairing<'a> {
     forest: &'a Forest,
-    subscriber: &'a dyn Subscriber,
-    subscription: Oid,
+    local: Overlay<'a>,
     two_way: bool,
     pub units: Vec<Unit>,
     pub gaps: Vec<Gap>,
@@ -43,7 +41,7 @@ struct Targets<'a>(&'a Table, &'a Rc<Table>);
 
 impl<'a> Pairing<'a> {
     pub fn new(forest: &'a Forest, subscriber: &'a dyn Subscriber, subscription: Oid, two_way: bool) -> Self {
-        Self { forest, subscriber, subscription, two_way, units: Vec::new(), gaps: Vec::new() }
+        Self { forest, local: Overlay::new(subscriber, subscription), two_way, units: Vec::new(), gaps: Vec::new() }
     }
 
     /// Pairs all that is sent under the same names as these tables of the publisher are.
@@ -53,7 +51,7 @@ impl<'a> Pairing<'a> {
             let via_root = route.winners.iter().any(|publication| publication.via_root);
             let target = forest.table(route.target).filter(|target| via_root || !target.is_partitioned());
             let Some(target) = target.filter(|target| seen.insert(target.oid)) else { continue };
-            self.subscriber.allow_cancel();
+            self.local.server.allow_cancel();
             match self.counterpart(target) {
                 Some(local) => self.descend(Targets(target, &local), target, &local),
                 None => {
@@ -70,50 +68,40 @@ impl<'a> Pairing<'a> {
     /// Tables that stayed here when the publisher's went. All their rows are extra.
     pub fn add_kept(&mut self, tables: impl Iterator<Item = Oid>) {
         let paired: HashSet<_> = self.units.iter().flat_map(|unit| &unit.leaves).map(|leaf| leaf.oid).collect();
-        let kept = tables.filter(|table| !paired.contains(table)).filter_map(|table| self.subscriber.table(table));
+        let kept = tables.filter(|table| !paired.contains(table)).filter_map(|table| self.local.table(table));
         self.units.extend(kept.filter(|table| table.kind == Kind::Plain).map(|kept| Unit::stray(0, &kept, &kept)));
     }
 
     fn counterpart(&self, table: &Table) -> Option<Rc<Table>> {
-        let recorded =
-            self.subscriber.record(table.oid).filter(|record| !record.dropped).and_then(|record| record.local);
-        let named = |name: &Name| self.subscriber.table(self.subscriber.named(name)?);
-        let recorded = recorded.and_then(|local| self.subscriber.table(local));
-        recorded.filter(|local| local.registration(self.subscription).is_some()).or_else(|| named(&table.name))
+        let mapped = self.local.mapping(table.oid).filter(|it| !it.dropped).and_then(|it| self.local.table_of(&it));
+        mapped.filter(|local| self.local.is_registered(local)).or_else(|| self.local.table_named(&table.name))
     }
 
     fn sources(&self, top: &'a Table) -> Vec<&'a Table> {
         self.forest.subtree(top).into_iter().filter(|table| !table.is_partitioned()).collect()
     }
 
-    fn subtree(&self, top: &Rc<Table>) -> Vec<Rc<Table>> {
-        let partitions = if top.is_partitioned() { self.subscriber.partitions(top) } else { Vec::new() };
-        std::iter::once(top.clone()).chain(partitions.iter().flat_map(|partition| self.subtree(partition))).collect()
-    }
-
-    fn leaves(&self, top: &Rc<Table>) -> Vec<Rc<Table>> {
-        self.subtree(top).into_iter().filter(|table| !table.is_partitioned()).collect()
-    }
-
     fn descend(&mut self, targets: Targets, table: &'a Table, local: &Rc<Table>) {
         let children: Vec<_> = self.forest.children(table.oid).collect();
-        let Some((partitions, mut twins)) = self.twins(table, &children, local) else {
-            return self.pool(targets, table, self.sources(table), local, self.leaves(local), false);
+        let Some(level) = self.level(table, &children, local) else {
+            return self.pool(targets, table, self.sources(table), local, self.local.leaves(local), false);
         };
+        let mut twins: Vec<_> = children.iter().map(|child| level.twin(&self.local, child)).collect();
         // A DEFAULT holds the same rows on both sides only if its siblings do.
-        let has_strays = twins.iter().flatten().count() < partitions.len();
+        let has_strays = twins.iter().flatten().count() < level.partitions.len();
         let all_paired = twins.iter().all(Option::is_some);
         if let Some(at) = children.iter().position(|child| child.is_default()).filter(|_| has_strays || !all_paired) {
             twins[at] = None;
         }
-        let (mut sources, mut rest) = (Vec::new(), partitions.into_iter().map(Some).collect::<Vec<_>>());
+        let (mut sources, mut paired) = (Vec::new(), HashSet::new());
         for (child, twin) in children.into_iter().zip(twins) {
-            match twin.and_then(|at| rest[at].take()) {
+            match twin.filter(|twin| paired.insert(twin.oid)) {
                 Some(twin) => self.descend(targets, child, &twin),
                 None => sources.extend(self.sources(child)),
             }
         }
-        let leaves: Vec<_> = rest.iter().flatten().flat_map(|partition| self.leaves(partition)).collect();
+        let rest = level.partitions.iter().filter(|partition| !paired.contains(&partition.oid));
+        let leaves: Vec<_> = rest.flat_map(|partition| self.local.leaves(partition)).collect();
         if sources.is_empty() {
             let strays = leaves.iter().filter(|leaf| leaf.kind == Kind::Plain);
             return self.units.extend(strays.map(|leaf| Unit::stray(targets.0.oid, targets.1, leaf)));
@@ -121,29 +109,20 @@ impl<'a> Pairing<'a> {
         self.pool(targets, table, sources, local, leaves, has_strays && all_paired);
     }
 
-    /// The local partitions, and for each child the one with its bound. `None` if the keys differ.
-    #[allow(clippy::type_complexity)]
-    fn twins(&self, table: &Table, children: &[&Table], local: &Table) -> Option<(Vec<Rc<Table>>, Vec<Option<usize>>)> {
+    /// `None` where equal bounds would not hold the same rows.
+    fn level(&self, table: &Table, children: &[&Table], local: &Rc<Table>) -> Option<Level> {
         let key = table.key.as_ref().filter(|_| table.key == local.key)?;
-        // An enum hashes by OID, and any other type by its own function.
-        let (theirs, ours) = (&self.forest.root(table).columns, self.subscriber.columns(local));
-        let hashes_alike = |name: &Option<String>| {
-            let [theirs, ours] = [theirs.as_slice(), &ours].map(|columns| {
-                columns.iter().find(|column| Some(&column.name) == name.as_ref()).map(|own| &own.type_name)
-            });
-            theirs == ours && ours.is_some_and(|type_name| !type_name.contains('.'))
+        let (root, own) = (self.forest.root(table), self.local.columns(local));
+        // A user's type may be an enum, which hashes by OID.
+        let is_alike = |part: &KeyPart| {
+            let column =
+                part.column.as_ref().and_then(|name| root.column(name).zip(own.iter().find(|it| it.name == *name)));
+            column.is_some_and(|(theirs, ours)| {
+                hashes_alike(&theirs.type_name, &ours.type_name) && !ours.type_name.contains('.')
+            })
         };
-        if key.strategy == Strategy::Hash && !key.parts.iter().all(|part| hashes_alike(&part.column)) {
-            return None;
-        }
-        let partitions = self.subscriber.partitions(local);
-        let tables = children.iter().copied().chain(partitions.iter().map(Rc::as_ref));
-        let bounds: Vec<_> = tables.map(|table| table.bound.as_ref()).collect::<Option<_>>()?;
-        let extents = extent::extents(key, &bounds, |part, values| self.subscriber.rank(local, part, values)).ok()?;
-        let (published, own) = extents.split_at(children.len());
-        let layout = Layout::new(own);
-        let twin = |extent| layout.overlapping(extent).into_iter().find(|&at| own[at] == *extent);
-        Some((partitions, published.iter().map(twin).collect()))
+        (key.strategy != Strategy::Hash || key.parts.iter().all(is_alike))
+            .then(|| Level::whole(&self.local, local, children).ok())?
     }
 
     fn pool(
@@ -155,7 +134,7 @@ impl<'a> Pairing<'a> {
         leaves: Vec<Rc<Table>>,
         has_strays: bool,
     ) {
-        let copying = targets.1.registration(self.subscription).is_some_and(|own| !own.is_ready());
+        let copying = self.local.is_being_copied(targets.1);
         let unit = if copying {
             Err(unfit(format!("PostgreSQL is still copying table {}", targets.1.name))
                 .hint("Wait for that copy to end."))
@@ -167,7 +146,7 @@ impl<'a> Pairing<'a> {
                 unit.takes_new_leaves = top.is_partitioned() || self.forest.lineage(top).any(Table::is_default);
                 let is_open = local.is_partitioned() || unit.lineage.iter().any(|table| table.is_default());
                 unit.local_tree =
-                    is_open.then(|| Rc::new(self.subtree(targets.1).iter().map(|table| table.oid).collect()));
+                    is_open.then(|| Rc::new(self.local.subtree(targets.1).iter().map(|table| table.oid).collect()));
                 self.units.push(unit);
             }
             Err(error) => {
@@ -194,7 +173,7 @@ impl<'a> Pairing<'a> {
         }
         let route =
             self.forest.route(target).ok_or_else(|| unfit(format!("table {} is not published", target.name)))?;
-        let (own_columns, mut columns, mut converted) = (self.subscriber.columns(local), Vec::new(), Vec::new());
+        let (own_columns, mut columns, mut converted) = (self.local.columns(local), Vec::new(), Vec::new());
         for column in self.forest.root(target).columns.iter().filter(|column| route.sends(column)) {
             let Some(own) = own_columns.iter().find(|own| own.name == column.name && !own.generated) else {
                 let message =
@@ -217,17 +196,13 @@ impl<'a> Pairing<'a> {
             delete: all(|actions| actions.delete),
             truncate: all(|actions| actions.truncate),
         };
-        let lineage: Vec<_> =
-            std::iter::successors(Some(local.clone()), |table| self.subscriber.table(table.parent?)).collect();
-        let is_shared =
-            |table: &Rc<Table>| table.registrations.iter().any(|other| other.subscription != self.subscription);
-        let is_shared = lineage.iter().chain(&leaves).any(is_shared);
-        let keeps = lineage.last().is_some_and(|root| self.subscriber.on_remove(root.oid) == OnRemove::Keep);
+        let lineage: Vec<_> = self.local.lineage(local).collect();
+        let is_shared = lineage.iter().chain(&leaves).any(|table| self.local.is_shared(table));
         let reasons = [
             (!actions.delete, "the publication does not publish deletes"),
             (is_shared, "another subscription writes here"),
             (self.two_way, "the subscription is two-way"),
-            (keeps, "on_remove is keep"),
+            (self.local.on_remove(local) == OnRemove::Keep, "on_remove is keep"),
             (has_strays, "the subscriber has partitions that the publisher lacks"),
         ];
         Ok(Unit {
@@ -251,7 +226,7 @@ impl<'a> Pairing<'a> {
                 .collect(),
             archive: reasons.iter().find(|(holds, _)| *holds).map(|&(_, why)| why),
             has_other_writers: is_shared || self.two_way,
-            is_registered: local_target.registration(self.subscription).is_some(),
+            is_registered: self.local.is_registered(local_target),
         })
     }
 }

@@ -1,15 +1,41 @@
-//! What a subscription remembers of each of the publisher's tables. These are stored as JSON.
+//! The table map: what a subscription stores about each of the publisher's tables, as JSON.
 
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, VariantNames};
 
+use super::statement::{Function, Statement, script};
 use crate::model::{Identity, Name, Oid, Table};
 use crate::sql::literal;
+
+/// What is stored for one subscription.
+pub trait TableMap {
+    fn mapping(&self, remote_oid: Oid) -> Option<Mapping>;
+
+    fn mapping_of_local(&self, local: Oid) -> Option<Mapping>;
+
+    fn on_remove(&self, root: Oid) -> OnRemove;
+
+    /// The table that `configure` has named as the pattern for new leaves.
+    fn template(&self, root: Oid) -> Option<Oid>;
+}
+
+/// What becomes of a local leaf when the publisher's leaves its tree.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, Display, EnumString, VariantNames)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum OnRemove {
+    #[default]
+    Detach,
+    Mirror,
+    Keep,
+}
 
 /// A publisher's table as last followed. Without it a rename would look like a drop, and a
 /// re-created leaf would look unchanged.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Record {
-    pub publisher: Oid,
+pub struct Mapping {
+    #[serde(rename = "publisher")]
+    pub remote_oid: Oid,
     /// The local table that stands for it.
     pub local: Option<Oid>,
     pub place: Place,
@@ -19,14 +45,14 @@ pub struct Record {
     pub attached_by: Option<u32>,
     pub filenode: Oid,
     pub keys: Keys,
-    /// The highest column number seen, which tells an added column from a renamed one.
+    /// The subscriber has had the published columns up to this number, which tells an added column from a renamed one.
     pub last_column: i16,
     /// Published columns that the subscriber was left to add, whose values the older rows will lack.
     pub missing_columns: Vec<String>,
     /// Whether a publication covered it.
     pub published: bool,
-    /// It was taken from the catalogs as lacking no row. Rows of an unseen forerunner, or rows that
-    /// were truncated unseen, may still reach it until apply has passed that read.
+    /// The catalogs showed that it lacks no row. Until apply has passed that read, it may still get
+    /// rows of an earlier leaf with the same bound, or rows that were truncated between two reads.
     pub unchecked: bool,
     /// Whether the publisher has dropped it.
     pub dropped: bool,
@@ -44,7 +70,8 @@ pub enum Place {
     /// Made and registered, to be attached once apply has caught up.
     Staged,
     /// Wherever the subscriber's own layout puts its rows. Such a table is never moved.
-    Elsewhere,
+    #[serde(rename = "elsewhere")]
+    NotMirrored,
     /// Taken out of the tree, after the publisher's.
     Detached,
     /// Left as it was when the publisher's went.
@@ -69,10 +96,10 @@ impl Keys {
     }
 }
 
-impl Record {
+impl Mapping {
     pub fn new(table: &Table, local: Option<Oid>, place: Place, published: bool) -> Self {
         Self {
-            publisher: table.oid,
+            remote_oid: table.oid,
             local,
             place,
             name: table.name.clone(),
@@ -99,13 +126,23 @@ impl Record {
 /// Work on a table's rows that the planner leaves to others.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Backlog {
-    /// The publisher's table. A partitioned one stands for all its leaves.
-    pub publisher: Oid,
+    /// A partitioned table stands for all its leaves.
+    #[serde(rename = "publisher")]
+    pub remote_oid: Oid,
     pub relation: Name,
     pub work: Work,
 }
 
 impl Backlog {
+    /// Adds work that was queued earlier. A decision outranks a fill, since the `resync` that settles it fills too.
+    pub fn merged_with(self, earlier: Option<Work>) -> Self {
+        let work = match (earlier, self.work) {
+            (Some(earlier @ (Work::Decide { .. } | Work::Fill { delete_extra: true })), Work::Fill { .. }) => earlier,
+            (_, work) => work,
+        };
+        Self { work, ..self }
+    }
+
     /// The same after the table has been renamed.
     pub fn renamed(self, name: &Name) -> Self {
         let (old, new) = (self.relation.to_string(), name.to_string());
@@ -127,4 +164,18 @@ pub enum Work {
     Fill { delete_extra: bool },
     /// Only a person can decide. A `resync` of the table, or `follow` again, clears it.
     Decide { problem: String, fix: String },
+}
+
+impl Work {
+    pub const FILL: Self = Self::Fill { delete_extra: false };
+
+    pub fn decide(problem: String, fix: &[Statement]) -> Self {
+        Self::Decide { problem, fix: script(fix) }
+    }
+
+    /// For rows that only the subscriber has.
+    pub fn keep_or_delete(problem: String, subscription: &str, table: &Name) -> Self {
+        let choice = Statement::Comment("To keep them, call partrep.follow() again. To delete them:".to_owned());
+        Self::decide(problem, &[choice, Function::resync(table, true).on(subscription)])
+    }
 }

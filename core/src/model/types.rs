@@ -59,6 +59,15 @@ pub fn fit(published: &str, own: &str, binary: bool) -> Fit {
     }
 }
 
+/// Whether equal values of the two types, if they are built in, fall into the same hash partition.
+pub fn hashes_alike(published: &str, own: &str) -> bool {
+    let (from, to) = (split(published).0, split(own).0);
+    let is_text = |name: &str| matches!(name, "text" | "character varying");
+    from == to && fit(published, own, false) != Fit::Narrower
+        || integer_digits(&from).and(integer_digits(&to)).is_some()
+        || is_text(&from) && is_text(&to)
+}
+
 /// What follows `column::` on the way to this type. A cast to a length would cut values short,
 /// where the assignment that follows refuses them.
 pub fn lossless_cast(type_name: &str) -> String {

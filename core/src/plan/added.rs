@@ -1,0 +1,257 @@
+//! A published partition that is new to its place: adopt a local table, or make room for one.
+
+use std::rc::Rc;
+
+use super::finding::{Finding, FindingKind, Severity};
+use super::level::{Level, Site};
+use super::planner::{Need, Planner};
+use super::statement::Function;
+use super::{Action, Mapping, Place, Work, report};
+use crate::model::{Column, Table, resolve};
+
+pub(super) enum Placed {
+    /// The local table that stands for it, if any. Its partitions are still to be paired.
+    With(Option<Rc<Table>>),
+    /// Nothing more can be planned below it now.
+    Closed,
+}
+
+impl<'a> Planner<'a> {
+    /// In a mirrored level. `previous` is its mapping from another time or place.
+    pub(super) fn place_added(
+        &mut self,
+        table: &'a Table,
+        previous: Option<Mapping>,
+        level: &Level,
+        first_sight: bool,
+    ) -> Placed {
+        self.plan.findings.extend(report::unsent(self.request.publisher, table));
+        match self.try_place(table, previous.as_ref(), level, first_sight) {
+            Ok(placed) => placed,
+            Err(obstacle) => {
+                self.local.discard();
+                // With a mapping, the table is filled once the obstacle is gone.
+                if previous.is_none() {
+                    self.local.remember(self.new_mapping(table, None, Place::NotMirrored));
+                    self.finish(table.oid, Action::Remember, &table.name, Need::Nothing);
+                }
+                self.report_obstacle(table, *obstacle);
+                Placed::Closed
+            }
+        }
+    }
+
+    fn try_place(
+        &mut self,
+        table: &'a Table,
+        previous: Option<&Mapping>,
+        level: &Level,
+        first_sight: bool,
+    ) -> Result<Placed, Box<Finding>> {
+        let old = previous.and_then(|mapping| self.local.table_of(mapping));
+        let moved_here = previous.is_some_and(|mapping| mapping.is_current(table) && mapping.local.is_some());
+        let twin = level.twin(&self.local, table);
+        if moved_here && twin.is_none() && self.request.two_way && !self.request.asked {
+            let consequence = format!("Partition {} was removed here, and the publisher still has it.", table.name);
+            let finding = Finding::new(Severity::Error, FindingKind::MissingLeaf, &table.name, consequence);
+            return Err(finding.fix([self.call(Function::Sync)]).into());
+        }
+        let stayed = previous.is_some_and(|mapping| self.stayed_published(table, mapping));
+        let reusable = old.clone().filter(|_| moved_here || stayed);
+        let missed = previous.is_some() && !(stayed && old.is_some());
+
+        if let Some(twin) = twin {
+            // With two-way replication, a twin is where the publisher's own leaf came from.
+            let trusted = first_sight || self.request.two_way;
+            let holder = self.local.mapping_of_local(twin.oid);
+            let is_reusable = reusable.as_ref().is_some_and(|old| old.oid == twin.oid);
+            match holder.filter(|_| !is_reusable) {
+                None => return self.adopt(table, &twin, missed, trusted || is_reusable && !missed, Need::Nothing),
+                Some(holder) if !self.may_detach(&holder, &twin) => return self.adopt_kept(table, &twin, &holder),
+                Some(_) => {}
+            }
+        }
+
+        let mut need = Need::Nothing;
+        let mut in_the_way = level.overlapping(&self.local, table);
+        in_the_way
+            .extend(old.filter(|old| old.parent.is_some() && !in_the_way.iter().any(|other| other.oid == old.oid)));
+        in_the_way.extend(self.removed_default(table, level));
+        for other in &in_the_way {
+            let holder = self.local.mapping_of_local(other.oid).filter(|holder| self.may_detach(holder, other));
+            let holder = holder
+                .ok_or_else(|| report::bound_mismatch(&self.local, self.request.publisher, table, other, level))?;
+            need = need.max(Need::Reached).max(self.take_out(holder, other));
+        }
+        // Rows that were routed while the old partitions stood went into those.
+        let missed = missed || !in_the_way.is_empty();
+
+        let namesake = self.local.table_named(&table.name).filter(|other| self.may_attach(table, other, level));
+        match reusable.and_then(|old| self.local.table(old.oid)).or(namesake) {
+            Some(loose) if first_sight && self.local.is_registered(&loose) && self.is_target(table) => {
+                self.local.remember(self.new_mapping(table, Some(&loose), Place::NotMirrored));
+                self.finish(table.oid, Action::Remember, &table.name, need);
+                Ok(Placed::With(Some(loose)))
+            }
+            Some(loose) => {
+                let received = self.local.is_registered(&loose) && (previous.is_none() || stayed)
+                    || stayed && table.is_partitioned();
+                let (loose, renaming) = self.take_name(table, loose)?;
+                let place = self.attach(table, &loose.name, level);
+                if place == Place::Mirrored {
+                    self.local.edit(loose.oid, |loose| {
+                        (loose.parent, loose.bound) = (Some(level.parent.oid), table.bound.clone())
+                    });
+                }
+                self.receive(table, Some(&loose), missed, received && !missed);
+                self.local.remember(self.new_mapping(table, Some(&loose), place));
+                Ok(self.pair(table, &loose, Action::Attach, need.max(renaming)))
+            }
+            None => {
+                let need = need.max(self.create(table, level, missed)?);
+                self.finish(table.oid, Action::Create, &table.name, need);
+                Ok(Placed::Closed)
+            }
+        }
+    }
+
+    /// Whether its changes were sent all the while that it was out of this place.
+    fn stayed_published(&self, table: &Table, previous: &Mapping) -> bool {
+        let forest = self.request.publisher;
+        let on_its_own = resolve::route(&[table.into()], forest.publications()).is_some();
+        let was_received = previous.parent.is_none() || self.is_target(table);
+        !previous.is_current(table) && previous.published && on_its_own && was_received
+    }
+
+    /// The local DEFAULT, if the publisher's has been out of the tree since it was last followed.
+    /// It was probably drained, and the rows that it holds here are on their way once more.
+    fn removed_default(&self, table: &Table, level: &Level) -> Option<Rc<Table>> {
+        let default = level.default_partition(&self.local).filter(|_| !self.in_stream() && !table.is_default())?;
+        let mapping = self.local.mapping_of_local(default.oid)?;
+        let published = self.request.publisher.table(mapping.remote_oid);
+        let as_removed = published
+            .is_none_or(|published| !mapping.is_current(published) && !self.stayed_published(published, &mapping));
+        (as_removed && self.may_detach(&mapping, &default)).then_some(default)
+    }
+
+    /// Whether a table outside any tree was evidently meant to become this partition.
+    fn may_attach(&self, table: &Table, loose: &Table, level: &Level) -> bool {
+        let columns = |table| self.local.columns(table);
+        loose.parent.is_none()
+            && self.local.mapping_of_local(loose.oid).is_none()
+            // The tree may be about to gain a column.
+            && self.missing_columns(self.request.publisher.root(table), &columns(loose)).is_empty()
+            && same_columns(&columns(loose), &columns(&level.parent))
+            && (self.local.is_registered(loose) || !self.local.holds_rows(loose))
+    }
+
+    fn adopt(
+        &mut self,
+        table: &Table,
+        twin: &Rc<Table>,
+        missed: bool,
+        trusted: bool,
+        need: Need,
+    ) -> Result<Placed, Box<Finding>> {
+        let is_renamed = self.is_target(table) && twin.name != table.name;
+        let (twin, renaming) =
+            if self.is_target(table) { self.take_name(table, twin.clone())? } else { (twin.clone(), Need::Nothing) };
+        let is_news = !trusted || self.is_target(table) && !self.local.is_registered(&twin);
+        if is_news && !table.is_partitioned() {
+            self.follow_keys(table, &twin, &Default::default());
+        }
+        self.receive(table, Some(&twin), missed, trusted);
+        let mapping = self.new_mapping(table, Some(&twin), Place::Mirrored);
+        self.local.remember(Mapping { unchecked: mapping.unchecked && is_news, ..mapping });
+        Ok(self.pair(
+            table,
+            &twin,
+            if is_news || is_renamed { Action::Adopt } else { Action::Remember },
+            need.max(renaming),
+        ))
+    }
+
+    /// The publisher uses a bound again whose earlier partition has to stay here.
+    fn adopt_kept(&mut self, table: &Table, kept: &Rc<Table>, earlier: &Mapping) -> Result<Placed, Box<Finding>> {
+        let placed = self.adopt(table, kept, true, false, Need::Reached)?;
+        if let Placed::With(Some(kept)) = &placed
+            && earlier.remote_oid != table.oid
+            && self.local.holds_rows(kept)
+        {
+            let problem =
+                format!("Partition {} was made anew on the publisher, and keeps its earlier rows here.", table.name);
+            self.local.queue(table, Work::keep_or_delete(problem, self.request.subscription_name, &kept.name));
+            self.finish(table.oid, Action::Keep, &kept.name, Need::Reached);
+        }
+        Ok(placed)
+    }
+
+    fn pair(&mut self, table: &Table, local: &Table, action: Action, need: Need) -> Placed {
+        if self.finish(table.oid, action, &local.name, need) {
+            Placed::With(self.local.table(local.oid))
+        } else {
+            Placed::Closed
+        }
+    }
+
+    /// In a layout of the subscriber's own, where nothing is created or moved.
+    pub(super) fn place_unmirrored(&mut self, table: &Table, previous: Option<&Mapping>, site: &Site) -> Mapping {
+        self.plan.findings.extend(report::unsent(self.request.publisher, table));
+        let local = if self.is_routed(table) {
+            site.level.filter(|_| !table.is_default()).and_then(|level| level.twin(&self.local, table))
+        } else {
+            self.local.table_named(&table.name)
+        };
+        let misfit = site.level.zip(local.as_ref()).filter(|(level, local)| {
+            self.is_target(table) && local.parent == Some(level.parent.oid) && !level.holds(local, table)
+        });
+        let usable =
+            local.clone().filter(|local| !self.is_target(table) || misfit.is_none() && self.may_receive(table, local));
+        if self.is_target(table) && usable.is_none() {
+            let obstacle = match misfit {
+                Some((level, local)) => {
+                    report::bound_mismatch(&self.local, self.request.publisher, table, local, level)
+                }
+                None if local.is_some() => report::name_taken(&self.local, table),
+                None => report::missing_table(&self.local, self.request.publisher, table),
+            };
+            self.report_obstacle(table, obstacle);
+        } else {
+            let waited_for_table = previous.is_some_and(|mapping| mapping.is_current(table));
+            self.receive(table, usable.as_ref(), previous.is_some() && !waited_for_table, site.first_sight);
+        }
+        let mapping = self.new_mapping(table, usable.as_deref(), Place::NotMirrored);
+        self.local.remember(mapping.clone());
+        let registers = self.is_target(table) && usable.is_some_and(|local| !self.local.is_registered(&local));
+        self.finish(table.oid, if registers { Action::Register } else { Action::Remember }, &table.name, Need::Nothing);
+        mapping
+    }
+
+    /// Whether a table that only shares the published name may be written to.
+    fn may_receive(&self, table: &Table, local: &Rc<Table>) -> bool {
+        let root = self.request.publisher.root(table);
+        let in_tree = self.local.root(local).name == root.name;
+        let columns = self.local.columns(local);
+        let has_columns = || root.columns.iter().all(|column| columns.iter().any(|own| own.name == column.name));
+        self.local.is_registered(local)
+            || in_tree
+            || has_columns() && (self.request.asked || !self.local.holds_rows(local))
+    }
+
+    /// Stops apply if it would otherwise skip the rows of this table.
+    fn report_obstacle(&mut self, table: &Table, finding: Finding) {
+        let is_skipped = |table: &Table| {
+            self.is_target(table)
+                && self.local.table_named(&table.name).is_some_and(|namesake| !self.local.is_registered(&namesake))
+        };
+        if self.request.publisher.subtree(table).into_iter().any(is_skipped) {
+            self.plan.stop = Some(finding.clone());
+        }
+        self.plan.findings.push(finding);
+    }
+}
+
+fn same_columns(a: &[Column], b: &[Column]) -> bool {
+    let has = |column: &Column| b.iter().any(|other| other.name == column.name && other.type_name == column.type_name);
+    a.len() == b.len() && a.iter().all(has)
+}

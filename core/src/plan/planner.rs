@@ -1,0 +1,115 @@
+//! The state of one run of the planner, and the rule for when a task may run.
+
+use super::mapping::{Mapping, Place};
+use super::overlay::Overlay;
+use super::request::{Plan, Request, Timing};
+use super::statement::{Function, Statement};
+use super::task::Action;
+use crate::model::message::Relation;
+use crate::model::{Name, Oid, Table};
+
+/// How far apply must have come for a task to be safe.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Need {
+    /// Apply is known to be waiting for it.
+    Stuck,
+    Nothing,
+    /// Apply has passed the read of the catalogs, or is stuck on this table.
+    Reached,
+    /// Apply has passed the read of the catalogs.
+    Passed,
+    /// The first copy must end before anything can be said.
+    Copied,
+}
+
+pub struct Planner<'a> {
+    pub request: Request<'a>,
+    pub local: Overlay<'a>,
+    pub plan: Plan,
+}
+
+impl<'a> Planner<'a> {
+    pub fn allows(&self, need: Need, table: Oid) -> bool {
+        let Timing::Catalog { early, passed, at_stall, .. } = self.request.timing else { return need < Need::Copied };
+        let forest = self.request.publisher;
+        let is_reached = || {
+            let met = at_stall.iter().filter_map(|met| forest.table(met.oid));
+            met.flat_map(|met| forest.lineage(met)).any(|above| above.oid == table)
+        };
+        match need {
+            Need::Stuck => true,
+            Need::Nothing if *early => true,
+            Need::Nothing | Need::Reached => passed.contains(&table) || is_reached(),
+            Need::Passed => passed.contains(&table),
+            Need::Copied => false,
+        }
+    }
+
+    /// What the stream had met when apply got stuck.
+    pub fn at_stall(&self) -> &'a [Relation] {
+        if let Timing::Catalog { at_stall, .. } = self.request.timing { at_stall } else { &[] }
+    }
+
+    /// Whether apply is stuck, and has met the table under its present name.
+    pub fn has_met(&self, table: &Table) -> bool {
+        self.at_stall().iter().any(|met| met.oid == table.oid && met.name == table.name)
+    }
+
+    /// Turns the steps so far into a task. Returns whether it can run now; if not, later
+    /// planning does not count on it.
+    pub fn finish(&mut self, table: Oid, action: Action, relation: &Name, need: Need) -> bool {
+        let ready = self.allows(need, table);
+        self.plan.tasks.extend(self.local.finish(table, action, relation, !ready));
+        ready
+    }
+
+    pub fn in_stream(&self) -> bool {
+        matches!(self.request.timing, Timing::Stream)
+    }
+
+    pub fn is_published(&self, table: &Table) -> bool {
+        self.request.publisher.route(table).is_some() && (table.is_partitioned() || table.logs_rows())
+    }
+
+    /// Whether changes arrive under this table's own name.
+    pub fn is_target(&self, table: &Table) -> bool {
+        self.request.publisher.is_target(table)
+    }
+
+    /// Whether its changes go out under the name of an ancestor.
+    pub fn is_routed(&self, table: &Table) -> bool {
+        self.request.publisher.route(table).is_some_and(|route| route.target != table.oid)
+    }
+
+    pub fn call(&self, call: Function) -> Statement {
+        call.on(self.request.subscription_name)
+    }
+
+    /// The mapping of a dropped table does not describe a new one that has its OID.
+    pub fn mapping(&self, table: &Table) -> Option<Mapping> {
+        self.local.mapping(table.oid).filter(|mapping| !mapping.dropped)
+    }
+
+    pub fn new_mapping(&self, table: &Table, local: Option<&Table>, place: Place) -> Mapping {
+        let Request { timing, evidence, native_copy, two_way, .. } = self.request;
+        let from_catalogs = matches!(timing, Timing::Catalog { .. }) && !native_copy && !two_way;
+        let unchecked = from_catalogs && place != Place::NotMirrored && evidence.complete.contains(&table.oid);
+        Mapping { unchecked, ..Mapping::new(table, local.map(|local| local.oid), place, self.is_published(table)) }
+    }
+
+    /// Ends a task that also changes the mapping.
+    pub fn advance(&mut self, mapping: &mut Mapping, change: impl FnOnce(&mut Mapping), action: Action, need: Need) {
+        let mut changed = mapping.clone();
+        change(&mut changed);
+        self.local.remember(changed.clone());
+        let relation = self.local.table_of(&changed).map_or_else(|| changed.name.clone(), |local| local.name.clone());
+        if self.finish(mapping.remote_oid, action, &relation, need) {
+            *mapping = changed;
+        }
+    }
+
+    pub fn published_children(&self, parent: &Table) -> Vec<&'a Table> {
+        let forest = self.request.publisher;
+        forest.children(parent.oid).filter(|child| forest.route(child).is_some()).collect()
+    }
+}

@@ -1,0 +1,154 @@
+//! A table that the publisher has detached or dropped.
+
+use std::rc::Rc;
+
+use super::finding::{Finding, FindingKind, Severity};
+use super::planner::{Need, Planner};
+use super::{Action, Mapping, OnRemove, Place, Statement, Step};
+use crate::model::Table;
+
+impl Planner<'_> {
+    pub(super) fn follow_removal(&mut self, mapping: Mapping) {
+        let forest = self.request.publisher;
+        let table = forest.table(mapping.remote_oid).filter(|_| !mapping.dropped);
+        let arrives = |table: &Table| table.parent.is_some() && forest.route(table).is_some();
+        if table.is_some_and(|table| mapping.is_current(table) || arrives(table)) {
+            return;
+        }
+        let Some(local) = self.local.table_of(&mapping) else {
+            self.local.forget(mapping.remote_oid);
+            self.finish(mapping.remote_oid, Action::Remember, &mapping.name, Need::Passed);
+            return;
+        };
+        let oid = mapping.remote_oid;
+        if mapping.dropped || self.goes_with_parent(&mapping) {
+            return;
+        }
+        if table.is_none() && self.local.is_being_copied(&local) {
+            return self.report_endless_copy(&local);
+        }
+        if self.may_detach(&mapping, &local) {
+            // Changes under a table's own name reach it outside the tree too, and may no longer fit inside.
+            let wait = match self.local.receives(&local) {
+                // Its rows may be on their way again, to an unseen successor or after an unseen TRUNCATE.
+                _ if self.is_stuck_on_unseen_leaf() || self.may_be_stuck_within(&local) => Need::Stuck,
+                true => Need::Reached,
+                false => Need::Passed,
+            };
+            let copying = self.take_out(mapping, &local);
+            let need = if copying == Need::Copied { copying } else { wait };
+            if self.finish(oid, Action::Detach, &local.name, need)
+                && let Some(mapping) = self.local.mapping(oid)
+            {
+                self.follow_removal(mapping);
+            }
+        } else if table.is_none() {
+            self.follow_drop(&mapping, &local);
+        } else if mapping.parent.is_some() {
+            self.local.remember(self.as_removed(mapping, Place::Kept));
+            self.finish(oid, Action::Keep, &local.name, Need::Passed);
+        }
+    }
+
+    /// Whether it was dropped with its parent, whose own task deals with it.
+    fn goes_with_parent(&self, mapping: &Mapping) -> bool {
+        let dropped = mapping.parent.filter(|&parent| self.request.publisher.table(parent).is_none());
+        let parent = dropped.and_then(|parent| self.local.mapping(parent)).filter(|parent| !parent.dropped);
+        let local_parent = self.local.table_of(mapping).and_then(|local| local.parent);
+        parent.is_some_and(|parent| parent.local.is_some() && parent.local == local_parent)
+    }
+
+    /// The publisher has dropped it: it is dropped here too, or no longer receives changes.
+    fn follow_drop(&mut self, mapping: &Mapping, local: &Rc<Table>) {
+        let mirror =
+            mapping.left_tree.is_some_and(|root| self.local.server.table_map().on_remove(root) == OnRemove::Mirror);
+        let drop = mirror && mapping.place == Place::Detached && local.parent.is_none() && self.is_all_ours(local);
+        let is_dropped = |mapping: &Mapping| self.request.publisher.table(mapping.remote_oid).is_none();
+        let subtree = self.local.subtree(local).into_iter();
+        let dropped: Vec<_> = subtree
+            .filter_map(|table| Some((self.local.mapping_of_local(table.oid).filter(is_dropped)?, table)))
+            .collect();
+        for (mapping, table) in dropped {
+            self.local.unregister(&table);
+            if drop {
+                self.local.forget(mapping.remote_oid);
+            } else {
+                self.local.push(Step::Dequeue { remote_oid: mapping.remote_oid });
+                let place = if mapping.place == Place::Detached { Place::Detached } else { Place::Kept };
+                self.local.remember(Mapping { dropped: true, published: false, place, ..mapping });
+            }
+        }
+        if drop {
+            self.local.drop_table(local);
+        }
+        let action = match mapping.place {
+            _ if drop => Action::Drop,
+            Place::Detached | Place::Kept => Action::Remember,
+            _ => Action::Keep,
+        };
+        self.finish(mapping.remote_oid, action, &local.name, Need::Passed);
+    }
+
+    /// Whether a partition that the publisher no longer has there may leave the local tree.
+    pub(super) fn may_detach(&self, mapping: &Mapping, local: &Rc<Table>) -> bool {
+        let forest = self.request.publisher;
+        let route = mapping.parent.and_then(|parent| forest.route(forest.table(parent)?));
+        matches!(mapping.place, Place::Mirrored | Place::Staged)
+            && route.is_some_and(|route| route.actions.delete)
+            && self.may_lose_rows(local)
+            && self.is_all_ours(local)
+    }
+
+    /// Not in an archive, and not where another subscription writes.
+    pub(super) fn may_lose_rows(&self, local: &Rc<Table>) -> bool {
+        self.local.on_remove(local) != OnRemove::Keep
+            && !self.local.lineage(local).any(|table| self.local.is_shared(&table))
+    }
+
+    /// Whether everything below it came from this subscription, and left with it.
+    fn is_all_ours(&self, top: &Rc<Table>) -> bool {
+        let mirrored = |table: &Table| {
+            self.local.mapping_of_local(table.oid).is_some_and(|mapping| mapping.place == Place::Mirrored)
+        };
+        self.local
+            .subtree(top)
+            .iter()
+            .all(|table| !self.local.is_shared(table) && (table.oid == top.oid || mirrored(table)))
+    }
+
+    /// False during the first copy, whose rows can be newer than the change that is being followed.
+    pub(super) fn is_applying(&self, local: &Rc<Table>) -> bool {
+        !self.local.lineage(local).chain(self.local.subtree(local)).any(|table| self.local.is_being_copied(&table))
+    }
+
+    /// Detaches it. It stays registered, since changes under its name may still be queued.
+    pub(super) fn take_out(&mut self, mapping: Mapping, local: &Rc<Table>) -> Need {
+        let need = if self.is_applying(local) { Need::Nothing } else { Need::Copied };
+        let left_tree = Some(self.local.root(local).oid);
+        self.local.detach(local);
+        let mapping = Mapping { left_tree, ..self.as_removed(mapping, Place::Detached) };
+        if !mapping.published {
+            let below =
+                self.local.subtree(local).into_iter().filter_map(|table| self.local.mapping_of_local(table.oid));
+            for remote_oid in below.map(|mapping| mapping.remote_oid).collect::<Vec<_>>() {
+                self.local.push(Step::Dequeue { remote_oid });
+            }
+        }
+        self.local.remember(mapping);
+        need
+    }
+
+    fn as_removed(&self, mapping: Mapping, place: Place) -> Mapping {
+        let table = self.request.publisher.table(mapping.remote_oid);
+        let published = table.is_some_and(|table| table.parent.is_none() && self.is_published(table));
+        Mapping { place, parent: None, attached_by: None, published, ..mapping }
+    }
+
+    fn report_endless_copy(&mut self, local: &Table) {
+        let consequence =
+            format!("The publisher dropped {} before it was copied, so its copy will fail for ever.", local.name);
+        let fix = [Statement::Refresh(self.request.subscription_name.to_owned())];
+        let finding = Finding::new(Severity::Warning, FindingKind::StaleRegistration, &local.name, consequence);
+        self.plan.findings.push(finding.fix(fix));
+    }
+}

@@ -1,0 +1,118 @@
+//! Findings that the planner makes, several of which `diff` makes too.
+
+use std::rc::Rc;
+
+use super::finding::{Finding, FindingKind, Severity, Side};
+use super::level::Level;
+use super::overlay::Overlay;
+use super::statement::{Alteration, Statement};
+use crate::model::{Bound, Column, ColumnDefault, Forest, Name, Table};
+use crate::sql::identifier;
+
+pub fn bound_text(table: &Table) -> String {
+    table.bound.as_ref().map_or_else(|| "not a partition".to_owned(), ToString::to_string)
+}
+
+/// Its fix makes a table outside any tree, unless the subscriber lacks a type.
+pub fn missing_table(local: &Overlay, forest: &Forest, table: &Table) -> Finding {
+    let (name, route) = (&table.name, forest.route(table));
+    let sent = forest.root(table).columns.iter().filter(|column| route.as_ref().is_none_or(|it| it.sends(column)));
+    let columns: Option<Vec<_>> = sent.map(|column| local.new_column(column)).collect();
+    let create = columns.filter(|_| local.named(name).is_none()).map(|columns| Statement::CreateTable {
+        name: name.clone(),
+        columns,
+        key: table.identity_index().map(|index| index.columns.clone()),
+        partition_by: table.key.as_ref().and_then(|key| key.definition()),
+    });
+    let needs_schema = create.is_some() && !local.server.has_schema(&name.schema);
+    let schema = needs_schema.then(|| Statement::CreateSchema(name.schema.clone()));
+    let kind = if table.parent.is_some() { FindingKind::MissingLeaf } else { FindingKind::MissingTable };
+    let consequence = format!("Table {name} does not exist here, so its first change will stop apply.");
+    Finding::new(Severity::Error, kind, name, consequence).fix(schema.into_iter().chain(create))
+}
+
+/// The local column that a missing one of the published `root` seems to have been called.
+pub fn former_column(own: &[Column], root: &Table, column: &Column) -> Option<Column> {
+    let is_alike = |own: &&Column| own.number == column.number && own.type_name == column.type_name;
+    own.iter().filter(is_alike).find(|own| root.column(&own.name).is_none()).cloned()
+}
+
+/// The same, if it cannot be a column of the subscriber's own: the published one was here when the
+/// table was last followed, or no row could have been applied without a value for the local one.
+pub fn renamed_column(local: &Overlay, root: &Table, table: &Table, column: &Column) -> Option<Column> {
+    let was_here = local.server.table_map().mapping(root.oid).is_some_and(|it| column.number <= it.last_column);
+    former_column(&local.columns(table), root, column)
+        .filter(|former| was_here || former.not_null && former.default == ColumnDefault::None)
+}
+
+/// `table` is the local one, and `root` the publisher's.
+pub fn missing_column(local: &Overlay, root: &Table, table: &Table, column: &Column) -> Finding {
+    let name = identifier(&column.name);
+    let (fix, remark) = match (renamed_column(local, root, table, column), local.new_column(column)) {
+        (Some(Column { name: former, .. }), _) => {
+            let remark = format!(" (it seems to be {}, renamed)", identifier(&former));
+            (Some(Alteration::RenameColumn(former, column.name.clone())), remark)
+        }
+        (None, Some(new)) => (Some(Alteration::AddMissingColumn(new)), String::new()),
+        (None, None) => (None, format!(" and its type {}", column.type_name)),
+    };
+    let consequence = format!("Table {} lacks the published column {name}{remark}, which will stop apply.", table.name);
+    Finding::new(Severity::Error, FindingKind::MissingColumn, &table.name, consequence)
+        .sides(format!("{name} {}", column.type_name), "nothing")
+        .fix(fix.map(|fix| fix.on(&table.name)))
+}
+
+pub(super) fn name_taken(local: &Overlay, table: &Table) -> Finding {
+    let consequence = format!("Partition {} cannot be followed, because something else here has its name.", table.name);
+    let fix = local.table_named(&table.name).map(|holder| rename_aside(local, &holder.name));
+    Finding::new(Severity::Error, FindingKind::LeafName, &table.name, consequence).fix(fix)
+}
+
+fn rename_aside(local: &Overlay, name: &Name) -> Statement {
+    Alteration::Rename(local.free_name(name, "_old").name).on(name)
+}
+
+/// `other` is the local partition that is in the way.
+pub(super) fn bound_mismatch(
+    local: &Overlay,
+    forest: &Forest,
+    table: &Table,
+    other: &Rc<Table>,
+    level: &Level,
+) -> Finding {
+    let (name, is_namesake) = (&other.name, other.name == table.name);
+    let harmless = if forest.is_target(table) { is_namesake && level.holds(other, table) } else { level.covers(table) };
+    let (severity, effect) = match harmless {
+        true => (Severity::Warning, "its rows go to a partition with another bound"),
+        false => (Severity::Error, "its rows can stop apply"),
+    };
+    let consequence =
+        format!("The bound of published partition {} conflicts with that of {name} here, so {effect}.", table.name);
+    let detach = Alteration::Detach(name.clone()).on(&local.parent(other).as_ref().unwrap_or(&level.parent).name);
+    Finding::new(severity, FindingKind::BoundMismatch, name, consequence)
+        .sides(bound_text(table), bound_text(other))
+        .fix([detach].into_iter().chain(is_namesake.then(|| rename_aside(local, name))))
+}
+
+/// Some rows of the published `source` have no place in the local `parent`.
+pub fn gap(source: &Table, parent: &Table) -> Finding {
+    let consequence =
+        format!("Some rows of {} fit no partition of {} here, and will stop apply.", source.name, parent.name);
+    Finding::new(Severity::Error, FindingKind::DifferentLayout, &parent.name, consequence)
+}
+
+pub fn add_partition(local: &Overlay, parent: &Table, suffix: &str, bound: Bound) -> [Statement; 2] {
+    let name = local.free_name(&parent.name, suffix);
+    let give = Alteration::SetOwner(parent.owner.clone()).on(&name);
+    [Statement::CreatePartition { name, parent: parent.name.clone(), bound }, give]
+}
+
+/// For a published leaf whose rows do not pass through the write-ahead log.
+pub(super) fn unsent(forest: &Forest, table: &Table) -> Option<Finding> {
+    (!table.is_partitioned() && !table.logs_rows() && forest.route(table).is_some()).then(|| {
+        let (name, kind) = (&table.name, if table.unlogged { "unlogged" } else { "foreign" });
+        let consequence = format!("Partition {name} is {kind} on the publisher, so its changes are never sent.");
+        Finding::new(Severity::Warning, FindingKind::UnsupportedLeaf, name, consequence)
+            .fix_on(Side::Publisher, table.unlogged.then(|| Alteration::SetLogged.on(name)))
+    })
+}

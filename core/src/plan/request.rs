@@ -1,0 +1,71 @@
+//! What the planner is given, and what it returns.
+
+use std::collections::BTreeSet;
+
+use super::finding::Finding;
+use super::task::Task;
+use crate::model::message::Relation;
+use crate::model::{Forest, Oid};
+
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub publisher: &'a Forest,
+    /// The publisher's tables to plan for. One that the forest lacks has been dropped.
+    pub scope: &'a [Oid],
+    pub subscription_name: &'a str,
+    pub timing: &'a Timing,
+    pub evidence: &'a Evidence,
+    /// A person asked, so trees that the subscription has never written to are taken up too.
+    pub asked: bool,
+    /// No worker will fill tables, so PostgreSQL copies those that it can.
+    pub native_copy: bool,
+    /// Tree changes made here travel to the publisher, so they are not to be undone.
+    pub two_way: bool,
+}
+
+/// How the publisher's tables, as described, relate to the position of apply.
+#[derive(Debug, Clone)]
+pub enum Timing {
+    /// They are described at exactly that position, and only in part.
+    Stream,
+    /// They were read from the catalogs, which are ahead.
+    Catalog {
+        /// Steps that are safe at any position may run. On the stream they are left to the event.
+        early: bool,
+        /// Apply has seen everything up to this state of these tables.
+        passed: BTreeSet<Oid>,
+        /// The tables that the stream had met when apply got stuck, as they were named then.
+        at_stall: Vec<Relation>,
+        /// Apply has gone on failing there, after all else that could be done.
+        last_resort: bool,
+    },
+    /// As if apply had caught up: for showing what is to be done.
+    Assumed,
+}
+
+/// What is known of the publisher's rows.
+#[derive(Debug, Clone, Default)]
+pub struct Evidence {
+    /// Tables of which no row is missed if they are received from now on.
+    pub complete: BTreeSet<Oid>,
+    /// Partitioned tables whose DEFAULT has never held a row.
+    pub unused_defaults: BTreeSet<Oid>,
+    pub truncated: BTreeSet<Oid>,
+}
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// In an order in which they can run.
+    pub tasks: Vec<Task>,
+    pub findings: Vec<Finding>,
+    /// A finding under which apply would skip rows without a word.
+    pub stop: Option<Finding>,
+}
+
+impl Request<'_> {
+    /// The scope of a whole plan: every published table, and every mapped one that has been dropped.
+    pub fn whole_scope(publisher: &Forest, mapped: impl Iterator<Item = Oid>) -> Vec<Oid> {
+        let dropped = mapped.filter(|&oid| publisher.table(oid).is_none());
+        publisher.tables().iter().map(|table| table.oid).chain(dropped).collect()
+    }
+}

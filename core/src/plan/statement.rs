@@ -1,0 +1,269 @@
+//! Every statement that a step runs or a fix prints, and its SQL.
+//!
+//! Names and values are quoted here. A field that is said to be SQL comes from this server's own
+//! catalogs, never from the publisher.
+
+use derive_more::Display;
+use serde::Deserialize;
+
+use crate::model::types::lossless_cast;
+use crate::model::{Action, Bound, Identity, Name};
+use crate::sql::{identifier, identifiers, literal};
+
+const INHERITED: &str =
+    "INCLUDING DEFAULTS INCLUDING CONSTRAINTS INCLUDING GENERATED INCLUDING STORAGE INCLUDING COMPRESSION";
+
+#[derive(Debug, Clone, PartialEq, Eq, Display)]
+pub enum Statement {
+    #[display("CREATE SCHEMA IF NOT EXISTS {}", identifier(_0))]
+    CreateSchema(String),
+    #[display("CREATE SCHEMA {} AUTHORIZATION {}", identifier(schema), identifier(owner))]
+    CreateSchemaFor { schema: String, owner: String },
+    #[display("DROP SCHEMA {}", identifier(_0))]
+    DropSchema(String),
+    /// `partition_by` is SQL.
+    #[display("CREATE TABLE {name} ({}{}){}", list(columns), primary_key(key), clause(" PARTITION BY ", partition_by))]
+    CreateTable { name: Name, columns: Vec<NewColumn>, key: Option<Vec<String>>, partition_by: Option<String> },
+    #[display("CREATE TABLE {name} (LIKE {like} {INHERITED}){options}")]
+    CreateLike { name: Name, like: Name, options: TableOptions },
+    #[display("CREATE TABLE IF NOT EXISTS {name} PARTITION OF {parent} {bound}")]
+    CreatePartition { name: Name, parent: Name, bound: Bound },
+    /// For rows on their way between two partitions.
+    #[display("CREATE {} TABLE {name} AS SELECT {} FROM ONLY {like} WITH NO DATA",
+        if name.schema == "pg_temp" { "TEMPORARY" } else { "UNLOGGED" }, identifiers(columns))]
+    CreateHolder { name: Name, like: Name, columns: Vec<String> },
+    #[display("ALTER TABLE {_0} {_1}")]
+    Alter(Name, Alteration),
+    #[display("DROP TABLE {_0}")]
+    DropTable(Name),
+    #[display("TRUNCATE {_0}")]
+    Truncate(Name),
+    #[display("LOCK TABLE ONLY {_0} IN SHARE ROW EXCLUSIVE MODE")]
+    LockOutWriters(Name),
+    /// `condition` is SQL.
+    #[display(
+        "WITH moved AS (DELETE FROM {from} WHERE {condition} RETURNING {}) INSERT INTO {to} SELECT * FROM moved",
+        identifiers(columns)
+    )]
+    MoveRows { from: Name, to: Name, columns: Vec<String>, condition: String },
+    #[display("INSERT INTO {to} ({}) OVERRIDING SYSTEM VALUE SELECT * FROM {from}", identifiers(columns))]
+    CopyRows { from: Name, to: Name, columns: Vec<String> },
+    /// `definition` is SQL.
+    #[display("CREATE {}INDEX ON {table} {definition}", when(*unique, "UNIQUE "))]
+    CreateIndex { table: Name, unique: bool, definition: String },
+    #[display("CREATE UNIQUE INDEX {} ON {table} ({})", identifier(name), identifiers(columns))]
+    CreateUniqueIndex { name: String, table: Name, columns: Vec<String> },
+    #[display("ALTER INDEX {_0} RENAME TO {}", identifier(_1))]
+    RenameIndex(Name, String),
+    #[display("GRANT {}{} ON {_0} TO {}{}", _1.privilege,
+        _1.column.as_ref().map(|column| format!(" ({})", identifier(column))).unwrap_or_default(),
+        _1.grantee.as_deref().map_or("PUBLIC".into(), identifier), when(_1.grantable, " WITH GRANT OPTION"))]
+    Grant(Name, Grant),
+    #[display("GRANT {} TO {}", identifier(role), identifier(to))]
+    GrantRole { role: String, to: String },
+    #[display("GRANT USAGE ON SCHEMA {} TO {}", identifier(schema), identifier(to))]
+    GrantUsage { schema: String, to: String },
+    /// Never moves the sequence backwards.
+    #[display("SELECT setval({}, {to}) FROM {name} WHERE last_value {} {to}", quoted(name),
+        if *ascending { "<=" } else { ">=" })]
+    AdvanceSequence { name: Name, to: i64, ascending: bool },
+    #[display("SET LOCAL session_replication_role = {}", if *_0 { "DEFAULT" } else { "replica" })]
+    FireTriggers(bool),
+    #[display("ALTER SYSTEM SET {_0} = {_1}")]
+    SetNumber(String, u32),
+    #[display("ALTER SYSTEM SET {_0} = {}", list(_1.iter().map(|name| literal(name))))]
+    SetList(&'static str, Vec<String>),
+    #[display("ALTER SYSTEM SET wal_level = logical")]
+    SetWalLevel,
+    #[display("SELECT pg_drop_replication_slot({})", literal(_0))]
+    DropSlot(String),
+    #[display("ALTER PUBLICATION {} SET (publish = '{}')", identifier(_0), list(_1))]
+    PublishOnly(String, Vec<Action>),
+    #[display("ALTER SUBSCRIPTION {} ENABLE", identifier(_0))]
+    Enable(String),
+    #[display("ALTER SUBSCRIPTION {} REFRESH PUBLICATION", identifier(_0))]
+    Refresh(String),
+    #[display("ALTER SUBSCRIPTION {} DROP PUBLICATION {} WITH (refresh = false)", identifier(_0), identifier(_1))]
+    DropPublication(String, String),
+    #[display("INSERT INTO pg_subscription_rel SELECT oid, {}::regclass, '{}', NULL FROM pg_subscription WHERE {}",
+        quoted(table), if *copy { 'i' } else { 'r' }, is_named(subscription))]
+    InsertRegistration { subscription: String, table: Name, copy: bool },
+    #[display(
+        "DELETE FROM pg_subscription_rel WHERE srrelid = {}::regclass AND srsubid = (SELECT oid FROM pg_subscription WHERE {})",
+        quoted(_1),
+        is_named(_0)
+    )]
+    DeleteRegistration(String, Name),
+    /// `config` is SQL.
+    #[display("UPDATE {config} SET automatic_maintenance = 'off' WHERE parent_table = {}",
+        literal(&format!("{}.{}", root.schema, root.name)))]
+    StopPartman { config: String, root: Name },
+    #[display("SELECT partrep.publish()")]
+    Publish,
+
+    #[display("SELECT * FROM partrep.{}({}{_1})", <&str>::from(_1), literal(_0))]
+    Call(String, Function),
+    /// Statements that must have committed before the next one runs.
+    #[display("BEGIN;\n{};\nCOMMIT", script(_0))]
+    Transaction(Vec<Statement>),
+    /// A line break in a name must not end it.
+    #[display("-- {}", _0.replace(['\n', '\r'], " "))]
+    Comment(String),
+    /// A fix that was rendered here earlier, and stored as text.
+    #[display("{_0}")]
+    Stored(String),
+}
+
+/// One of our functions. It displays as the arguments that follow the subscription.
+#[derive(Debug, Clone, PartialEq, Eq, Display, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum Function {
+    #[display("")]
+    Sync,
+    #[display("")]
+    Follow,
+    #[display("")]
+    Unfollow,
+    #[display("")]
+    Diff,
+    #[display(", {}{}", quoted(table), when(*delete_extra, ", delete_extra => true"))]
+    Resync { table: Name, delete_extra: bool },
+    #[display(", {}, copy_data => {copy}", quoted(table))]
+    Register { table: Name, copy: bool },
+    #[display(", {}", quoted(_0))]
+    Unregister(Name),
+}
+
+/// What follows `ALTER TABLE name`.
+#[derive(Debug, Clone, PartialEq, Eq, Display)]
+pub enum Alteration {
+    #[display("RENAME TO {}", identifier(_0))]
+    Rename(String),
+    #[display("SET SCHEMA {}", identifier(_0))]
+    SetSchema(String),
+    #[display("OWNER TO {}", identifier(_0))]
+    SetOwner(String),
+    #[display("SET LOGGED")]
+    SetLogged,
+    #[display("ATTACH PARTITION {_0} {_1}")]
+    Attach(Name, Bound),
+    #[display("DETACH PARTITION {_0}")]
+    Detach(Name),
+    #[display("ADD COLUMN {column}{}{}", when(*not_null, " NOT NULL"), clause(" DEFAULT ", &default.as_deref().map(literal)))]
+    AddColumn { column: NewColumn, not_null: bool, default: Option<String> },
+    #[display("ADD COLUMN IF NOT EXISTS {_0}")]
+    AddMissingColumn(NewColumn),
+    #[display("RENAME {} TO {}", identifier(_0), identifier(_1))]
+    RenameColumn(String, String),
+    #[display("ALTER {0} TYPE {1} USING {0}::{2}", identifier(&_0.name), _0.type_name, lossless_cast(&_0.type_name))]
+    SetType(NewColumn),
+    #[display("ALTER {} DROP DEFAULT", identifier(_0))]
+    DropDefault(String),
+    #[display("ALTER {} DROP NOT NULL", identifier(_0))]
+    DropNotNull(String),
+    #[display("ALTER {} DROP EXPRESSION", identifier(_0))]
+    DropExpression(String),
+    #[display("ADD {}{} ({})", name.as_ref().map(|name| format!("CONSTRAINT {} ", identifier(name))).unwrap_or_default(),
+        if *primary { "PRIMARY KEY" } else { "UNIQUE" }, identifiers(columns))]
+    AddKey { name: Option<String>, primary: bool, columns: Vec<String> },
+    /// The definition is SQL.
+    #[display("ADD {_0}")]
+    AddConstraint(String),
+    #[display("DROP CONSTRAINT {}", identifier(_0))]
+    DropConstraint(String),
+    /// Fails unless the table is empty.
+    #[display("ADD CHECK (false)")]
+    RequireEmpty,
+    #[display("REPLICA IDENTITY {}", _0.to_string().to_uppercase())]
+    SetIdentity(Identity),
+    #[display("{}REPLICA IDENTITY USING INDEX {}",
+        columns.iter().map(|column| format!("ALTER {} SET NOT NULL, ", identifier(column))).collect::<String>(),
+        identifier(index))]
+    UseIndex { index: String, columns: Vec<String> },
+}
+
+/// `type_name` is SQL.
+#[derive(Debug, Clone, PartialEq, Eq, Display)]
+#[display("{} {type_name}", identifier(name))]
+pub struct NewColumn {
+    pub name: String,
+    pub type_name: String,
+}
+
+/// `partition_by` is SQL.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Display)]
+#[display("{}{}{}", clause(" PARTITION BY ", partition_by), when(!storage.is_empty(), &format!(" WITH ({})", list(storage))),
+    clause(" TABLESPACE ", &tablespace.as_deref().map(identifier)))]
+pub struct TableOptions {
+    pub partition_by: Option<String>,
+    pub storage: Vec<StorageOption>,
+    pub tablespace: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Display, Deserialize)]
+#[display("{}{} = {}", when(*of_toast, "toast."), identifier(name), literal(value))]
+pub struct StorageOption {
+    of_toast: bool,
+    name: String,
+    value: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
+pub struct Grant {
+    pub privilege: String,
+    pub column: Option<String>,
+    /// `None` for PUBLIC.
+    pub grantee: Option<String>,
+    pub grantable: bool,
+}
+
+impl Function {
+    pub fn resync(table: &Name, delete_extra: bool) -> Self {
+        Self::Resync { table: table.clone(), delete_extra }
+    }
+
+    pub fn on(self, subscription: &str) -> Statement {
+        Statement::Call(subscription.to_owned(), self)
+    }
+}
+
+impl Alteration {
+    pub fn on(self, table: &Name) -> Statement {
+        Statement::Alter(table.clone(), self)
+    }
+}
+
+/// The statements as one query string.
+pub fn script(statements: &[Statement]) -> String {
+    let mut text = String::new();
+    for statement in statements {
+        let end = if matches!(statement, Statement::Comment(_)) { "\n" } else { ";\n" };
+        text.extend([&statement.to_string(), end]);
+    }
+    text.trim_end_matches('\n').trim_end_matches(';').to_owned()
+}
+
+fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+fn when(condition: bool, text: &str) -> &str {
+    if condition { text } else { "" }
+}
+
+fn clause(keyword: &str, value: &Option<impl std::fmt::Display>) -> String {
+    value.as_ref().map(|value| format!("{keyword}{value}")).unwrap_or_default()
+}
+
+fn primary_key(columns: &Option<Vec<String>>) -> String {
+    clause(", PRIMARY KEY ", &columns.as_ref().map(|columns| format!("({})", identifiers(columns))))
+}
+
+fn quoted(table: &Name) -> String {
+    literal(&table.to_string())
+}
+
+fn is_named(subscription: &str) -> String {
+    let database = "(SELECT oid FROM pg_database WHERE datname = current_database())";
+    format!("subname = {} AND subdbid = {database}", literal(subscription))
+}
