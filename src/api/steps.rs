@@ -1,13 +1,12 @@
 //! Rows of type `partrep.step`.
 
-use partrep_core::follow::Problem;
+use partrep_core::follow::{Problem, Reconciled, TaskResult, TaskState};
 use partrep_core::plan::Action;
 use partrep_core::plan::Work;
 use partrep_core::plan::finding::Finding;
 use partrep_core::plan::statement::Function;
 
-use crate::follow::execute::{Outcome, TaskResult};
-use crate::follow::reconcile::Survey;
+
 use crate::pg::datum::Value;
 
 pub type Row = [Value<'static>; 5];
@@ -23,20 +22,20 @@ fn row(
 }
 
 /// `dry_run` tells a step that was not to be run from one that did not fit in the transaction.
-pub fn of_survey(survey: &Survey, subscription: &str, dry_run: bool) -> Vec<Row> {
-    let steps = survey.steps.iter().flat_map(|step| of_step(step, subscription, dry_run));
-    steps.chain(survey.findings.iter().map(of_finding)).collect()
+pub fn rows(result: &Reconciled, subscription: &str, dry_run: bool) -> Vec<Row> {
+    let steps = result.tasks.iter().flat_map(|step| of_task(step, subscription, dry_run));
+    steps.chain(result.findings.iter().map(of_finding)).collect()
 }
 
-fn of_step(TaskResult { task, outcome }: &TaskResult, subscription: &str, dry_run: bool) -> Vec<Row> {
-    let (state, detail) = match outcome {
-        Outcome::Done => ("done", None),
-        Outcome::Planned if dry_run => ("planned", None),
-        Outcome::Planned => {
+fn of_task(TaskResult { task, state }: &TaskResult, subscription: &str, dry_run: bool) -> Vec<Row> {
+    let (state, detail) = match state {
+        TaskState::Done => ("done", None),
+        TaskState::Planned if dry_run => ("planned", None),
+        TaskState::Planned => {
             ("waiting", Some("One transaction can lock no more tables. The next pass does it.".to_owned()))
         }
-        Outcome::Waiting => ("waiting", Some("Apply has to catch up first. A later pass does it.".to_owned())),
-        Outcome::Blocked(error) => ("blocked", Some(error.summary())),
+        TaskState::Waiting => ("waiting", Some("Apply has to catch up first. A later pass does it.".to_owned())),
+        TaskState::Blocked(error) => ("blocked", Some(error.summary())),
     };
     let mut rows = Vec::new();
     if task.action != Action::Remember {

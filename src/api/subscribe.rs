@@ -6,7 +6,7 @@ use partrep_core::copy::load;
 use pgrx::pg_extern;
 
 use super::arguments::{publication_names, publisher_address};
-use super::follow::ensure_worker;
+use crate::follow::control::ensure_worker;
 use crate::catalog::subscription::Subscription;
 use crate::copy::subscribe::{self, Order, progress};
 use crate::pg::call::{Call, Text, required};

@@ -1,5 +1,6 @@
 //! The catalogs of this server and of a publisher, read into the model by the same queries.
 
+pub mod apply_monitor;
 pub mod cached;
 pub mod extras;
 pub mod partman;

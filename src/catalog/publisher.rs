@@ -4,9 +4,9 @@ mod replication;
 mod snapshot;
 
 use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use partrep_core::follow::Position;
+
 use partrep_core::model::message::Relation;
 use partrep_core::model::{Lsn, Oid};
 use partrep_core::sql::Parameters;
@@ -16,8 +16,8 @@ use serde::Deserialize;
 
 pub use self::replication::Sender;
 pub use self::snapshot::Reader;
-use super::subscription::{ApplyProgress, Subscription};
-use super::{Server, oid_array, oids, row, rows};
+use super::subscription::Subscription;
+use super::{Server, oid_array, oids, rows};
 use crate::pg::error::{OrRaise, raise};
 use crate::pg::libpq::{Address, Connection};
 use crate::pg::settings;
@@ -56,30 +56,7 @@ impl Server for Publisher {
     }
 }
 
-#[derive(Debug, Clone, Deserialize)]
-pub struct LogPosition {
-    inserted: Lsn,
-    pub flushed: Lsn,
-    /// The same text means that nothing has committed.
-    pub snapshot: String,
-    pub oldest_running: u64,
-    pub next_transaction: u64,
-    /// `None` if it is gone or has lost its WAL.
-    pub slot: Option<Slot>,
-}
 
-#[derive(Debug, Clone, Copy, Deserialize)]
-pub struct Slot {
-    pub confirmed: Lsn,
-    pub restart: Lsn,
-}
-
-impl LogPosition {
-    pub fn with(&self, progress: &ApplyProgress) -> Position {
-        let applied = self.slot.map_or(progress.applied, |slot| slot.confirmed.max(progress.applied));
-        Position { at: Instant::now(), inserted: self.inserted, flushed: self.flushed, applied }
-    }
-}
 
 impl Publisher {
     pub fn connect(address: &Address) -> Self {
@@ -95,13 +72,7 @@ impl Publisher {
         publisher
     }
 
-    pub fn log_position(&self, subscription: &Subscription) -> LogPosition {
-        row(self, include_str!("sql/log_position.sql"), &[&subscription.slot])
-    }
-
-    pub fn position(&self, subscription: &Subscription) -> Position {
-        self.log_position(subscription).with(&subscription.progress())
-    }
+    
 
     /// Those of the leaves that are empty or, given a subscription, whose every row it has yet to receive.
     pub fn complete_leaves(&self, leaves: &[Oid], subscription: Option<&Subscription>) -> BTreeSet<Oid> {

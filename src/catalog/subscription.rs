@@ -1,12 +1,12 @@
 //! This database's subscriptions.
 
-use partrep_core::model::{Lsn, Oid};
+use partrep_core::model::Oid;
 use serde::Deserialize;
 
-use super::{Local, STREAM_PUBLICATION, row, rows};
+use super::{Local, STREAM_PUBLICATION, rows};
 use crate::pg::error::raise;
 use crate::pg::libpq::Address;
-use crate::pg::{role, settings, spi, text};
+use crate::pg::{role, spi, text};
 
 /// It holds a password, so it has no `Debug`.
 #[derive(Clone, PartialEq, Eq, Deserialize)]
@@ -26,13 +26,7 @@ pub struct Subscription {
     pub two_way: bool,
 }
 
-#[derive(Debug, Clone, Copy, Deserialize)]
-pub struct ApplyProgress {
-    /// The apply worker, while it lives.
-    pub pid: Option<i32>,
-    pub applied: Lsn,
-    pub errors: u64,
-}
+
 
 impl Subscription {
     fn read(oid: Option<Oid>, name: Option<&str>) -> Vec<Self> {
@@ -86,10 +80,7 @@ impl Subscription {
         self.publications.iter().any(|name| name == STREAM_PUBLICATION)
     }
 
-    pub fn progress(&self) -> ApplyProgress {
-        let read = || row(&Local, include_str!("sql/apply_progress.sql"), &[&self.oid]);
-        settings::with(&[("stats_fetch_consistency", "none")], || role::as_superuser(read))
-    }
+    
 
     /// How many of its tables PostgreSQL has yet to copy.
     pub fn tables_being_copied(&self) -> usize {

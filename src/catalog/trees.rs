@@ -83,3 +83,9 @@ pub struct Capture {
 pub fn capture(server: &dyn Server) -> Capture {
     row(server, include_str!("sql/capture.sql"), &[])
 }
+
+/// Those of the names that the publisher does not have, apart from ours.
+pub fn missing_publications(names: &[String], found: &[Publication]) -> Vec<String> {
+    let exists = |name: &&String| *name == super::STREAM_PUBLICATION || found.iter().any(|it| it.name == **name);
+    names.iter().filter(|name| !exists(name)).cloned().collect()
+}

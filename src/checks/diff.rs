@@ -7,12 +7,13 @@ use partrep_core::model::{Bound, Description, Forest, Oid, Table};
 use partrep_core::plan::finding::Finding;
 use partrep_core::plan::{Mapping, OnRemove, Place};
 
+use crate::catalog::apply_monitor;
 use crate::catalog::extras::extras;
 use crate::catalog::publisher::Publisher;
 use crate::catalog::subscriber::LocalTables;
 use crate::catalog::subscription::Subscription;
 use crate::catalog::wide::{self, Wanted};
-use crate::catalog::{Local, STREAM_PUBLICATION, Server, oid_array, oids, rows, trees};
+use crate::catalog::{Local, Server, oid_array, oids, rows, trees};
 use crate::pg::error::{OrRaise, allow_cancel, raise};
 use crate::pg::{partition, relation, role, spi, xact};
 
@@ -39,9 +40,7 @@ pub fn compare(publisher: &Publisher, publications: &[String], subscribed: Optio
         extras: extras(publisher, &tables),
         ..Description::new(publisher.version(), trees::publications(publisher, Some(publications), None), tables)
     };
-    let exists =
-        |name: &String| name == STREAM_PUBLICATION || description.publications.iter().any(|it| it.name == *name);
-    let missing: Vec<_> = publications.iter().filter(|name| !exists(name)).cloned().collect();
+    let missing = trees::missing_publications(publications, &description.publications);
     if let Some(name) = missing.first().filter(|_| subscribed.is_none()) {
         let message = format!("publication \"{name}\" does not exist on the publisher");
         raise(error!(UNDEFINED_OBJECT, "{message}").hint("Check the name, and the connection's database."));
@@ -160,7 +159,7 @@ impl Probe for Prober<'_> {
 
     fn complete_leaves(&self, leaves: &[Oid], or_queued: bool) -> BTreeSet<Oid> {
         // The slot lags. Unless apply has failed, the rows went somewhere, perhaps into a leaf since dropped.
-        let stopped = self.subscription.filter(|subscription| or_queued && subscription.progress().errors > 0);
+        let stopped = self.subscription.filter(|subscription| or_queued && apply_monitor::status(subscription.oid).errors > 0);
         self.publisher.map(|publisher| publisher.complete_leaves(leaves, stopped)).unwrap_or_default()
     }
 }

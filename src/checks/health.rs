@@ -1,6 +1,6 @@
 //! The facts that `diagnose` and `subscription_state` judge.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use partrep_core::checks::diagnose::pools::{PublisherPools, SubscriberPools};
 use partrep_core::checks::diagnose::setup::CaptureParts;
@@ -8,16 +8,17 @@ use partrep_core::checks::diagnose::slots::Slot;
 use partrep_core::checks::diagnose::state::Registered;
 use partrep_core::checks::diagnose::subscriptions::Activity;
 use partrep_core::checks::diagnose::trees::ExtensionTable;
+use partrep_core::follow::ApplyStatus;
 use partrep_core::model::Oid;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::catalog::{Local, Server, oids, row, rows, to_json};
-use crate::pg::{process, role, settings, spi};
+use crate::catalog::{Local, Server, apply_monitor, oids, row, rows, to_json};
+use crate::pg::{ role, settings, spi};
 
 /// A worker that fails on a queued transaction does so within about this time of its start.
 const WATCH: Duration = Duration::from_millis(500);
-const POLL_INTERVAL: Duration = Duration::from_millis(10);
+
 
 /// Statistics are otherwise kept for a whole transaction, and hidden from a subscription's owner.
 fn live<T>(read: impl FnOnce() -> T) -> T {
@@ -43,17 +44,14 @@ pub fn slots(server: &dyn Server) -> Vec<Slot> {
 
 /// A failing worker is restarted, so one that is new is watched for a moment.
 pub fn activity(subscription: Oid) -> Activity {
-    let look = || about::<Activity>(subscription, include_str!("sql/activity.sql")).pop().unwrap_or_default();
-    let (first, deadline) = (look(), Instant::now() + WATCH);
-    let mut latest = first.clone();
-    while latest.is_in_doubt() && Instant::now() < deadline {
-        process::pause(POLL_INTERVAL);
-        latest = look();
-        if latest.apply_errors > first.apply_errors {
-            return Activity { apply_worker: None, ..latest };
-        }
-    }
-    latest
+    let read = || about::<Activity>(subscription, include_str!("sql/activity.sql")).pop().unwrap_or_default();
+    let look = || Activity { apply: apply_monitor::status(subscription), ..read() };
+    let errors = apply_monitor::status(subscription).errors;
+    let settled = || match look() {
+        now if now.apply.errors > errors => Some(Activity { apply: ApplyStatus { pid: None, ..now.apply }, ..now }),
+        now => (!now.is_in_doubt()).then_some(now),
+    };
+    apply_monitor::wait(WATCH, settled).unwrap_or_else(look)
 }
 
 pub fn registered(subscription: Oid) -> Vec<Registered> {

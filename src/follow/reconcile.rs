@@ -1,82 +1,56 @@
-//! One pass over a publisher's catalogs: read, plan, and run what apply has come far enough for.
+//! One reconciliation with a publisher's catalogs: read, plan, and run what apply has come far enough for.
 
-use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use partrep_core::follow::{Barrier, Source, Waitlist};
-use partrep_core::model::message::Relation;
-use partrep_core::model::{Forest, OWN_SCHEMA, Oid, Table};
-use partrep_core::plan::finding::Finding;
-use partrep_core::plan::{Action, Evidence, Request, Timing};
-use partrep_core::plan::{Mapping, OnRemove, Place};
+use partrep_core::checks::diff::with_fixes_of_diff;
+use partrep_core::follow::{Barrier, Hints, NewPartitions, Position, Reconciled, Source, TaskResult};
+use partrep_core::model::{Forest, Oid};
+use partrep_core::plan::{self, Evidence, Mapping, OnRemove, Overlay, Request};
 
-use crate::catalog::STREAM_PUBLICATION;
+use super::executor::Executor;
+use super::steps::{self, DDL_LOCK_TIMEOUT};
 use crate::catalog::publisher::Publisher;
+use crate::catalog::subscriber::LocalTables;
 use crate::catalog::subscription::Subscription;
-use crate::catalog::trees;
+use crate::catalog::{apply_monitor, trees};
 use crate::checks::diff;
-use crate::follow::execute::{Executor, Outcome, TaskResult};
-use crate::follow::stand_in;
 use crate::pg::error::OrRaise;
 use crate::pg::lock::{self, Purpose};
-use crate::pg::{process, xact};
-use crate::state::history;
+use crate::pg::xact;
+use crate::state::following::Following;
+use crate::state::stand_in::StandIn;
 use crate::state::table_map::{self, Mappings};
-use partrep_core::checks::diff::with_fixes_of_diff;
-use partrep_core::plan::TableMap;
+use crate::state::{history, store};
 
 /// How long a call from a user waits for apply to catch up with the catalogs.
-const PATIENCE: Duration = Duration::from_secs(2);
+const CATCH_UP_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
-pub struct Pass<'a> {
+pub struct Reconciler<'a> {
     pub subscription: &'a Subscription,
     pub publisher: &'a Publisher,
     pub on_remove: OnRemove,
     /// On the stream, a step is left to its event until apply has gone by without it.
     pub source: Source,
-    pub caller: Caller,
+    pub is_followed: bool,
+    /// A user called, and not the worker.
+    pub asked: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Caller {
-    /// `sync` of a subscription that has no worker.
-    Alone,
-    /// A user, beside the worker.
-    User,
-    Worker,
-}
-
-/// What passes learn of apply's progress, for the next to use.
-#[derive(Default)]
-pub struct Sightings {
-    pub waitlist: Waitlist,
-    /// What the stream had met when apply got stuck.
-    pub at_stall: Vec<Relation>,
-    /// Apply has gone on failing there, after all else that could be done.
-    pub last_resort: bool,
-    /// Nobody has been watching: a leaf that is missing may have been here before, or had a forerunner.
-    pub was_away: bool,
-}
-
-pub struct Survey {
-    pub steps: Vec<TaskResult>,
-    pub findings: Vec<Finding>,
-    pub publishing: bool,
-    /// The subscription's publications that the publisher does not have.
-    pub missing_publications: Vec<String>,
-}
-
-impl Survey {
-    pub fn has(&self, test: impl Fn(&Outcome) -> bool) -> bool {
-        self.steps.iter().any(|step| test(&step.outcome))
+impl<'a> Reconciler<'a> {
+    /// For a user's call.
+    pub fn new(subscription: &'a Subscription, publisher: &'a Publisher, following: Option<&Following>) -> Self {
+        let (on_remove, source) = following.map_or((OnRemove::Keep, Source::Catalog), |it| (it.on_remove, it.source));
+        Self { subscription, publisher, on_remove, source, is_followed: following.is_some(), asked: true }
     }
-}
 
-impl Pass<'_> {
+    pub fn position(&self) -> Position {
+        apply_monitor::position(self.publisher, self.subscription)
+    }
+
     /// Plans, and changes nothing.
-    pub fn look(&self, sightings: &mut Sightings) -> Survey {
-        self.run(sightings, false)
+    pub fn look(&self, hints: &mut Hints) -> Reconciled {
+        self.run(hints, false)
     }
 
     pub fn lock(&self) {
@@ -84,134 +58,103 @@ impl Pass<'_> {
     }
 
     /// The lock comes before the read, so that no event that is applied can be newer than the read.
-    pub fn act(&self, sightings: &mut Sightings) -> Survey {
+    pub fn act(&self, hints: &mut Hints) -> Reconciled {
         self.lock();
-        let survey = self.run(sightings, true);
-        let done = |step: &&TaskResult| matches!(step.outcome, Outcome::Done);
-        let is_open = |step: &TaskResult| {
-            !done(&step) && matches!(step.task.action, Action::Create | Action::Attach | Action::Adopt)
-        };
-        let any_open = survey.steps.iter().any(is_open);
-        if survey.steps.iter().filter(done).any(|step| step.task.redirects_rows()) || sightings.was_away && any_open {
-            table_map::doubt_births(self.subscription.oid);
-        } else if !any_open {
-            table_map::trust_births(self.subscription.oid);
+        let result = self.run(hints, true);
+        if let Some(doubts) = result.doubts_new_leaves(std::mem::take(&mut hints.was_away)) {
+            table_map::set_new_leaves_in_doubt(self.subscription.oid, doubts);
         }
-        sightings.was_away = false;
         history::trim();
-        survey
+        result
     }
 
-    /// For a user, who gets one pass: first finds out how far apply can come. With
+    /// A user gets one reconciliation, so this first finds out how far apply can come. With
     /// `is_stuck`, it does so even if no step depends on it.
-    pub fn prepare(&self, is_stuck: bool) -> Sightings {
-        let mut sightings = Sightings::default();
-        let is_urgent = |step: &TaskResult| step.task.waiting || step.task.changes_tables();
-        if !self.look(&mut sightings).steps.iter().any(is_urgent) && !is_stuck {
-            return sightings;
+    pub fn prepare(&self, is_stuck: bool) -> Hints {
+        let mut hints = Hints::default();
+        let is_urgent = |TaskResult { task, .. }: &TaskResult| task.waiting || task.changes_tables();
+        if !self.look(&mut hints).tasks.iter().any(is_urgent) && !is_stuck {
+            return hints;
         }
-        let deadline = Instant::now() + PATIENCE;
-        let mut read = Barrier::new(&self.publisher.position(self.subscription));
-        loop {
-            let position = self.publisher.position(self.subscription);
-            if read.is_passed(&position) {
-                // The rows of a leaf that is missing all the same went into a table that may be gone.
-                return Sightings { was_away: self.caller == Caller::Alone, ..sightings };
-            }
-            if Instant::now() > deadline {
-                return sightings;
-            }
-            let progress = self.subscription.progress();
-            if progress.pid.is_none() && progress.errors == 0 && !is_stuck {
-                return sightings;
+        let mut read = Barrier::new(&self.position());
+        let met = apply_monitor::wait(CATCH_UP_WAIT, || {
+            let now = self.position();
+            let is_idle = now.apply.pid.is_none() && !now.apply.is_down() && !is_stuck;
+            if read.is_passed(&now) || is_idle {
+                return Some(Vec::new());
             }
             // This fails if apply has just taken the slot again.
-            let peek = || self.publisher.tables_at_stall(self.subscription, position.applied);
-            if let Some(Ok(met)) = progress.pid.is_none().then(|| xact::subtransaction(peek)) {
-                return Sightings { at_stall: met, ..sightings };
-            }
-            process::pause(Duration::from_millis(10));
-        }
+            let peek = || self.publisher.tables_at_stall(self.subscription, now.applied());
+            now.apply.pid.is_none().then(|| xact::subtransaction(peek).ok())?
+        });
+        // If apply has passed and a leaf is missing all the same, its rows went into a table that may be gone.
+        Hints { at_stall: met.unwrap_or_default(), was_away: read.passed && !self.is_followed, ..hints }
     }
 
-    fn run(&self, sightings: &mut Sightings, acting: bool) -> Survey {
-        let Subscription { oid, name, publications, .. } = self.subscription;
-        let capture = trees::capture(self.publisher);
+    fn run(&self, hints: &mut Hints, acting: bool) -> Reconciled {
+        let &Self { subscription, publisher, on_remove, .. } = self;
+        let Subscription { oid, name, publications, .. } = subscription;
+        let capture = trees::capture(publisher);
         if acting {
             table_map::adopt_publisher(*oid, name, &capture.identity);
         }
         let mappings = table_map::mappings_of_publisher(*oid, &capture.identity);
         let mapped: Vec<Oid> = mappings.iter().map(|mapping| mapping.remote_oid).collect();
-        let mappings = Mappings::of(mappings, *oid, self.on_remove);
-        let forest = Forest::new(trees::describe(self.publisher, publications, &mapped)).or_raise();
-        let position = self.publisher.position(self.subscription);
-
-        let scope = Request::whole_scope(&forest, mapped.into_iter());
-        let timing = Timing::Catalog {
-            // If apply is stuck on an event, trying its steps here finds the cause, or gets past it.
-            early: self.source == Source::Catalog
-                || sightings.at_stall.last().is_some_and(|met| met.name.schema == OWN_SCHEMA),
-            passed: sightings.waitlist.passed(&forest, &position),
-            at_stall: sightings.at_stall.clone(),
-            last_resort: sightings.last_resort,
-        };
+        let forest = Forest::new(trees::describe(publisher, publications, &mapped)).or_raise();
+        let position = self.position();
         let request = Request {
             publisher: &forest,
-            scope: &scope,
-
+            scope: &Request::whole_scope(&forest, mapped.into_iter()),
             subscription_name: name,
-            timing: &timing,
-            evidence: &self.evidence(&forest, &mappings, sightings.was_away),
-            asked: self.caller != Caller::Worker,
-            native_copy: self.caller == Caller::Alone,
-            two_way: self.subscription.two_way,
+            timing: &hints.timing(self.source, &forest, &position),
+            evidence: &self.evidence(&forest, &mappings, hints.was_away),
+            asked: self.asked,
+            native_copy: !self.is_followed,
+            two_way: subscription.two_way,
         };
-        let executor =
-            Executor { subscription: self.subscription, on_remove: self.on_remove, request, source: Source::Catalog };
-        let plan = executor.plan(&mappings);
-        sightings.waitlist.replace(plan.tasks.iter().map(|task| task.table), &forest, &position);
-        let steps =
-            if acting { executor.run(plan.tasks) } else { plan.tasks.into_iter().map(TaskResult::not_run).collect() };
-
+        let executor = Executor { subscription, on_remove, request, source: Source::Catalog };
+        let plan::Plan { tasks, mut findings, .. } = executor.plan(&Mappings::of(mappings, *oid, on_remove));
+        hints.waitlist.replace(tasks.iter().map(|task| task.table), &forest, &position);
+        let tasks = if acting { executor.run(tasks) } else { tasks.into_iter().map(TaskResult::not_run).collect() };
         if acting {
-            stand_in::set_end(*oid, &position);
+            let made = StandIn::all(*oid).into_iter().filter(|stand_in| stand_in.needed_until.is_none());
+            made.for_each(|stand_in| StandIn::store(*oid, stand_in.table, Some(position.log.flushed)));
         }
-
-        let exists = |name: &&String| {
-            *name == STREAM_PUBLICATION || forest.publications().iter().any(|found| found.name == **name)
-        };
-        let missing_publications = publications.iter().filter(|name| !exists(name)).cloned().collect();
-        let mut findings = plan.findings;
         if !findings.is_empty() {
-            with_fixes_of_diff(&mut findings, &diff::diff(self.subscription, self.publisher));
+            with_fixes_of_diff(&mut findings, &diff::diff(subscription, publisher));
         }
-        Survey { steps, findings, publishing: capture.publishing, missing_publications }
+        let missing_publications = trees::missing_publications(publications, forest.publications());
+        Reconciled { tasks, findings, publishing: capture.publishing, missing_publications }
     }
 
-    fn evidence(&self, forest: &Forest, mappings: &Mappings, was_away: bool) -> Evidence {
-        let is_new = |oid| mappings.mapping(oid).is_none_or(|mapping| mapping.dropped);
-        let new: Vec<_> = forest.tables().iter().filter(|table| table.parent.is_some() && is_new(table.oid)).collect();
-        let leaves: Vec<_> = new.iter().filter(|table| table.logs_rows()).map(|table| table.oid).collect();
-        let parents: BTreeSet<_> = new.iter().filter_map(|table| table.parent).collect();
-        // The rows of a leaf that was born in its tree are all to come, unless another table took
-        // them, or the tree was not published then.
-        let has_left = |mapping: &Mapping| {
-            let stays = forest
-                .table(mapping.remote_oid)
-                .is_some_and(|table| mapping.is_current(table) && mapping.name == table.name);
-            !stays && matches!(mapping.place, Place::Mirrored | Place::Staged)
-        };
-        let was_published =
-            |table: &&Table| mappings.mapping(forest.root(table).oid).is_some_and(|root| root.published);
-        let trust_births = !was_away
-            && !table_map::are_births_in_doubt(self.subscription.oid)
-            && !mappings.loaded().any(has_left)
-            && (self.caller == Caller::Alone
-                || new.iter().filter(|table| forest.route(table).is_some()).all(was_published));
+    fn evidence(&self, forest: &Forest, mappings: &[Mapping], was_away: bool) -> Evidence {
+        let new = NewPartitions::of(forest, mappings);
+        let watched = !was_away && !table_map::are_new_leaves_in_doubt(self.subscription.oid);
+        let to_come = new.rows_are_to_come(watched, self.is_followed).then_some(self.subscription);
         Evidence {
-            complete: self.publisher.complete_leaves(&leaves, trust_births.then_some(self.subscription)),
-            unused_defaults: self.publisher.unused_defaults(&Vec::from_iter(parents)),
-            truncated: BTreeSet::new(),
+            complete: self.publisher.complete_leaves(&new.leaves, to_come),
+            unused_defaults: self.publisher.unused_defaults(&new.parents),
+            ..Evidence::default()
+        }
+    }
+
+    /// Retires the stand-ins that apply is past. Every published leaf must have been made, and have
+    /// taken its rows out of them.
+    pub fn retire_stand_ins(&self, now: &Position) {
+        let Subscription { oid, owner, .. } = *self.subscription;
+        let due = || StandIn::all(oid).into_iter().filter(|it| it.needed_until.is_some_and(|end| now.applied() >= end));
+        if due().next().is_none() {
+            return;
+        }
+        self.lock();
+        // A subscription that is not followed keeps its leaves, but is no archive for that.
+        let mappings = Mappings::on_demand(oid, if self.is_followed { self.on_remove } else { OnRemove::Detach });
+        for StandIn { table, .. } in due() {
+            if let Some(task) = plan::retire_stand_in(Overlay::new(&LocalTables::new(owner, &mappings), oid), table) {
+                steps::run_task(self.subscription, Source::Catalog, &task, DDL_LOCK_TIMEOUT).or_raise();
+                table_map::set_new_leaves_in_doubt(oid, true);
+            }
+            store::remove::<StandIn>(oid, table);
         }
     }
 }

@@ -1,18 +1,20 @@
 //! A subscription's list of tables, changed for one table and inside a transaction.
 
-use std::time::{Duration, Instant};
+
+
+use std::time::Duration;
 
 use partrep_core::follow::Barrier;
 use partrep_core::model::{Forest, Kind, Oid, Table};
 
 use crate::catalog::publisher::Publisher;
 use crate::catalog::subscription::Subscription;
-use crate::catalog::{Local, trees};
+use crate::catalog::{Local, apply_monitor, trees};
 use crate::pg::error::{OrRaise, raise};
 use crate::pg::lock::{self, Purpose};
-use crate::pg::{process, settings, subscription};
+use crate::pg::{ settings, subscription};
 
-const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
 
 fn writable_table(oid: Oid) -> Table {
     lock::keep_table(oid);
@@ -45,15 +47,11 @@ pub fn unregister(subscription: &Subscription, table: Oid) {
     if forest.tables().iter().any(|published| published.name == table.name && forest.is_target(published)) {
         raise(cannot().detail("It is published, so its changes would be skipped."));
     }
-    let mut barrier = Barrier::new(&publisher.position(subscription));
-    let deadline = Instant::now() + settings::publisher_timeout();
-    while !barrier.is_passed(&publisher.position(subscription)) {
-        if !subscription.enabled || Instant::now() > deadline {
-            raise(
-                cannot().detail("Its last changes may not have been applied.").hint("Let the subscription catch up."),
-            );
-        }
-        process::pause(POLL_INTERVAL);
+    let position = || apply_monitor::position(&publisher, subscription);
+    let mut barrier = Barrier::new(&position());
+    let limit = if subscription.enabled { settings::publisher_timeout() } else { Duration::ZERO };
+    if apply_monitor::wait(limit, || barrier.is_passed(&position()).then_some(())).is_none() {
+        raise(cannot().detail("Its last changes may not have been applied.").hint("Let the subscription catch up."));
     }
     lock::exclusive(Purpose::Trees, subscription.oid);
     subscription::unregister(subscription.oid, table.oid);

@@ -11,7 +11,7 @@ use partrep_core::sql::identifier;
 
 use crate::catalog::STREAM_PUBLICATION;
 use crate::catalog::subscription::Subscription;
-use crate::follow::execute::Executor;
+use crate::follow::executor::Executor;
 use crate::pg::error::{raise, warn};
 use crate::pg::lock::{self, Purpose};
 use crate::pg::{role, spi, subscription};

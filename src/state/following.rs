@@ -6,15 +6,15 @@ use partrep_core::plan::{Backlog, Mapping, OnRemove, Place, Work};
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::subscription::Subscription;
-use crate::follow::stream;
+
 use crate::pg::lock::{self, Purpose};
-use crate::pg::process::{self, Assignment, Worker};
+use crate::pg::process::{self};
 use crate::pg::xact;
-use crate::state::report::Report;
+
 use crate::state::store::{self, NONE, Stored};
 use crate::state::table_map::Queued;
 
-const FOLLOWER: Worker = Worker { function: "partrep_follower_main", kind: "pg_partrep worker", restart: true };
+
 
 /// Stored under no subscription, with the subscription's OID as its key.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -94,14 +94,7 @@ impl Following {
     }
 }
 
-/// Leaves the subscription as it was before it was followed.
-pub fn end(subscription: &Subscription) {
-    // A restored subscription still lists our publication, with nothing stored.
-    let stored = Following::of(subscription.oid).or_else(|| Following::outdated(subscription));
-    let mut following = stored.unwrap_or_else(|| Following::new(subscription));
-    stream::leave(subscription, &mut following);
-    forget(following.subscription);
-}
+
 
 pub fn forget(subscription: Oid) {
     lock::exclusive(Purpose::Report, subscription);
@@ -109,11 +102,4 @@ pub fn forget(subscription: Oid) {
     store::clear(subscription);
 }
 
-/// Returns false if every worker slot is taken. A second worker for one subscription ends at once.
-pub fn start_worker(database: Oid, subscription: Oid) -> bool {
-    FOLLOWER.start(Assignment { database, subscription })
-}
 
-pub fn running_worker(subscription: Oid) -> Option<i32> {
-    Report::of(subscription)?.worker.filter(|&pid| process::is_running(pid))
-}

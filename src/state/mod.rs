@@ -4,6 +4,7 @@ pub mod following;
 pub mod history;
 pub mod relations;
 pub mod report;
+pub mod stand_in;
 pub mod store;
 pub mod table_map;
 pub mod tree_options;

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use partrep_core::follow::{Problem, Source, State, Verdict};
+use partrep_core::follow::{ Source, State, Verdict};
 use partrep_core::model::Oid;
-use partrep_core::plan::statement::Function;
+
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::subscription::Subscription;
@@ -58,6 +58,10 @@ impl Report {
         store::get(subscription, NONE)
     }
 
+    pub fn running_worker(subscription: Oid) -> Option<i32> {
+        Self::of(subscription)?.worker.filter(|&pid| process::is_running(pid))
+    }
+
     pub fn store(&self, subscription: Oid) {
         lock::exclusive(Purpose::Report, subscription);
         store::put(subscription, NONE, self);
@@ -67,7 +71,7 @@ impl Report {
         Duration::from_micros(u64::try_from(xact::now() - self.checked_at).unwrap_or(0))
     }
 
-    /// Whether `follow` has just made its pass, and the worker that it started has yet to report.
+    /// Whether `follow` has just reconciled, and the worker that it started has yet to report.
     pub fn is_fresh_from_follow(&self) -> bool {
         self.worker.is_none() && self.age() < LONGEST_SILENCE
     }
@@ -81,22 +85,6 @@ impl Report {
         } else {
             self.is_fresh_from_follow() || self.worker.is_some_and(process::is_running)
         };
-        let restart = &[Function::Follow.on(&subscription.name)];
-        match () {
-            () if self.verdict.state == State::NoWorker => self.verdict.clone(),
-            () if !alive => Verdict {
-                state: State::NoWorker,
-                problem: Some(Problem::new("no worker is following this subscription", restart)),
-            },
-            () if stale => {
-                let problem = Problem::with_advice(
-                    "the worker's last check is old",
-                    "See in pg_stat_activity what it waits for.",
-                );
-                Verdict { state: State::NeedsAttention, problem: Some(problem) }
-            }
-            () if !subscription.enabled && self.verdict.state.is_healthy() => Verdict::disabled(&subscription.name),
-            () => self.verdict.clone(),
-        }
+        self.verdict.clone().now(&subscription.name, subscription.enabled, alive, stale)
     }
 }

@@ -1,6 +1,6 @@
 //! A subscription's mappings and backlog.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use partrep_core::model::Oid;
 use partrep_core::plan::TableMap;
@@ -32,9 +32,9 @@ impl Stored for Queued {
 
 /// The publisher's database that the mappings' OIDs are from.
 #[derive(PartialEq, Eq, Serialize, Deserialize)]
-struct Origin(String);
+pub struct PublisherIdentity(String);
 
-impl Stored for Origin {
+impl Stored for PublisherIdentity {
     const KIND: &str = "publisher";
 }
 
@@ -43,7 +43,7 @@ pub struct Mappings {
     subscription: Oid,
     on_remove: OnRemove,
     /// By the publisher's OID and by the local one. Without them, each is read when asked for.
-    all: Option<(BTreeMap<Oid, Mapping>, HashMap<Oid, Oid>)>,
+    all: Option<(HashMap<Oid, Mapping>, HashMap<Oid, Oid>)>,
 }
 
 impl Mappings {
@@ -57,9 +57,7 @@ impl Mappings {
         Self { subscription, on_remove, all: Some((by_publisher, by_local)) }
     }
 
-    pub fn loaded(&self) -> impl Iterator<Item = &Mapping> {
-        self.all.iter().flat_map(|(by_publisher, _)| by_publisher.values())
-    }
+    
 }
 
 impl TableMap for Mappings {
@@ -110,14 +108,14 @@ pub fn queue(subscription: Oid, backlog: Backlog) {
 /// The mappings, unless they are of another database: after an upgrade by dump or a change of
 /// publisher, every table would look dropped and made anew.
 pub fn mappings_of_publisher(subscription: Oid, identity: &str) -> Vec<Mapping> {
-    let same = store::get::<Origin>(subscription, NONE).is_some_and(|origin| origin.0 == identity);
+    let same = store::get::<PublisherIdentity>(subscription, NONE).is_some_and(|stored| stored.0 == identity);
     if same { store::all(subscription) } else { Vec::new() }
 }
 
 /// Drops the mappings of any other publisher. Work that was due for it is left to a person.
 pub fn adopt_publisher(subscription: Oid, name: &str, identity: &str) {
-    let origin = Origin(identity.to_owned());
-    if store::get::<Origin>(subscription, NONE).as_ref() == Some(&origin) {
+    let identity = PublisherIdentity(identity.to_owned());
+    if store::get::<PublisherIdentity>(subscription, NONE).as_ref() == Some(&identity) {
         return;
     }
     for mapping in store::all::<Mapping>(subscription) {
@@ -128,28 +126,26 @@ pub fn adopt_publisher(subscription: Oid, name: &str, identity: &str) {
         let work = Work::decide(problem, &[Function::resync(&backlog.relation, false).on(name)]);
         queue(subscription, Backlog { work, ..backlog });
     }
-    store::put(subscription, NONE, &origin);
+    store::put(subscription, NONE, &identity);
 }
 
-/// While this is stored, a new leaf is compared with the publisher's even if it was born in its
+/// While this is stored, a new leaf is compared with the publisher's even if it was created in its
 /// tree: its first rows may have gone into a table that has left since, or follow an unseen leaf's.
 #[derive(Serialize, Deserialize)]
-struct BirthsInDoubt;
+pub struct NewLeavesInDoubt;
 
-impl Stored for BirthsInDoubt {
+impl Stored for NewLeavesInDoubt {
     const KIND: &str = "doubt";
 }
 
-pub fn are_births_in_doubt(subscription: Oid) -> bool {
-    store::get::<BirthsInDoubt>(subscription, NONE).is_some()
+pub fn are_new_leaves_in_doubt(subscription: Oid) -> bool {
+    store::get::<NewLeavesInDoubt>(subscription, NONE).is_some()
 }
 
-pub fn doubt_births(subscription: Oid) {
-    if !are_births_in_doubt(subscription) {
-        store::put(subscription, NONE, &BirthsInDoubt);
+pub fn set_new_leaves_in_doubt(subscription: Oid, doubts: bool) {
+    if !doubts {
+        store::remove::<NewLeavesInDoubt>(subscription, NONE);
+    } else if !are_new_leaves_in_doubt(subscription) {
+        store::put(subscription, NONE, &NewLeavesInDoubt);
     }
-}
-
-pub fn trust_births(subscription: Oid) {
-    store::remove::<BirthsInDoubt>(subscription, NONE);
 }

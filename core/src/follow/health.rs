@@ -97,7 +97,24 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    pub fn disabled(subscription: &str) -> Self {
+    /// A stored verdict, unless nothing stands behind it any more.
+    pub fn now(self, subscription: &str, enabled: bool, has_worker: bool, is_stale: bool) -> Self {
+        if self.state == State::NoWorker {
+            self
+        } else if !has_worker {
+            let problem = Problem::new("no worker is following this subscription", &[Function::Follow.on(subscription)]);
+            Self { state: State::NoWorker, problem: Some(problem) }
+        } else if is_stale {
+            let advice = "See in pg_stat_activity what it waits for.";
+            Self { state: State::NeedsAttention, problem: Some(Problem::with_advice("the worker's last check is old", advice)) }
+        } else if !enabled && self.state.is_healthy() {
+            Self::disabled(subscription)
+        } else {
+            self
+        }
+    }
+
+    fn disabled(subscription: &str) -> Self {
         let fix = &[Statement::Enable(subscription.to_owned())];
         Self { state: State::Disabled, problem: Some(Problem::new("the subscription is disabled", fix)) }
     }

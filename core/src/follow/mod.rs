@@ -1,11 +1,20 @@
-//! What a followed subscription remembers, and how its progress and health are judged.
+//! When a step is safe, how far apply has come, and how healthy a subscription is.
 
-mod apply;
+mod back_off;
+mod catalog_source;
+mod evidence;
 mod health;
+mod monitor;
 mod options;
-mod progress;
+mod position;
+mod results;
+mod waitlist;
 
-pub use apply::Apply;
+pub use back_off::BackOff;
+pub use catalog_source::{CatalogSource, Hints};
+pub use evidence::NewPartitions;
 pub use health::{Observation, Problem, State, Verdict};
+pub use monitor::ApplyMonitor;
 pub use options::{Source, SourceOption, parse_option};
-pub use progress::{Barrier, Position, Waitlist};
+pub use position::{ApplyStatus, Barrier, LogPosition, Position};
+pub use results::{Reconciled, Summary, TaskResult, TaskState, run_tasks};

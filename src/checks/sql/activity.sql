@@ -8,9 +8,7 @@ WITH workers AS (
     SELECT srrelid, srsubstate FROM pg_subscription_rel WHERE srsubid = $1::oid AND srsubstate <> 'r'
 )
 SELECT EXISTS (SELECT FROM pg_subscription WHERE oid = $1::oid AND subenabled) AS enabled,
-    (SELECT min(pid) FROM workers WHERE relid IS NULL) AS apply_worker,
     EXISTS (SELECT FROM workers WHERE relid IS NULL AND is_new) AS is_new,
-    stats.apply_error_count AS apply_errors,
     stats.sync_error_count AS sync_errors,
     (SELECT count(relid) FROM workers) AS sync_workers,
     (SELECT count(*) FROM pending) AS tables_not_ready,

@@ -1,18 +1,18 @@
 //! Reads where apply stands, and makes that position last where skipped changes leave it unsure.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use partrep_core::copy::shadow::{Durability, Positions};
+use partrep_core::follow::{ApplyMonitor, Position};
 use partrep_core::model::Lsn;
-use serde::Deserialize;
 
-use super::POLL;
+
+
 use crate::catalog::publisher::Publisher;
 use crate::catalog::subscription::Subscription;
-use crate::catalog::{Local, Server, row, rows};
+use crate::catalog::{Server, apply_monitor};
 use crate::pg::error::raise;
 use crate::pg::lock::{self, Excluding};
-use crate::pg::{compat, process, role, spi, xact};
+use crate::pg::{compat, role, spi, xact};
 
 /// How long a stopped worker's sender may take to let go of the slot.
 const RELEASE_WAIT: Duration = Duration::from_millis(50);
@@ -20,9 +20,7 @@ const RELEASE_WAIT: Duration = Duration::from_millis(50);
 pub struct Gauge {
     pub publisher: Publisher,
     subscription: Subscription,
-    durability: Durability,
-    /// Nothing before this is sent to apply again, as of the last reading.
-    pub durable: Lsn,
+    pub monitor: ApplyMonitor,
     /// A worker that has just started knows less than the last one did.
     furthest: Lsn,
 }
@@ -32,43 +30,25 @@ impl Gauge {
         Self {
             publisher,
             subscription: subscription.clone(),
-            durability: Durability::default(),
-            durable: 0,
+            monitor: ApplyMonitor::default(),
             furthest: 0,
         }
     }
 
-    fn read_local(&self) -> Positions {
-        role::as_superuser(|| row(&Local, include_str!("sql/apply.sql"), &[&self.subscription.oid]))
-    }
-
-    /// As [`Positions::applied`], without asking the publisher.
+    /// As [`Position::applied`], without asking the publisher.
     pub fn applied(&mut self) -> Lsn {
-        self.furthest = self.furthest.max(self.read_local().applied());
+        self.furthest = self.furthest.max(apply_monitor::status(self.subscription.oid).applied());
         self.furthest
     }
 
-    pub fn read(&mut self) -> Positions {
-        #[derive(Deserialize)]
-        struct Slot {
-            confirmed: Lsn,
-            restart: Lsn,
-            active: bool,
-        }
-        let local = self.read_local();
-        let slot = rows(&self.publisher, include_str!("sql/slot.sql"), &[&self.subscription.slot]).pop();
-        let Some(Slot { confirmed, restart, active }) = slot else {
-            let message = format!(
+    pub fn read(&mut self) -> Position {
+        let position = apply_monitor::position(&self.publisher, &self.subscription);
+        if position.log.slot.is_none() {
+        let message = format!(
                 "the replication slot of subscription \"{}\" is gone or has lost its WAL",
                 self.subscription.name
             );
-            raise(error!(NOT_IN_PREREQUISITE_STATE, "{message}"))
-        };
-        let positions = Positions { confirmed, restart, slot_active: active, ..local };
-        self.durable = self.durability.observe(&positions);
-        self.furthest = self.furthest.max(positions.applied());
-        positions
-    }
+            raise(error!(NOT_IN_PREREQUISITE_STATE, "{message}")) } self.monitor.observe(&position); self.furthest = self.furthest.max(position.applied()); position }
 
     /// Beginning to make a slot logs the running transactions, upon which the publisher saves the
     /// subscription's. If it fails, that happens by itself within 15 seconds.
@@ -98,10 +78,7 @@ impl Gauge {
             lock::table(lock::SUBSCRIPTIONS, Excluding::Everyone);
             self.applied();
             crate::pg::rows::stop_apply_worker(self.subscription.oid);
-            let deadline = Instant::now() + RELEASE_WAIT;
-            while self.read().slot_active && Instant::now() < deadline {
-                process::pause(POLL / 5);
-            }
+            apply_monitor::wait(RELEASE_WAIT, || self.read().log.slot.filter(|slot| !slot.active));
             let applied = self.applied().to_string();
             let sql = "SELECT pg_replication_origin_advance('pg_' || $1, '0/0'::pg_lsn + $2::numeric)";
             role::as_superuser(|| spi::query(sql, &[&self.subscription.oid, &applied]));

@@ -29,7 +29,7 @@ pub use self::backlog::work_off;
 pub use self::progress::{Progress, progress};
 pub use self::supervise::{Filling, supervise};
 use crate::catalog::subscription::Subscription;
-use crate::follow::perform::acting_as;
+use crate::follow::steps::acting_as;
 use crate::pg::error::allow_cancel;
 use crate::pg::role;
 use crate::pg::rows::TemporaryFile;

@@ -9,6 +9,7 @@ use partrep_core::model::{Lsn, Table};
 use super::progress::Phase;
 use super::task::{HOLD_WAIT, Task, hold, is_awaited, out_of_reach};
 use super::{PATIENCE, POLL, as_owner, resources};
+use crate::catalog::apply_monitor;
 use crate::catalog::subscription::Subscription;
 use crate::pg::rows::{self, Deleted, Format, Load};
 use crate::pg::{process, settings, spi, subscription, xact};
@@ -170,9 +171,9 @@ impl Task<'_, '_> {
         }
         self.settle(settled);
         let gauge = &mut self.job.gauge;
-        if gauge.durable < self.job.feed.from && !pin {
+        if gauge.monitor.durable < self.job.feed.from && !pin {
             gauge.read();
-            if gauge.durable < self.job.feed.from {
+            if gauge.monitor.durable < self.job.feed.from {
                 return Err(Obstacle::Position);
             }
         }
@@ -184,7 +185,7 @@ impl Task<'_, '_> {
             settings::with_lock_timeout(HOLD_WAIT, || gauge.pin_origin());
         }
         let positions = gauge.read();
-        let reach = positions.reach().filter(|_| gauge.durable >= self.job.feed.from).ok_or(Obstacle::Position)?;
+        let reach = positions.reach().filter(|_| gauge.monitor.durable >= self.job.feed.from).ok_or(Obstacle::Position)?;
         self.require_same_shape();
         // Whatever the above took, some rows get through.
         let deadline = deadline.max(Instant::now() + ROUND / 4);
@@ -215,7 +216,7 @@ impl Task<'_, '_> {
     /// Passes the changes that are in the shadow and will never be sent to apply again.
     fn settle(&mut self, settled: &mut Cursor) {
         while *settled < self.rolled {
-            let Some((_, next)) = self.job.feed.queue.next(*settled, self.job.gauge.durable) else { break };
+            let Some((_, next)) = self.job.feed.queue.next(*settled, self.job.gauge.monitor.durable) else { break };
             *settled = next;
         }
     }
@@ -238,7 +239,7 @@ impl Task<'_, '_> {
     /// Otherwise apply would get one transaction in between two rounds.
     fn let_apply_catch_up(&mut self) -> Result<()> {
         let deadline = Instant::now() + 2 * ROUND;
-        let flushed = xact::step(|| self.job.gauge.publisher.log_position(self.job.subscription).flushed)?;
+        let flushed = xact::step(|| apply_monitor::position(&self.job.gauge.publisher, self.job.subscription).log.flushed)?;
         while xact::step(|| self.job.gauge.applied())? < flushed && Instant::now() < deadline {
             process::pause(POLL / 2);
         }

@@ -12,6 +12,7 @@ use super::job::{Job, Order, Purpose};
 use super::repair::delete_round;
 use super::task::{hold, out_of_reach, release};
 use super::{PATIENCE, POLL, as_owner, resources};
+use crate::catalog::apply_monitor;
 use crate::catalog::subscription::Subscription;
 use crate::pg::rows::{Deleted, Snapshot};
 use crate::pg::{process, settings, xact};
@@ -39,7 +40,7 @@ pub fn await_apply(
             if gauge.read().applied() >= position {
                 return Some(true);
             }
-            let progress = subscription.progress();
+            let progress = apply_monitor::status(subscription.oid);
             let failures = progress.errors.saturating_sub(*errors.get_or_insert(progress.errors));
             let retry = settings::value("wal_retrieve_retry_interval").and_then(|value| value.parse().ok());
             let retry = Duration::from_millis(retry.filter(|_| expecting != Expecting::Flow).unwrap_or(0));

@@ -9,7 +9,7 @@ use super::job::{self, Job, Unfinished};
 use crate::catalog::publisher::Reader;
 use crate::catalog::subscription::Subscription;
 use crate::catalog::{oid_array, oids};
-use crate::follow::perform::acting_as;
+use crate::follow::steps::acting_as;
 use crate::pg::error::raise;
 use crate::pg::lock::{self, Excluding, Purpose};
 use crate::pg::rows::{Format, Load};

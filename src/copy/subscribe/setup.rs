@@ -8,6 +8,7 @@ use partrep_core::sql::{identifier, identifiers, literal};
 
 use super::Order;
 use super::job::{self, Job, Unfinished};
+use crate::catalog::apply_monitor;
 use crate::catalog::publisher::Publisher;
 use crate::catalog::subscription::Subscription;
 use crate::catalog::{STREAM_PUBLICATION, Server, trees};
@@ -67,7 +68,7 @@ pub fn can_start_over(subscription: &Subscription, publisher: &Publisher) -> boo
         Unfinished::store(subscription.oid, "");
         return true;
     }
-    if publisher.log_position(subscription).slot.is_none() {
+    if apply_monitor::position(publisher, subscription).log.slot.is_none() {
         let message = format!("cannot finish the copy of subscription \"{}\"", subscription.name);
         raise(
             error!(NOT_IN_PREREQUISITE_STATE, "{message}")

@@ -15,7 +15,8 @@ use crate::catalog::publisher::Reader;
 use crate::catalog::subscriber::LocalTables;
 use crate::catalog::subscription::Subscription;
 use crate::catalog::{oid_array, rows, trees};
-use crate::follow::execute::{Executor, Outcome};
+use crate::follow::executor::Executor;
+use partrep_core::follow::TaskState;
 use crate::pg::error::{OrRaise, raise};
 use crate::pg::lock::{self, Purpose};
 use crate::pg::{relation, subscription};
@@ -74,9 +75,9 @@ impl Published {
         }
         let tasks = agenda.take(lock::table_budget().div_ceil(4));
         for step in with_executor(&self.forest, subscription, |executor| executor.run(tasks)) {
-            match step.outcome {
-                Outcome::Done => {}
-                Outcome::Blocked(error) if !error.is(sqlstate::LOCK_NOT_AVAILABLE) => raise(error),
+            match step.state {
+                TaskState::Done => {}
+                TaskState::Blocked(error) if !error.is(sqlstate::LOCK_NOT_AVAILABLE) => raise(error),
                 _ => *agenda = Agenda::default(),
             }
         }

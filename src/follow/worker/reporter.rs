@@ -3,15 +3,14 @@
 use std::time::Instant;
 
 use partrep_core::error::Error;
-use partrep_core::follow::{Apply, Observation, Problem, SourceOption};
+use partrep_core::follow::{ApplyMonitor, CatalogSource, Observation, Position, Problem, SourceOption};
 use partrep_core::model::{Name, OWN_SCHEMA};
 use partrep_core::plan::Work;
 
-use super::Sample;
-use super::passes::Passes;
+
 use crate::catalog::subscription::Subscription;
 use crate::copy::fill::{self, Filling};
-use crate::follow::stand_in;
+use crate::state::stand_in::StandIn;
 use crate::pg::lock::{self, Purpose};
 use crate::pg::{process, relation, xact};
 use crate::state::following::Following;
@@ -23,9 +22,9 @@ pub struct Round<'a> {
     pub subscription: &'a Subscription,
     pub following: &'a Following,
     /// `None` if the round failed.
-    pub sample: Option<Sample>,
-    pub apply: &'a Apply,
-    pub passes: &'a Passes,
+    pub position: Option<Position>,
+    pub apply: &'a ApplyMonitor,
+    pub source: &'a CatalogSource,
     pub failure: Option<&'a Error>,
 }
 
@@ -37,9 +36,9 @@ pub struct Reporter {
 impl Reporter {
     /// Each report is a write, so one that says nothing new is seldom made.
     pub fn report(&mut self, round: &Round) {
-        let Round { subscription, following, sample, .. } = round;
+        let Round { subscription, following, position, .. } = round;
         let backlog = store::all::<Queued>(subscription.oid);
-        let pending = round.passes.summary.pending + backlog.len() + stand_in::count(subscription.oid);
+        let pending = round.source.summary.pending + backlog.len() + StandIn::all(subscription.oid).len();
         let stalled_for = round.apply.stalled_since().map(|since| since.elapsed().as_micros() as i64);
         let report = Report {
             worker: Some(process::own_pid()),
@@ -47,10 +46,10 @@ impl Reporter {
             verdict: observe(round, &backlog, pending).verdict(&subscription.name),
             pending,
             stalled_since: stalled_for.map(|time| xact::now() - time),
-            lag_bytes: sample.as_ref().map(|Sample { position, .. }| position.flushed.saturating_sub(position.applied)),
-            retained_wal_bytes: sample
+            lag_bytes: position.as_ref().map(|now| now.log.flushed.saturating_sub(now.applied())),
+            retained_wal_bytes: position
                 .as_ref()
-                .and_then(|Sample { log, .. }| Some(log.flushed.saturating_sub(log.slot?.restart))),
+                .and_then(|Position { log, .. }| Some(log.flushed.saturating_sub(log.slot?.restart))),
             checked_at: xact::now(),
         };
         let says_the_same = |(last, at): &(Report, Instant)| {
@@ -70,10 +69,10 @@ impl Reporter {
 }
 
 fn observe(round: &Round, backlog: &[Queued], pending: usize) -> Observation {
-    let Round { subscription, following, passes, .. } = round;
+    let Round { subscription, following, source, .. } = round;
     let failure = round.failure.map(|error| Problem::from_error(error, "It is tried again by itself."));
     let is_connection = round.failure.is_some_and(|error| error.sqlstate.starts_with("08"));
-    let no_stream = following.wanted_source == SourceOption::Stream && !passes.summary.publishing && passes.is_current;
+    let no_stream = following.wanted_source == SourceOption::Stream && !source.summary.publishing && source.is_current;
     let no_stream = no_stream.then(|| {
         Problem::with_advice(
             "the publisher does not send its tree changes",
@@ -86,19 +85,19 @@ fn observe(round: &Round, backlog: &[Queued], pending: usize) -> Observation {
         Filling::Idle => (false, None),
         Filling::UnderWay => (true, None),
         // A fill fails because of a stall, whose own cause says more.
-        Filling::Blocked(_) if round.apply.is_stalled() && passes.summary.attention.is_some() => (true, None),
+        Filling::Blocked(_) if round.apply.is_stalled() && source.summary.attention.is_some() => (true, None),
         Filling::Blocked(problem) => (true, Some(problem)),
     };
     Observation {
         enabled: subscription.enabled,
         unreachable: failure.clone().filter(|_| is_connection),
-        slot_lost: round.sample.as_ref().is_some_and(|sample| sample.log.slot.is_none()),
+        slot_lost: round.position.as_ref().is_some_and(|position| position.log.slot.is_none()),
         stalled: round.apply.is_stalled(),
-        stalled_at: passes.sightings.at_stall.iter().map(|met| &met.name).rfind(is_local_table).cloned(),
-        blocked: failure.or(passes.summary.blocked.clone()).or(fill_problem),
-        attention: passes.summary.attention.clone().or_else(undecided).or(no_stream),
-        filling: filling || passes.summary.copying > 0,
-        behind: !passes.is_current || pending > 0 || !round.apply.is_caught_up(),
+        stalled_at: source.hints.at_stall.iter().map(|met| &met.name).rfind(is_local_table).cloned(),
+        blocked: failure.or(source.summary.blocked.clone()).or(fill_problem),
+        attention: source.summary.attention.clone().or_else(undecided).or(no_stream),
+        filling: filling || source.summary.copying > 0,
+        behind: !source.is_current || pending > 0 || !round.apply.is_caught_up,
     }
 }
 

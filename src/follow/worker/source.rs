@@ -7,10 +7,10 @@
 use std::time::{Duration, Instant};
 
 use partrep_core::error::Result;
-use partrep_core::follow::{Barrier, Position, Source, SourceOption};
+use partrep_core::follow::{Barrier, Position, Source, SourceOption, Summary};
 
-use super::Sample;
-use super::passes::Summary;
+
+use crate::catalog::apply_monitor;
 use crate::catalog::subscription::Subscription;
 use crate::follow::stream;
 use crate::pg::lock::{self, Purpose};
@@ -19,7 +19,7 @@ use crate::pg::xact::step;
 use crate::state::following::Following;
 
 /// How long a join is expected to take on a quiet publisher.
-const EXPECTED: Duration = Duration::from_secs(2);
+const EXPECTED_JOIN: Duration = Duration::from_secs(2);
 
 enum Awaiting {
     Transactions { before: u64 },
@@ -33,16 +33,16 @@ pub struct Switch {
 
 impl Switch {
     pub fn is_eager(&self) -> bool {
-        self.joining.as_ref().is_some_and(|(_, since)| since.elapsed() < EXPECTED)
+        self.joining.as_ref().is_some_and(|(_, since)| since.elapsed() < EXPECTED_JOIN)
     }
 
-    /// `summary` must be older than `sample`. Returns whether it has joined now.
+    /// `summary` must be older than `position`. Returns whether it has joined now.
     pub fn join(
         &mut self,
         subscription: &Subscription,
         following: &mut Following,
         summary: &Summary,
-        sample: &Sample,
+        position: &Position,
     ) -> Result<bool> {
         // A table sync that is under way decodes from a slot of its own, which may be older.
         let wanted = following.source == Source::Catalog && is_offered(following, summary) && summary.copying == 0;
@@ -50,29 +50,28 @@ impl Switch {
             self.joining = None;
             return Ok(false);
         }
-        if !self.is_slot_ready(sample) || !change(subscription, following, stream::join)? {
+        if !self.is_slot_ready(position) || !change(subscription, following, stream::join)? {
             return Ok(false);
         }
         self.joining = None;
         // An idle apply worker would restart only after confirming the next transaction, event and all.
-        if let Some(pid) = step(|| subscription.progress().pid)?.filter(|_| !subscription.lists_stream()) {
-            let deadline = Instant::now() + EXPECTED;
-            while process::is_running(pid) && Instant::now() < deadline {
+        if let Some(pid) = step(|| apply_monitor::status(subscription.oid).pid)?.filter(|_| !subscription.lists_stream()) {
+            apply_monitor::wait(EXPECTED_JOIN, || {
                 process::wake(pid);
-                process::pause(Duration::from_millis(5));
-            }
+                (!process::is_running(pid)).then_some(())
+            });
         }
         Ok(true)
     }
 
-    fn is_slot_ready(&mut self, Sample { log, position }: &Sample) -> bool {
+    fn is_slot_ready(&mut self, position: &Position) -> bool { let log = &position.log;
         let begin = || (Awaiting::Transactions { before: log.next_transaction }, Instant::now());
         let (awaiting, _) = self.joining.get_or_insert_with(begin);
         if matches!(awaiting, Awaiting::Transactions { before } if log.oldest_running >= *before) {
             *awaiting = Awaiting::Slot(Barrier::new(position));
         }
         let Awaiting::Slot(barrier) = awaiting else { return false };
-        barrier.is_passed(&Position { applied: log.slot.map_or(0, |slot| slot.confirmed), ..*position })
+        barrier.is_passed_by(position.confirmed(), position)
     }
 
     /// Leaves the stream if it is no longer offered, wanted or set up.

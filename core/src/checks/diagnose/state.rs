@@ -111,7 +111,7 @@ impl Situation<'_> {
             _ if has_worker => return None,
             _ if activity.is_failing() => "Apply keeps failing. See partrep.diagnose() and the server log.",
             State::Waiting | State::Copying | State::Copied => return Some(self.why_no_worker()),
-            _ if activity.apply_worker.is_none() => "No apply worker is running.",
+            _ if activity.apply.pid.is_none() => "No apply worker is running.",
             State::Synchronized => "Apply takes over once it has passed sync_lsn.",
             _ => return None,
         };
@@ -128,7 +128,7 @@ impl Situation<'_> {
             None if activity.sync_errors > 0 => {
                 "A copy has failed and will be tried again. See partrep.diagnose() and the server log.".to_owned()
             }
-            None if activity.apply_worker.is_none() => "No apply worker is running to start its copy.".to_owned(),
+            None if activity.apply.pid.is_none() => "No apply worker is running to start its copy.".to_owned(),
             None => "Its sync worker has yet to start.".to_owned(),
         }
     }

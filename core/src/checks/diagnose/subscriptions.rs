@@ -5,17 +5,18 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use crate::error::{Error, sqlstate};
-use crate::follow::{State, Verdict};
+use crate::follow::{ApplyStatus, State, Verdict};
 use crate::plan::Statement;
 use crate::plan::finding::{Finding, FindingKind, Severity};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 pub struct Activity {
     pub enabled: bool,
-    pub apply_worker: Option<i32>,
+    #[serde(skip)]
+pub apply: ApplyStatus,
     /// The worker has only just started, and may be about to fail again.
     pub is_new: bool,
-    pub apply_errors: u64,
+    
     pub sync_errors: u64,
     pub sync_workers: u32,
     pub tables_not_ready: u32,
@@ -28,11 +29,11 @@ pub struct Activity {
 impl Activity {
     /// Whether only a second look can tell a stall from a recovery.
     pub fn is_in_doubt(&self) -> bool {
-        self.enabled && self.is_new && self.apply_errors > 0
+        self.enabled && self.is_new && self.apply.errors > 0
     }
 
     pub fn is_failing(&self) -> bool {
-        self.enabled && self.apply_worker.is_none() && self.apply_errors > 0
+        self.enabled && self.apply.is_down()
     }
 
     pub fn check(&self, name: &str) -> Vec<Finding> {
@@ -41,7 +42,7 @@ impl Activity {
             let finding = Finding::general(severity, kind, format!("Subscription \"{name}\" {text}."));
             findings.push(finding.fix(fix));
         };
-        let errors = self.apply_errors;
+        let errors = self.apply.errors;
         if !self.enabled {
             let text = "is disabled, so nothing arrives and its slot holds back the publisher's WAL";
             let enable = Statement::Enable(name.to_owned());
@@ -49,7 +50,7 @@ impl Activity {
         } else if self.is_failing() {
             let text = format!("keeps failing and applies nothing (errors: {errors}), as the server log shows");
             say(Severity::Error, FindingKind::SubscriptionFailing, &text, None);
-        } else if self.apply_worker.is_none() {
+        } else if self.apply.pid.is_none() {
             say(Severity::Info, FindingKind::NoApplyWorker, "has no apply worker at this moment", None);
         } else if errors > 0 {
             say(

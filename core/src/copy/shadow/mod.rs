@@ -10,7 +10,7 @@ mod compare;
 mod copy;
 mod outcome;
 mod pairing;
-mod position;
+
 mod queue;
 pub mod row;
 mod store;
@@ -25,7 +25,7 @@ pub use compare::{Counts, Doomed, LocalRows, Place};
 pub use copy::{Shadow, Window};
 pub use outcome::{Outcome, Policy};
 pub use pairing::{Gap, Pairing};
-pub use position::{Durability, Positions};
+
 pub use queue::{Change, Cursor, Kind, Queue};
 pub use store::{File, Resources};
 pub use unit::Unit;

@@ -142,11 +142,3 @@ fn only_a_row_that_is_still_there_when_its_value_arrives_collides() {
     let found = ["1\ta", "2\tb", "3\ta", "4\t\\N"].map(|line| arrivals.collision(line.as_bytes()));
     assert_eq!(found, [None, Some(Collision::SameKey), Some(Collision::OtherIndex), None]);
 }
-
-#[test]
-fn a_confirmed_position_lasts_only_once_the_slot_is_saved() {
-    let mut durability = Durability::default();
-    let mut see =
-        |restart, confirmed| durability.observe(&Positions { origin: 15, restart, confirmed, ..Positions::default() });
-    assert_eq!([see(10, 50), see(10, 60), see(20, 70)], [15, 15, 60]);
-}

@@ -1,0 +1,113 @@
+//! The apply monitor: whether apply is keeping up or failing, and how far it has come for good.
+
+use std::time::{Duration, Instant};
+
+use super::position::{Barrier, Position, SlotPosition};
+use crate::model::Lsn;
+
+/// Apply counts as caught up while it is no further behind than this.
+const TOLERATED_LAG: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Default)]
+pub struct ApplyMonitor {
+    errors: Option<u64>,
+    /// Where it is stuck, and since when.
+    stall: Option<(Lsn, Instant)>,
+    /// The oldest point that it had not passed when last observed.
+    ahead: Option<Barrier>,
+    pub is_caught_up: bool,
+    slot: Option<SlotPosition>,
+    /// Nothing before this is sent again, whichever server crashes. It holds only if all observations
+    /// came over one connection, so that no crash lay between them.
+    pub durable: Lsn,
+}
+
+impl ApplyMonitor {
+    /// Returns whether apply has got stuck at a new place.
+    pub fn observe(&mut self, now: &Position) -> bool {
+        self.observe_lag(now);
+        self.observe_slot(now);
+        // Errors from before the first look count only if they still keep the worker down.
+        let earlier = self.errors.replace(now.apply.errors);
+        let failed = earlier.map_or(now.apply.is_down(), |earlier| now.apply.errors > earlier);
+        let moved = self.stall.is_none_or(|(place, _)| now.applied() > place);
+        if failed && moved {
+            self.stall = Some((now.applied(), now.at));
+        } else if !failed && now.apply.pid.is_some() && (moved || now.applied() >= now.log.flushed) {
+            self.stall = None;
+        }
+        failed && moved
+    }
+
+    fn observe_lag(&mut self, now: &Position) {
+        let ahead = self.ahead.get_or_insert_with(|| Barrier::new(now));
+        let in_time = now.at - ahead.set_at <= TOLERATED_LAG;
+        if ahead.is_passed(now) {
+            *ahead = Barrier::new(now);
+            self.is_caught_up |= in_time || ahead.is_passed(now);
+        } else {
+            self.is_caught_up &= in_time;
+        }
+    }
+
+    /// The slot is saved whenever its restart position moves, with what was confirmed by then.
+    fn observe_slot(&mut self, now: &Position) {
+        let Some(slot) = now.log.slot else { return };
+        let saved = self.slot.replace(slot).filter(|last| last.restart < slot.restart).map_or(0, |last| last.confirmed);
+        self.durable = self.durable.max(now.apply.origin).max(slot.restart.min(slot.confirmed)).max(saved);
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.stall.is_some()
+    }
+
+    pub fn stalled_since(&self) -> Option<Instant> {
+        self.stall.map(|(_, since)| since)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::position::tests::position;
+    use super::*;
+
+    fn behind(at: Instant, applied: Lsn, errors: u64, running: bool) -> Position {
+        let mut position = position(at, 200, 200, applied);
+        (position.apply.errors, position.apply.pid) = (errors, running.then_some(1));
+        position
+    }
+
+    #[test]
+    fn a_stall_lasts_until_apply_moves() {
+        let (start, mut apply) = (Instant::now(), ApplyMonitor::default());
+        assert!(!apply.observe(&behind(start, 100, 3, true)));
+        assert!(apply.observe(&behind(start, 100, 4, false)));
+        assert!(!apply.observe(&behind(start, 100, 5, true)));
+        assert!(!apply.observe(&behind(start, 100, 5, true)));
+        assert!(apply.is_stalled());
+        apply.observe(&behind(start, 150, 5, true));
+        assert!(!apply.is_stalled());
+    }
+
+    #[test]
+    fn a_short_lag_is_tolerated() {
+        let (start, mut apply) = (Instant::now(), ApplyMonitor::default());
+        apply.observe(&position(start, 100, 100, 100));
+        apply.observe(&behind(start, 100, 0, true));
+        assert!(apply.is_caught_up);
+        apply.observe(&behind(start + 2 * TOLERATED_LAG, 100, 0, true));
+        assert!(!apply.is_caught_up);
+    }
+
+    #[test]
+    fn a_confirmed_position_lasts_once_the_slot_has_been_saved() {
+        let mut apply = ApplyMonitor::default();
+        let mut durable = |restart, confirmed| {
+            let mut now = position(Instant::now(), 200, 200, 15);
+            now.log.slot = Some(SlotPosition { restart, confirmed, active: true });
+            apply.observe(&now);
+            apply.durable
+        };
+        assert_eq!([durable(10, 50), durable(10, 60), durable(20, 70)], [15, 15, 60]);
+    }
+}

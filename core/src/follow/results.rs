@@ -1,0 +1,127 @@
+//! Which of a plan's tasks are run, and what is left open afterwards.
+
+use std::collections::HashSet;
+
+use super::health::Problem;
+use crate::error::{Error, Result, sqlstate};
+use crate::model::Oid;
+use crate::plan::finding::{Finding, Severity};
+use crate::plan::{Action, Task};
+
+/// Lock waits that may time out in one transaction, which holds the locks that it did get.
+const LOCK_FAILURES: usize = 10;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum TaskState {
+    Done,
+    /// It could run now, and was not run.
+    Planned,
+    Waiting,
+    Blocked(Error),
+}
+
+#[derive(Debug, Clone)]
+pub struct TaskResult {
+    pub task: Task,
+    pub state: TaskState,
+}
+
+impl TaskResult {
+    pub fn not_run(task: Task) -> Self {
+        Self { state: if task.waiting { TaskState::Waiting } else { TaskState::Planned }, task }
+    }
+
+    fn obstacle(&self) -> Option<Problem> {
+        let TaskState::Blocked(error) = &self.state else { return None };
+        let message = format!("could not {} {}: {}", self.task.action.verb(), self.task.relation, error.message);
+        Some(Problem::with_advice(Error { message, ..error.clone() }.summary(), "Remove the cause. The step is then done by itself."))
+    }
+}
+
+/// Runs tasks until they have locked `budget` tables. A task that fails is left for the next time.
+pub fn run_tasks(
+    tasks: Vec<Task>,
+    mut budget: usize,
+    run: impl Fn(&Task) -> Result<()>,
+    plan_again: impl Fn(Oid) -> Vec<Task>,
+) -> Vec<TaskResult> {
+    let (mut results, mut lock_failures) = (Vec::new(), 0);
+    // A task counts on those before it. Once one has failed, the rest are planned anew.
+    let (mut plan_holds, mut planned_anew) = (true, HashSet::new());
+    for task in tasks {
+        let tasks = match task {
+            task if plan_holds || budget == 0 => vec![task],
+            task if planned_anew.insert(task.table) => plan_again(task.table),
+            _ => continue,
+        };
+        for task in tasks {
+            if task.waiting || budget == 0 && (task.changes_tables() || !plan_holds || task.action != Action::Remember) {
+                results.push(TaskResult::not_run(task));
+                continue;
+            }
+            budget = budget.saturating_sub(task.weight());
+            let Err(error) = run(&task) else {
+                results.push(TaskResult { task, state: TaskState::Done });
+                continue;
+            };
+            lock_failures += usize::from(error.is(sqlstate::LOCK_NOT_AVAILABLE));
+            (budget, plan_holds) = (if lock_failures < LOCK_FAILURES { budget } else { 0 }, false);
+            planned_anew.insert(task.table);
+            results.push(TaskResult { task, state: TaskState::Blocked(error) });
+            break;
+        }
+    }
+    results
+}
+
+/// The result of one reconciliation with the publisher's catalogs.
+pub struct Reconciled {
+    pub tasks: Vec<TaskResult>,
+    pub findings: Vec<Finding>,
+    pub publishing: bool,
+    /// The subscription's publications that the publisher does not have.
+    pub missing_publications: Vec<String>,
+}
+
+/// What the last reconciliation left open.
+#[derive(Default)]
+pub struct Summary {
+    pub publishing: bool,
+    pub has_acted: bool,
+    pub pending: usize,
+    /// Tables that PostgreSQL has yet to copy.
+    pub copying: usize,
+    pub blocked: Option<Problem>,
+    pub attention: Option<Problem>,
+}
+
+impl Reconciled {
+    pub fn has(&self, state: &TaskState) -> bool {
+        self.tasks.iter().any(|result| result.state == *state)
+    }
+
+    /// Whether new leaves must from now on be compared, even if they were created inside their tree.
+    /// `None` leaves that as it was.
+    pub fn doubts_new_leaves(&self, was_away: bool) -> Option<bool> {
+        let tasks = |done| self.tasks.iter().filter(move |it| done == (it.state == TaskState::Done)).map(|it| &it.task);
+        let any_open = tasks(false).any(|task| matches!(task.action, Action::Create | Action::Attach | Action::Adopt));
+        let doubts = tasks(true).any(Task::redirects_rows) || was_away && any_open;
+        (doubts || !any_open).then_some(doubts)
+    }
+
+    pub fn summary(&self, copying: usize) -> Summary {
+        let missing = self.missing_publications.first().map(|name| {
+            let advice = "Create it there, or drop it from the subscription.";
+            Problem::with_advice(format!("publication \"{name}\" does not exist on the publisher"), advice)
+        });
+        let serious = self.findings.iter().filter(|finding| finding.severity <= Severity::Warning);
+        Summary {
+            publishing: self.publishing,
+            has_acted: self.has(&TaskState::Done),
+            pending: self.tasks.iter().filter(|result| result.state != TaskState::Done).count(),
+            copying,
+            blocked: self.tasks.iter().find_map(TaskResult::obstacle),
+            attention: missing.or(serious.min_by_key(|it| (it.severity, it.fix.is_none())).map(Problem::from)),
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! `sync`, `follow` and `unfollow`: what a user's call does.
+
+use partrep_core::follow::{Hints, Problem, Reconciled, SourceOption, State, Verdict};
+use partrep_core::model::Oid;
+use partrep_core::plan::statement::Function;
+use partrep_core::plan::{Action, OnRemove};
+
+use super::launcher;
+use super::reconcile::Reconciler;
+use super::stream;
+use crate::catalog::publisher::Publisher;
+use crate::catalog::subscription::Subscription;
+use crate::catalog::trees;
+use crate::pg::error::{notice, raise, warn};
+use crate::pg::lock::{self, Purpose};
+use crate::pg::{process, settings, xact};
+use crate::state::following::{self, Following};
+use crate::state::report::Report;
+
+/// With `is_stuck`, it looks into the slot for what apply is waiting for.
+pub fn sync(subscription: &Subscription, dry_run: bool, is_stuck: bool) -> Reconciled {
+    let publisher = &Publisher::connect(&subscription.address());
+    let reconciler = Reconciler::new(subscription, publisher, Following::of(subscription.oid).as_ref());
+    let mut hints = reconciler.prepare(is_stuck);
+    let result = if dry_run { reconciler.look(&mut hints) } else { reconciler.act(&mut hints) };
+    if !dry_run && result.tasks.iter().all(|it| it.task.action == Action::Remember) && result.findings.is_empty() {
+        reconciler.retire_stand_ins(&reconciler.position());
+    }
+    result
+}
+
+/// An option that is `None` stays as it was.
+pub fn follow(subscription: &Subscription, on_remove: Option<OnRemove>, wanted_source: Option<SourceOption>, dry_run: bool) -> Reconciled {
+    let with_options = |stored: Option<Following>| {
+        let stored = stored.unwrap_or_else(|| Following::new(subscription));
+        let (on_remove, wanted_source) =
+            (on_remove.unwrap_or(stored.on_remove), wanted_source.unwrap_or(stored.wanted_source));
+        Following { on_remove, wanted_source, name: subscription.name.clone(), asked_at: xact::now(), ..stored }
+    };
+    let publisher = &Publisher::connect(&subscription.address());
+    let stored = Following::of(subscription.oid);
+    let is_first = stored.is_none();
+    let following = with_options(stored);
+    if following.wanted_source == SourceOption::Stream {
+        require_stream(subscription, publisher);
+    }
+    let reconciler = Reconciler::new(subscription, publisher, Some(&following));
+    let mut hints = Hints { was_away: is_first, ..reconciler.prepare(false) };
+    if dry_run {
+        return reconciler.look(&mut hints);
+    }
+
+    // The worker may have changed the source while we waited.
+    lock::exclusive(Purpose::Trees, subscription.oid);
+    let following = with_options(Following::of(subscription.oid));
+    if is_first {
+        following.begin(subscription);
+    }
+    following.accept_decisions();
+    following.store();
+    let result = Reconciler { source: following.source, ..reconciler }.act(&mut hints);
+    ensure_worker(subscription, &following);
+    result
+}
+
+fn require_stream(subscription: &Subscription, publisher: &Publisher) {
+    let cannot =
+        || error!(NOT_IN_PREREQUISITE_STATE, "cannot follow subscription \"{}\" from the stream", subscription.name);
+    if !trees::capture(publisher).publishing {
+        raise(
+            cannot()
+                .detail("The publisher does not send its tree changes.")
+                .hint("Call partrep.publish() there, or use source => 'auto'."),
+        );
+    }
+    if !stream::can_receive(subscription) {
+        raise(
+            cannot().detail("The subscription's owner cannot write to partrep.outbox.").hint("Use source => 'auto'."),
+        );
+    }
+}
+
+/// The worker waits for this transaction to end, on the lock of the trees.
+pub fn ensure_worker(subscription: &Subscription, following: &Following) {
+    let running = Report::running_worker(subscription.oid);
+    let mut report = Report::starting(following.source, running);
+    running.into_iter().for_each(process::wake);
+    if running.is_none() && !launcher::start_follower(process::own_database(), subscription.oid) {
+        let hint = "Raise \"max_worker_processes\" and call follow() again. Until then, call partrep.sync() after each new partition.";
+        let error = error!(INSUFFICIENT_RESOURCES, "no background worker slot is free").hint(hint);
+        warn(&error);
+        let problem = Problem::new(error.message, &[Function::Sync.on(&subscription.name)]);
+        report.verdict = Verdict { state: State::NoWorker, problem: Some(problem) };
+    }
+    report.store(subscription.oid);
+    if !settings::value("shared_preload_libraries").is_some_and(|libraries| libraries.contains("pg_partrep")) {
+        notice(
+            &error!(NOT_IN_PREREQUISITE_STATE, "the worker will not come back after a restart of this server")
+                .hint("Add pg_partrep to \"shared_preload_libraries\", or call follow() again after each restart."),
+        );
+    }
+}
+
+
+/// Leaves the subscription as it was before it was followed.
+pub fn unfollow(oid: Oid) {
+    lock::exclusive(Purpose::Trees, oid);
+    let worker = Report::running_worker(oid);
+    // Its publications are read under the lock, since the worker may just have joined the stream.
+    if let Some(subscription) = &Subscription::with_oid(oid) {
+        // A restored subscription still lists our publication, with nothing stored.
+        let stored = Following::of(oid).or_else(|| Following::outdated(subscription));
+        let mut following = stored.unwrap_or_else(|| Following::new(subscription));
+        stream::leave(subscription, &mut following);
+        following::forget(following.subscription);
+    }
+    worker.into_iter().for_each(process::wake);
+}

@@ -1,0 +1,72 @@
+//! The executor: plans, and runs each task in a subtransaction of its own.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use partrep_core::error::{Result, sqlstate};
+use partrep_core::follow::{self, Source, TaskResult};
+use partrep_core::model::Oid;
+use partrep_core::plan::{self, OnRemove, Overlay, Plan, Request, Task};
+
+use super::steps::{self, DDL_LOCK_TIMEOUT};
+use crate::catalog::subscriber::LocalTables;
+use crate::catalog::subscription::Subscription;
+use crate::pg::error::raise;
+use crate::pg::{lock, process, settings};
+use crate::state::table_map::Mappings;
+
+pub struct Executor<'a> {
+    pub subscription: &'a Subscription,
+    pub on_remove: OnRemove,
+    pub request: Request<'a>,
+    pub source: Source,
+}
+
+impl Executor<'_> {
+    pub fn plan(&self, mappings: &Mappings) -> Plan {
+        let local = LocalTables::new(self.subscription.owner, mappings);
+        plan::plan(self.request, Overlay::new(&local, self.subscription.oid))
+    }
+
+    /// The tasks for one table, from what is there now.
+    fn plan_again(&self, table: Oid) -> Vec<Task> {
+        let executor = Executor { request: Request { scope: &[table], ..self.request }, ..*self };
+        executor.plan(&Mappings::on_demand(self.subscription.oid, self.on_remove)).tasks
+    }
+
+    fn run_task(&self, task: &Task, lock_timeout: Duration) -> Result<()> {
+        steps::run_task(self.subscription, self.source, task, lock_timeout)
+    }
+
+    /// Runs as many tasks as one transaction can.
+    pub fn run(&self, tasks: Vec<Task>) -> Vec<TaskResult> {
+        let run = |task: &Task| self.run_task(task, DDL_LOCK_TIMEOUT);
+        follow::run_tasks(tasks, lock::table_budget(), run, |table| self.plan_again(table))
+    }
+
+    /// Inside the apply transaction. What the rows to come depend on is waited for, or fails the
+    /// transaction. Anything else is left to the worker.
+    pub fn run_in_stream(&self, tasks: Vec<Task>) {
+        let tasks = tasks.iter().filter(|task| !task.waiting);
+        let left = tasks.skip_while(|task| self.run_task(task, DDL_LOCK_TIMEOUT).is_ok()).map(|task| task.table);
+        let mut seen = HashSet::new();
+        left.filter(|&table| seen.insert(table)).for_each(|table| self.retry_until_done(table));
+    }
+
+    fn retry_until_done(&self, table: Oid) {
+        for round in 1_u32.. {
+            // Now and then a wait has to be long enough for the deadlock detector to run.
+            let extra = if round.is_multiple_of(20) { settings::deadlock_timeout() } else { Duration::ZERO };
+            let mut tasks = self.plan_again(table).into_iter().filter(|task| !task.waiting);
+            match tasks.find_map(|task| Some((self.run_task(&task, DDL_LOCK_TIMEOUT + extra).err()?, task.action))) {
+                Some((error, _)) if error.is(sqlstate::DEADLOCK_DETECTED) => raise(error),
+                Some((_, action)) if action.can_be_put_off() => return,
+                Some((error, _)) if error.is(sqlstate::LOCK_NOT_AVAILABLE) => process::pause(DDL_LOCK_TIMEOUT),
+                // Another subscription may have made the same table meanwhile.
+                Some(_) if round == 1 => {}
+                Some((error, _)) => raise(error),
+                None => return,
+            }
+        }
+    }
+}

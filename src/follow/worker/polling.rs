@@ -1,0 +1,105 @@
+//! Watches both servers' catalogs, and reconciles when the catalog source says that it is due.
+
+use std::time::{Duration, Instant};
+
+use partrep_core::error::Result;
+use partrep_core::follow::{ApplyMonitor, BackOff, CatalogSource, Position, Problem, Reconciled, Source, TaskState};
+use partrep_core::plan::finding::Severity;
+
+use crate::catalog::{Local, Server, apply_monitor, trees};
+use crate::checks::diff;
+use crate::follow::reconcile::Reconciler;
+use crate::pg::process;
+use crate::pg::xact::step;
+use crate::state::following::Following;
+
+/// A fingerprint may take one part in this many of a server's time.
+const FINGERPRINT_SHARE: u32 = 200;
+
+/// Notices changes to one server's catalogs.
+#[derive(Default)]
+struct Watch {
+    activity: String,
+    fingerprint: String,
+    back_off: BackOff,
+}
+
+impl Watch {
+    /// `activity` is free to get, and stays the same while the catalogs certainly do.
+    fn has_changed(&mut self, server: &dyn Server, activity: String, at_once: bool) -> bool {
+        if activity == self.activity || !at_once && !self.back_off.is_over() {
+            return false;
+        }
+        let started = Instant::now();
+        let fingerprint = trees::fingerprint(server);
+        let changed = fingerprint != self.fingerprint;
+        *self = Self { activity, fingerprint, back_off: BackOff::after(started, FINGERPRINT_SHARE, Duration::ZERO) };
+        changed
+    }
+}
+
+#[derive(Default)]
+pub struct Poller {
+    pub state: CatalogSource,
+    publisher: Watch,
+    local: Watch,
+}
+
+impl Poller {
+    pub fn poll(&mut self, reconciler: Reconciler, apply: &ApplyMonitor, now: &Position) -> Result<()> {
+        let Reconciler { subscription, publisher, .. } = reconciler;
+        let mut have_changed = |at_once| {
+            step(|| {
+                self.publisher.has_changed(publisher, now.log.snapshot.clone(), at_once)
+                    | self.local.has_changed(&Local, process::catalog_activity().to_string(), at_once)
+            })
+        };
+        let state = &mut self.state;
+        state.observe(have_changed(false)?, apply, now);
+        if state.is_due() {
+            // With an older fingerprint, a leaf that is seen now could go again unnoticed.
+            have_changed(true)?;
+            reconcile(state, reconciler)?;
+        }
+        // The slot cannot be read while apply has it.
+        let is_free = || apply_monitor::status(subscription.oid).pid.is_none();
+        let peek = || is_free().then(|| publisher.tables_at_stall(subscription, now.applied()));
+        if state.should_peek(apply, now)
+            && let Ok(Some(met)) = step(peek)
+        {
+            state.note_stall(now.applied(), met);
+            reconcile(state, reconciler)?;
+        }
+        if !apply.is_stalled() && state.is_current && state.summary.pending == 0 {
+            step(|| reconciler.retire_stand_ins(now))?;
+        }
+        Ok(())
+    }
+}
+
+fn reconcile(state: &mut CatalogSource, reconciler: Reconciler) -> Result<()> {
+    let (started, Reconciler { subscription, publisher, source, .. }) = (Instant::now(), reconciler);
+    // On the stream there is seldom anything to do, and acting would hold up apply.
+    let looked = (source == Source::Stream).then(|| step(|| reconciler.look(&mut state.hints))).transpose()?;
+    let (result, only_checked) = match looked.filter(|result| !result.has(&TaskState::Planned)) {
+        Some(result) => (result, true),
+        None => (step(|| act(state, reconciler))?, false),
+    };
+    let mut summary = result.summary(step(|| subscription.tables_being_copied())?);
+    // The planner knows of trees only. A type, a key or a right can stop apply too.
+    if state.stalled_at.is_some() && summary.attention.is_none() && summary.pending == 0 {
+        let findings = step(|| diff::diff(subscription, publisher))?;
+        summary.attention = findings.iter().find(|finding| finding.severity == Severity::Error).map(Problem::from);
+    }
+    state.note_reconciled(summary, started, only_checked);
+    Ok(())
+}
+
+/// Only looks if the options have changed while we waited for the lock.
+fn act(state: &mut CatalogSource, reconciler: Reconciler) -> Reconciled {
+    reconciler.lock();
+    match Following::of(reconciler.subscription.oid) {
+        Some(following) if following.on_remove == reconciler.on_remove => reconciler.act(&mut state.hints),
+        _ => reconciler.look(&mut state.hints),
+    }
+}

@@ -1,0 +1,160 @@
+//! Each round the worker looks at apply and at the publisher, reconciles if that is due, and reports.
+
+use std::time::{Duration, Instant};
+
+use partrep_core::error::{Error, Result};
+use partrep_core::follow::{ApplyMonitor, BackOff, Position, Source};
+use partrep_core::model::Oid;
+
+use crate::catalog::apply_monitor;
+use crate::catalog::STREAM_PUBLICATION;
+use crate::catalog::publisher::Publisher;
+use crate::catalog::subscription::Subscription;
+use crate::state::history;
+use crate::follow::reconcile::Reconciler;
+use crate::pg::error::log;
+use crate::pg::lock::{self, Purpose};
+use crate::pg::process::{self, Assignment};
+use crate::pg::settings;
+use crate::pg::xact::step;
+use crate::state::following::{self, Following};
+use crate::state::report::Report;
+use super::polling::Poller;
+use super::reporter::{self, Reporter};
+use super::source::Switch;
+
+/// The pause while something is about to happen.
+const EAGER_INTERVAL: Duration = Duration::from_millis(50);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
+/// Trimming the history may take one part in this many of the time.
+const TRIMMING_SHARE: u32 = 500;
+
+pub fn run(Assignment { subscription, .. }: Assignment) {
+    // An earlier worker that has seen `unfollow` is about to end. One that has not goes on.
+    let Ok(_lock) = step(|| lock::SessionLock::acquire(Purpose::Worker, subscription)) else { return };
+    // The `follow` that started us may not have committed.
+    while step(|| lock::shared(Purpose::Trees, subscription)).is_err() {}
+    let mut follower = Follower::default();
+    if !step(|| Report::of(subscription).is_some_and(|report| report.is_fresh_from_follow())).unwrap_or(false) {
+        follower.poller.state.hints.was_away = true;
+    }
+    loop {
+        process::reload_settings();
+        match step(|| assignment(subscription)) {
+            Ok(Some((subscription, following))) => follower.round(&subscription, following),
+            Ok(None) => return,
+            Err(error) => follower.note_failure(error),
+        }
+        process::pause(follower.pause());
+    }
+}
+
+/// `None` once there is nothing to follow.
+fn assignment(oid: Oid) -> Option<(Subscription, Following)> {
+    let following = crate::state::relations::is_installed().then(|| Following::of(oid))??;
+    let subscription = Subscription::with_oid(oid);
+    if subscription.is_none() {
+        following::forget(oid);
+    }
+    Some((subscription?, following))
+}
+
+
+
+#[derive(Default)]
+struct Follower {
+    /// The options that the connection and the last reconciliation go back to.
+    basis: Option<(Subscription, Following)>,
+    publisher: Option<Publisher>,
+    apply: ApplyMonitor, poller: Poller,
+    switch: Switch,
+    reporter: Reporter,
+    failure: Option<Error>,
+    /// The catalogs' activity when the history was last trimmed. Every event that adds to it changes them.
+    trimmed_at: u64,
+    trim_back_off: BackOff,
+}
+
+impl Follower {
+    fn round(&mut self, subscription: &Subscription, mut following: Following) {
+        let basis = Some((subscription.clone(), following.clone()));
+        if basis != self.basis {
+            if let Some((earlier, _)) = &self.basis {
+                if earlier.address() != subscription.address() {
+                    self.publisher = None;
+                }
+                // The first changes of a further publication can go by before apply restarts.
+                let is_new = |name: &String| name != STREAM_PUBLICATION && !earlier.publications.contains(name);
+                if subscription.publications.iter().any(is_new) {
+                    self.poller.state.hints.was_away = true;
+                }
+            }
+            self.basis = basis;
+            self.poller.state.hasten();
+            self.reporter = Reporter::default();
+        }
+        let position = self
+            .trim_history()
+            .and_then(|()| self.work(subscription, &mut following))
+            .map_err(|error| self.note_failure(error))
+            .ok();
+        if position.is_some() {
+            self.failure = None;
+        }
+        let Self { reporter, apply, poller: Poller { state: source, .. }, failure, .. } = self;
+        let seen =
+            reporter::Round { subscription, following: &following, position, apply, source, failure: failure.as_ref() };
+        if let Err(error) = step(|| reporter.report(&seen)) {
+            self.reporter = Reporter::default();
+            self.note_failure(error);
+        }
+    }
+
+    fn trim_history(&mut self) -> Result<()> {
+        let (activity, started) = (process::catalog_activity(), Instant::now());
+        if activity != self.trimmed_at && self.trim_back_off.is_over() {
+            step(history::trim)?;
+            (self.trimmed_at, self.trim_back_off) = (activity, BackOff::after(started, TRIMMING_SHARE, Duration::ZERO));
+        }
+        Ok(())
+    }
+
+    /// The connection is dropped after any error, which may have left it in mid-query.
+    fn work(&mut self, subscription: &Subscription, following: &mut Following) -> Result<Position> {
+        let publisher = match self.publisher.take() {
+            Some(publisher) => publisher,
+            None => step(|| Publisher::connect(&subscription.address())).inspect_err(|_| self.poller.state.hints.was_away = true)?,
+        };
+        let position = step(|| apply_monitor::position(&publisher, subscription))?; let failed_anew = self.apply.observe(&position);
+
+        let joined = self.switch.join(subscription, following, &self.poller.state.summary, &position)?;
+        if joined || failed_anew {
+            self.poller.state.hasten();
+        }
+        // What the stream has missed while we joined it is not waited for.
+        let source = if joined { Source::Catalog } else { following.source };
+        let reconciler = Reconciler { source, asked: false, ..Reconciler::new(subscription, &publisher, Some(following)) }; self.poller.poll(reconciler, &self.apply, &position)?;
+        self.switch.leave(subscription, following, &self.poller.state.summary)?;
+        self.publisher = Some(publisher);
+        Ok(position)
+    }
+
+    fn note_failure(&mut self, error: Error) {
+        if self.failure.as_ref() != Some(&error) {
+            log(&error);
+        }
+        self.failure = Some(error);
+        self.poller.state.hasten();
+    }
+
+    fn pause(&self) -> Duration {
+        let usual = settings::poll_interval();
+        if self.failure.is_some() {
+            usual.max(PAUSE_AFTER_FAILURE)
+        } else if self.poller.state.is_eager() || self.switch.is_eager() {
+            usual.min(EAGER_INTERVAL)
+        } else {
+            usual
+        }
+    }
+}
