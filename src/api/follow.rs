@@ -22,7 +22,13 @@ fn partrep_unstick(call: Call, subscription: Option<Text>, dry_run: Option<bool>
 }
 
 #[pg_extern(sql = false)]
-fn partrep_follow(call: Call, name: Option<Text>, on_remove: Option<Text>, source: Option<Text>, dry_run: Option<bool>) {
+fn partrep_follow(
+    call: Call,
+    name: Option<Text>,
+    on_remove: Option<Text>,
+    source: Option<Text>,
+    dry_run: Option<bool>,
+) {
     run(call, "follow()", name, dry_run, |subscription, dry_run| {
         let on_remove = on_remove.map(|Text(value)| parse_option("on_remove", &value).or_raise());
         let source = source.map(|Text(value)| parse_option("source", &value).or_raise());
@@ -37,7 +43,13 @@ fn partrep_unfollow(_call: Call, subscription: Option<Text>) {
     control::unfollow(oid);
 }
 
-fn run(call: Call, function: &str, name: Option<Text>, dry_run: Option<bool>, body: impl FnOnce(&Subscription, bool) -> Reconciled) {
+fn run(
+    call: Call,
+    function: &str,
+    name: Option<Text>,
+    dry_run: Option<bool>,
+    body: impl FnOnce(&Subscription, bool) -> Reconciled,
+) {
     let (subscription, dry_run) = (owned_subscription(name), required(dry_run, "dry_run"));
     if !dry_run {
         xact::require_writable(function);

@@ -1,8 +1,8 @@
 //! The rows of the view `status`.
 
 use partrep_core::follow::{Problem, State, Verdict};
-use pgrx::pg_extern;
 use partrep_core::plan::statement::Function;
+use pgrx::pg_extern;
 
 use crate::catalog::subscription::Subscription;
 use crate::pg::call::Call;

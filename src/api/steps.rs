@@ -6,7 +6,6 @@ use partrep_core::plan::Work;
 use partrep_core::plan::finding::Finding;
 use partrep_core::plan::statement::Function;
 
-
 use crate::pg::datum::Value;
 
 pub type Row = [Value<'static>; 5];

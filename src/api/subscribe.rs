@@ -6,9 +6,9 @@ use partrep_core::copy::load;
 use pgrx::pg_extern;
 
 use super::arguments::{publication_names, publisher_address};
-use crate::follow::control::ensure_worker;
 use crate::catalog::subscription::Subscription;
 use crate::copy::subscribe::{self, Order, progress};
+use crate::follow::control::ensure_worker;
 use crate::pg::call::{Call, Text, required};
 use crate::pg::datum::Value;
 use crate::pg::error::OrRaise;

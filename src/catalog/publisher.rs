@@ -6,7 +6,6 @@ mod snapshot;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-
 use partrep_core::model::message::Relation;
 use partrep_core::model::{Lsn, Oid};
 use partrep_core::sql::Parameters;
@@ -56,8 +55,6 @@ impl Server for Publisher {
     }
 }
 
-
-
 impl Publisher {
     pub fn connect(address: &Address) -> Self {
         let timeout = settings::publisher_timeout();
@@ -71,8 +68,6 @@ impl Publisher {
         publisher.query(&set_pinned_and(&own), &[]);
         publisher
     }
-
-    
 
     /// Those of the leaves that are empty or, given a subscription, whose every row it has yet to receive.
     pub fn complete_leaves(&self, leaves: &[Oid], subscription: Option<&Subscription>) -> BTreeSet<Oid> {

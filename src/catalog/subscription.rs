@@ -26,8 +26,6 @@ pub struct Subscription {
     pub two_way: bool,
 }
 
-
-
 impl Subscription {
     fn read(oid: Option<Oid>, name: Option<&str>) -> Vec<Self> {
         role::as_superuser(|| rows(&Local, include_str!("sql/subscriptions.sql"), &[&oid, &name]))
@@ -79,8 +77,6 @@ impl Subscription {
     pub fn lists_stream(&self) -> bool {
         self.publications.iter().any(|name| name == STREAM_PUBLICATION)
     }
-
-    
 
     /// How many of its tables PostgreSQL has yet to copy.
     pub fn tables_being_copied(&self) -> usize {

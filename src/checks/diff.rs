@@ -159,7 +159,8 @@ impl Probe for Prober<'_> {
 
     fn complete_leaves(&self, leaves: &[Oid], or_queued: bool) -> BTreeSet<Oid> {
         // The slot lags. Unless apply has failed, the rows went somewhere, perhaps into a leaf since dropped.
-        let stopped = self.subscription.filter(|subscription| or_queued && apply_monitor::status(subscription.oid).errors > 0);
+        let stopped =
+            self.subscription.filter(|subscription| or_queued && apply_monitor::status(subscription.oid).errors > 0);
         self.publisher.map(|publisher| publisher.complete_leaves(leaves, stopped)).unwrap_or_default()
     }
 }

@@ -14,11 +14,10 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use crate::catalog::{Local, Server, apply_monitor, oids, row, rows, to_json};
-use crate::pg::{ role, settings, spi};
+use crate::pg::{role, settings, spi};
 
 /// A worker that fails on a queued transaction does so within about this time of its start.
 const WATCH: Duration = Duration::from_millis(500);
-
 
 /// Statistics are otherwise kept for a whole transaction, and hidden from a subscription's owner.
 fn live<T>(read: impl FnOnce() -> T) -> T {

@@ -30,7 +30,12 @@ pub fn sync(subscription: &Subscription, dry_run: bool, is_stuck: bool) -> Recon
 }
 
 /// An option that is `None` stays as it was.
-pub fn follow(subscription: &Subscription, on_remove: Option<OnRemove>, wanted_source: Option<SourceOption>, dry_run: bool) -> Reconciled {
+pub fn follow(
+    subscription: &Subscription,
+    on_remove: Option<OnRemove>,
+    wanted_source: Option<SourceOption>,
+    dry_run: bool,
+) -> Reconciled {
     let with_options = |stored: Option<Following>| {
         let stored = stored.unwrap_or_else(|| Following::new(subscription));
         let (on_remove, wanted_source) =
@@ -100,7 +105,6 @@ pub fn ensure_worker(subscription: &Subscription, following: &Following) {
         );
     }
 }
-
 
 /// Leaves the subscription as it was before it was followed.
 pub fn unfollow(oid: Oid) {

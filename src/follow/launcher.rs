@@ -9,7 +9,6 @@ use crate::pg::error::OrRaise;
 use crate::pg::process::{self, Assignment, Worker};
 use crate::pg::{subscription, xact};
 
-
 const LAUNCHER: Worker = Worker { function: "partrep_launcher_main", kind: "pg_partrep launcher", restart: true };
 const FOLLOWER: Worker = Worker { function: "partrep_follower_main", kind: "pg_partrep worker", restart: true };
 const SLOT_RETRY: Duration = Duration::from_secs(1);

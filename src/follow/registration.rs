@@ -1,7 +1,5 @@
 //! A subscription's list of tables, changed for one table and inside a transaction.
 
-
-
 use std::time::Duration;
 
 use partrep_core::follow::Barrier;
@@ -12,9 +10,7 @@ use crate::catalog::subscription::Subscription;
 use crate::catalog::{Local, apply_monitor, trees};
 use crate::pg::error::{OrRaise, raise};
 use crate::pg::lock::{self, Purpose};
-use crate::pg::{ settings, subscription};
-
-
+use crate::pg::{settings, subscription};
 
 fn writable_table(oid: Oid) -> Table {
     lock::keep_table(oid);

@@ -11,85 +11,85 @@ use partrep_core::plan::{Action, Role, Step, Task};
 use partrep_core::sql::{identifier, identifiers};
 
 use crate::catalog::subscription::Subscription;
-use crate::state::stand_in::StandIn;
 use crate::pg::error::raise;
 use crate::pg::{relation, role, settings, spi, subscription as pg_subscription, xact};
 use crate::state::history;
+use crate::state::stand_in::StandIn;
 use crate::state::store;
 use crate::state::table_map::{self, Queued};
 
 /// Readers queue behind a lock that is waited for, so waits are short and repeated.
 pub const DDL_LOCK_TIMEOUT: Duration = Duration::from_millis(100);
 
-
-    /// After an error nothing of the task is left. `source` is for the history.
+/// After an error nothing of the task is left. `source` is for the history.
 pub fn run_task(subscription: &Subscription, source: Source, task: &Task, lock_wait: Duration) -> Result<()> {
-        let run = || {
-            task.steps.iter().for_each(|step| run_step(subscription, step, task));
-            if task.action != Action::Remember {
-                let name = &subscription.name;
-                history::add(name, task.action, &task.relation, task.script(name), source);
-            }
-        };
-        if !task.changes_tables() {
-            xact::temp_context(run);
-            return Ok(());
+    let run = || {
+        task.steps.iter().for_each(|step| run_step(subscription, step, task));
+        if task.action != Action::Remember {
+            let name = &subscription.name;
+            history::add(name, task.action, &task.relation, task.script(name), source);
         }
-        // As in the apply worker, foreign keys and ordinary triggers stay out of it.
-        let settings = [("session_replication_role", "replica"), ("client_min_messages", "warning")];
-        xact::subtransaction(|| {
-            settings::with_lock_timeout(lock_wait, || {
-                settings::with(&settings, || pg_subscription::under_origin(|| xact::temp_context(run)))
-            })
+    };
+    if !task.changes_tables() {
+        xact::temp_context(run);
+        return Ok(());
+    }
+    // As in the apply worker, foreign keys and ordinary triggers stay out of it.
+    let settings = [("session_replication_role", "replica"), ("client_min_messages", "warning")];
+    xact::subtransaction(|| {
+        settings::with_lock_timeout(lock_wait, || {
+            settings::with(&settings, || pg_subscription::under_origin(|| xact::temp_context(run)))
         })
-    }
+    })
+}
 
-    fn run_step(subscription: &Subscription, step: &Step, task: &Task) {
-        let own = subscription.oid;
-        match step {
-            Step::Sql { role: Role::SubscriptionOwner, statement } => {
-                role::run_as(subscription.owner, || spi::execute(&statement.to_string()));
-            }
-            Step::Sql { role: Role::Named(owner), statement } => {
-                as_owner(subscription, owner, task, || _ = spi::execute(&statement.to_string()));
-            }
-            // A reader or a foreign key can keep TRUNCATE out, but not DELETE.
-            Step::Empty { table, owner } => as_owner(subscription, owner, task, || {
-                xact::subtransaction(|| spi::execute(&format!("TRUNCATE {table}")))
-                    .unwrap_or_else(|_| spi::execute(&format!("DELETE FROM {table}")));
-            }),
-            // A two-way publisher registers its new leaves as they are attached.
-            Step::Register { table, .. } if subscription.is_registered(existing(table)) => {}
-            Step::Register { table, copy } => pg_subscription::register(own, existing(table), *copy),
-            Step::Unregister { table } => pg_subscription::unregister(own, existing(table)),
-            Step::Remember { mapping, made } => {
-                table_map::remember(
-                    own,
-                    &Mapping { local: made.as_ref().map(existing).or(mapping.local), ..*mapping.clone() },
-                );
-            }
-            Step::Forget { remote_oid } => store::remove::<Mapping>(own, *remote_oid),
-            Step::Queue(backlog) => table_map::queue(own, backlog.clone()),
-            Step::StandIn { table } => StandIn::store(own, existing(table), None),
-            Step::Dequeue { remote_oid } => store::remove::<Queued>(own, *remote_oid),
+fn run_step(subscription: &Subscription, step: &Step, task: &Task) {
+    let own = subscription.oid;
+    match step {
+        Step::Sql { role: Role::SubscriptionOwner, statement } => {
+            role::run_as(subscription.owner, || spi::execute(&statement.to_string()));
         }
+        Step::Sql { role: Role::Named(owner), statement } => {
+            as_owner(subscription, owner, task, || _ = spi::execute(&statement.to_string()));
+        }
+        // A reader or a foreign key can keep TRUNCATE out, but not DELETE.
+        Step::Empty { table, owner } => as_owner(subscription, owner, task, || {
+            xact::subtransaction(|| spi::execute(&format!("TRUNCATE {table}")))
+                .unwrap_or_else(|_| spi::execute(&format!("DELETE FROM {table}")));
+        }),
+        // A two-way publisher registers its new leaves as they are attached.
+        Step::Register { table, .. } if subscription.is_registered(existing(table)) => {}
+        Step::Register { table, copy } => pg_subscription::register(own, existing(table), *copy),
+        Step::Unregister { table } => pg_subscription::unregister(own, existing(table)),
+        Step::Remember { mapping, made } => {
+            table_map::remember(
+                own,
+                &Mapping { local: made.as_ref().map(existing).or(mapping.local), ..*mapping.clone() },
+            );
+        }
+        Step::Forget { remote_oid } => store::remove::<Mapping>(own, *remote_oid),
+        Step::Queue(backlog) => table_map::queue(own, backlog.clone()),
+        Step::StandIn { table } => StandIn::store(own, existing(table), None),
+        Step::Dequeue { remote_oid } => store::remove::<Queued>(own, *remote_oid),
     }
+}
 
-    /// An owner who may not use a schema is lent that right, which no other transaction sees.
-    fn as_owner(subscription: &Subscription, owner: &str, task: &Task, body: impl FnOnce()) {
-        let role = acting_as(subscription, owner);
-        let is_closed =
-            |schema: &&String| relation::schema_named(schema).is_some_and(|schema| !role::may_use(role, schema));
-        let closed = identifiers(task.schemas.iter().filter(is_closed));
-        let change_usage = |verb: &str, preposition: &str| {
-            if !closed.is_empty() {
-                let statement = format!("{verb} USAGE ON SCHEMA {closed} {preposition} {}", identifier(owner));
-                role::run_as(subscription.owner, || spi::execute(&statement));
-            }
-        };
-        change_usage("GRANT", "TO");
-        role::run_as(role, body);
-        change_usage("REVOKE", "FROM"); }
+/// An owner who may not use a schema is lent that right, which no other transaction sees.
+fn as_owner(subscription: &Subscription, owner: &str, task: &Task, body: impl FnOnce()) {
+    let role = acting_as(subscription, owner);
+    let is_closed =
+        |schema: &&String| relation::schema_named(schema).is_some_and(|schema| !role::may_use(role, schema));
+    let closed = identifiers(task.schemas.iter().filter(is_closed));
+    let change_usage = |verb: &str, preposition: &str| {
+        if !closed.is_empty() {
+            let statement = format!("{verb} USAGE ON SCHEMA {closed} {preposition} {}", identifier(owner));
+            role::run_as(subscription.owner, || spi::execute(&statement));
+        }
+    };
+    change_usage("GRANT", "TO");
+    role::run_as(role, body);
+    change_usage("REVOKE", "FROM");
+}
 
 /// A table's owner, if the subscription's may act as that role.
 pub fn acting_as(subscription: &Subscription, owner: &str) -> Oid {

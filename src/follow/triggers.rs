@@ -1,7 +1,7 @@
 //! Event triggers on the publisher, and the outbox's trigger on the subscriber.
 
-use pgrx::pg_extern;
 use partrep_core::plan::statement::Function;
+use pgrx::pg_extern;
 
 use crate::catalog::subscription::Subscription;
 use crate::follow::capture;

@@ -14,8 +14,6 @@ use crate::pg::xact;
 use crate::state::store::{self, NONE, Stored};
 use crate::state::table_map::Queued;
 
-
-
 /// Stored under no subscription, with the subscription's OID as its key.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Following {
@@ -94,12 +92,8 @@ impl Following {
     }
 }
 
-
-
 pub fn forget(subscription: Oid) {
     lock::exclusive(Purpose::Report, subscription);
     store::remove::<Following>(NONE, subscription);
     store::clear(subscription);
 }
-
-

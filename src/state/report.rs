@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use partrep_core::follow::{ Source, State, Verdict};
+use partrep_core::follow::{Source, State, Verdict};
 use partrep_core::model::Oid;
 
 use serde::{Deserialize, Serialize};

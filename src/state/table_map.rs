@@ -56,8 +56,6 @@ impl Mappings {
         let by_publisher = mappings.into_iter().map(|mapping| (mapping.remote_oid, mapping)).collect();
         Self { subscription, on_remove, all: Some((by_publisher, by_local)) }
     }
-
-    
 }
 
 impl TableMap for Mappings {

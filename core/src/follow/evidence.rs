@@ -18,18 +18,21 @@ pub struct NewPartitions {
 impl NewPartitions {
     pub fn of(publisher: &Forest, mappings: &[Mapping]) -> Self {
         let oids = |test: fn(&Mapping) -> bool| mappings.iter().filter(move |it| test(it)).map(|it| it.remote_oid);
-        let (mapped, published): (BTreeSet<_>, BTreeSet<_>) = (oids(|it| !it.dropped).collect(), oids(|it| it.published).collect());
+        let (mapped, published): (BTreeSet<_>, BTreeSet<_>) =
+            (oids(|it| !it.dropped).collect(), oids(|it| it.published).collect());
         let is_new = |table: &&Table| table.parent.is_some() && !mapped.contains(&table.oid);
         let new = || publisher.tables().iter().filter(is_new);
         let has_left = |mapping: &Mapping| {
             let stays = |table: &Table| mapping.is_current(table) && mapping.name == table.name;
-            matches!(mapping.place, Place::Mirrored | Place::Staged) && !publisher.table(mapping.remote_oid).is_some_and(stays)
+            matches!(mapping.place, Place::Mirrored | Place::Staged)
+                && !publisher.table(mapping.remote_oid).is_some_and(stays)
         };
         Self {
             leaves: new().filter(|table| table.logs_rows()).map(|table| table.oid).collect(),
             parents: Vec::from_iter(new().filter_map(|table| table.parent).collect::<BTreeSet<_>>()),
             any_left: mappings.iter().any(has_left),
-            were_published: new().all(|table| publisher.route(table).is_none() || published.contains(&publisher.root(table).oid)),
+            were_published: new()
+                .all(|table| publisher.route(table).is_none() || published.contains(&publisher.root(table).oid)),
         }
     }
 

@@ -102,11 +102,15 @@ impl Verdict {
         if self.state == State::NoWorker {
             self
         } else if !has_worker {
-            let problem = Problem::new("no worker is following this subscription", &[Function::Follow.on(subscription)]);
+            let problem =
+                Problem::new("no worker is following this subscription", &[Function::Follow.on(subscription)]);
             Self { state: State::NoWorker, problem: Some(problem) }
         } else if is_stale {
             let advice = "See in pg_stat_activity what it waits for.";
-            Self { state: State::NeedsAttention, problem: Some(Problem::with_advice("the worker's last check is old", advice)) }
+            Self {
+                state: State::NeedsAttention,
+                problem: Some(Problem::with_advice("the worker's last check is old", advice)),
+            }
         } else if !enabled && self.state.is_healthy() {
             Self::disabled(subscription)
         } else {

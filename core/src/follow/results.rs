@@ -34,7 +34,10 @@ impl TaskResult {
     fn obstacle(&self) -> Option<Problem> {
         let TaskState::Blocked(error) = &self.state else { return None };
         let message = format!("could not {} {}: {}", self.task.action.verb(), self.task.relation, error.message);
-        Some(Problem::with_advice(Error { message, ..error.clone() }.summary(), "Remove the cause. The step is then done by itself."))
+        Some(Problem::with_advice(
+            Error { message, ..error.clone() }.summary(),
+            "Remove the cause. The step is then done by itself.",
+        ))
     }
 }
 
@@ -55,7 +58,8 @@ pub fn run_tasks(
             _ => continue,
         };
         for task in tasks {
-            if task.waiting || budget == 0 && (task.changes_tables() || !plan_holds || task.action != Action::Remember) {
+            if task.waiting || budget == 0 && (task.changes_tables() || !plan_holds || task.action != Action::Remember)
+            {
                 results.push(TaskResult::not_run(task));
                 continue;
             }

@@ -5,8 +5,6 @@ use std::time::Duration;
 use partrep_core::follow::{ApplyMonitor, Position};
 use partrep_core::model::Lsn;
 
-
-
 use crate::catalog::publisher::Publisher;
 use crate::catalog::subscription::Subscription;
 use crate::catalog::{Server, apply_monitor};
@@ -27,12 +25,7 @@ pub struct Gauge {
 
 impl Gauge {
     pub fn new(publisher: Publisher, subscription: &Subscription) -> Self {
-        Self {
-            publisher,
-            subscription: subscription.clone(),
-            monitor: ApplyMonitor::default(),
-            furthest: 0,
-        }
+        Self { publisher, subscription: subscription.clone(), monitor: ApplyMonitor::default(), furthest: 0 }
     }
 
     /// As [`Position::applied`], without asking the publisher.
@@ -44,11 +37,16 @@ impl Gauge {
     pub fn read(&mut self) -> Position {
         let position = apply_monitor::position(&self.publisher, &self.subscription);
         if position.log.slot.is_none() {
-        let message = format!(
+            let message = format!(
                 "the replication slot of subscription \"{}\" is gone or has lost its WAL",
                 self.subscription.name
             );
-            raise(error!(NOT_IN_PREREQUISITE_STATE, "{message}")) } self.monitor.observe(&position); self.furthest = self.furthest.max(position.applied()); position }
+            raise(error!(NOT_IN_PREREQUISITE_STATE, "{message}"))
+        }
+        self.monitor.observe(&position);
+        self.furthest = self.furthest.max(position.applied());
+        position
+    }
 
     /// Beginning to make a slot logs the running transactions, upon which the publisher saves the
     /// subscription's. If it fails, that happens by itself within 15 seconds.

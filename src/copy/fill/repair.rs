@@ -185,7 +185,8 @@ impl Task<'_, '_> {
             settings::with_lock_timeout(HOLD_WAIT, || gauge.pin_origin());
         }
         let positions = gauge.read();
-        let reach = positions.reach().filter(|_| gauge.monitor.durable >= self.job.feed.from).ok_or(Obstacle::Position)?;
+        let reach =
+            positions.reach().filter(|_| gauge.monitor.durable >= self.job.feed.from).ok_or(Obstacle::Position)?;
         self.require_same_shape();
         // Whatever the above took, some rows get through.
         let deadline = deadline.max(Instant::now() + ROUND / 4);
@@ -239,7 +240,8 @@ impl Task<'_, '_> {
     /// Otherwise apply would get one transaction in between two rounds.
     fn let_apply_catch_up(&mut self) -> Result<()> {
         let deadline = Instant::now() + 2 * ROUND;
-        let flushed = xact::step(|| apply_monitor::position(&self.job.gauge.publisher, self.job.subscription).log.flushed)?;
+        let flushed =
+            xact::step(|| apply_monitor::position(&self.job.gauge.publisher, self.job.subscription).log.flushed)?;
         while xact::step(|| self.job.gauge.applied())? < flushed && Instant::now() < deadline {
             process::pause(POLL / 2);
         }

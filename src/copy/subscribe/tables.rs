@@ -16,12 +16,12 @@ use crate::catalog::subscriber::LocalTables;
 use crate::catalog::subscription::Subscription;
 use crate::catalog::{oid_array, rows, trees};
 use crate::follow::executor::Executor;
-use partrep_core::follow::TaskState;
 use crate::pg::error::{OrRaise, raise};
 use crate::pg::lock::{self, Purpose};
 use crate::pg::{relation, subscription};
 use crate::state::store;
 use crate::state::table_map::{self, Mappings};
+use partrep_core::follow::TaskState;
 
 /// Reading a partition constraint keeps a lock on the publisher.
 const LEAVES_PER_QUERY: usize = 250;

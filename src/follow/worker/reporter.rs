@@ -7,14 +7,13 @@ use partrep_core::follow::{ApplyMonitor, CatalogSource, Observation, Position, P
 use partrep_core::model::{Name, OWN_SCHEMA};
 use partrep_core::plan::Work;
 
-
 use crate::catalog::subscription::Subscription;
 use crate::copy::fill::{self, Filling};
-use crate::state::stand_in::StandIn;
 use crate::pg::lock::{self, Purpose};
 use crate::pg::{process, relation, xact};
 use crate::state::following::Following;
 use crate::state::report::{self, Report};
+use crate::state::stand_in::StandIn;
 use crate::state::store;
 use crate::state::table_map::Queued;
 

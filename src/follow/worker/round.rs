@@ -6,11 +6,13 @@ use partrep_core::error::{Error, Result};
 use partrep_core::follow::{ApplyMonitor, BackOff, Position, Source};
 use partrep_core::model::Oid;
 
-use crate::catalog::apply_monitor;
+use super::polling::Poller;
+use super::reporter::{self, Reporter};
+use super::source::Switch;
 use crate::catalog::STREAM_PUBLICATION;
+use crate::catalog::apply_monitor;
 use crate::catalog::publisher::Publisher;
 use crate::catalog::subscription::Subscription;
-use crate::state::history;
 use crate::follow::reconcile::Reconciler;
 use crate::pg::error::log;
 use crate::pg::lock::{self, Purpose};
@@ -18,10 +20,8 @@ use crate::pg::process::{self, Assignment};
 use crate::pg::settings;
 use crate::pg::xact::step;
 use crate::state::following::{self, Following};
+use crate::state::history;
 use crate::state::report::Report;
-use super::polling::Poller;
-use super::reporter::{self, Reporter};
-use super::source::Switch;
 
 /// The pause while something is about to happen.
 const EAGER_INTERVAL: Duration = Duration::from_millis(50);
@@ -59,14 +59,13 @@ fn assignment(oid: Oid) -> Option<(Subscription, Following)> {
     Some((subscription?, following))
 }
 
-
-
 #[derive(Default)]
 struct Follower {
     /// The options that the connection and the last reconciliation go back to.
     basis: Option<(Subscription, Following)>,
     publisher: Option<Publisher>,
-    apply: ApplyMonitor, poller: Poller,
+    apply: ApplyMonitor,
+    poller: Poller,
     switch: Switch,
     reporter: Reporter,
     failure: Option<Error>,
@@ -123,9 +122,11 @@ impl Follower {
     fn work(&mut self, subscription: &Subscription, following: &mut Following) -> Result<Position> {
         let publisher = match self.publisher.take() {
             Some(publisher) => publisher,
-            None => step(|| Publisher::connect(&subscription.address())).inspect_err(|_| self.poller.state.hints.was_away = true)?,
+            None => step(|| Publisher::connect(&subscription.address()))
+                .inspect_err(|_| self.poller.state.hints.was_away = true)?,
         };
-        let position = step(|| apply_monitor::position(&publisher, subscription))?; let failed_anew = self.apply.observe(&position);
+        let position = step(|| apply_monitor::position(&publisher, subscription))?;
+        let failed_anew = self.apply.observe(&position);
 
         let joined = self.switch.join(subscription, following, &self.poller.state.summary, &position)?;
         if joined || failed_anew {
@@ -133,7 +134,9 @@ impl Follower {
         }
         // What the stream has missed while we joined it is not waited for.
         let source = if joined { Source::Catalog } else { following.source };
-        let reconciler = Reconciler { source, asked: false, ..Reconciler::new(subscription, &publisher, Some(following)) }; self.poller.poll(reconciler, &self.apply, &position)?;
+        let reconciler =
+            Reconciler { source, asked: false, ..Reconciler::new(subscription, &publisher, Some(following)) };
+        self.poller.poll(reconciler, &self.apply, &position)?;
         self.switch.leave(subscription, following, &self.poller.state.summary)?;
         self.publisher = Some(publisher);
         Ok(position)

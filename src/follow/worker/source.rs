@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 use partrep_core::error::Result;
 use partrep_core::follow::{Barrier, Position, Source, SourceOption, Summary};
 
-
 use crate::catalog::apply_monitor;
 use crate::catalog::subscription::Subscription;
 use crate::follow::stream;
@@ -55,7 +54,9 @@ impl Switch {
         }
         self.joining = None;
         // An idle apply worker would restart only after confirming the next transaction, event and all.
-        if let Some(pid) = step(|| apply_monitor::status(subscription.oid).pid)?.filter(|_| !subscription.lists_stream()) {
+        if let Some(pid) =
+            step(|| apply_monitor::status(subscription.oid).pid)?.filter(|_| !subscription.lists_stream())
+        {
             apply_monitor::wait(EXPECTED_JOIN, || {
                 process::wake(pid);
                 (!process::is_running(pid)).then_some(())
@@ -64,7 +65,8 @@ impl Switch {
         Ok(true)
     }
 
-    fn is_slot_ready(&mut self, position: &Position) -> bool { let log = &position.log;
+    fn is_slot_ready(&mut self, position: &Position) -> bool {
+        let log = &position.log;
         let begin = || (Awaiting::Transactions { before: log.next_transaction }, Instant::now());
         let (awaiting, _) = self.joining.get_or_insert_with(begin);
         if matches!(awaiting, Awaiting::Transactions { before } if log.oldest_running >= *before) {

@@ -13,10 +13,10 @@ use crate::plan::finding::{Finding, FindingKind, Severity};
 pub struct Activity {
     pub enabled: bool,
     #[serde(skip)]
-pub apply: ApplyStatus,
+    pub apply: ApplyStatus,
     /// The worker has only just started, and may be about to fail again.
     pub is_new: bool,
-    
+
     pub sync_errors: u64,
     pub sync_workers: u32,
     pub tables_not_ready: u32,
