@@ -1,44 +1,55 @@
 //! pg_partman on this server.
 
+use partrep_core::copy::shadow::row;
 use partrep_core::model::{Name, Oid};
 use serde::Deserialize;
 
 use super::{Local, rows};
-use crate::pg::{role, spi, xact};
+use crate::pg::relation;
+use crate::pg::xact::{self, Snapshot};
 
-/// Its table `part_config`.
+/// pg_partman's table `part_config`, if it is a plain table that a superuser owns.
 #[derive(Deserialize)]
 struct Config {
+    oid: Oid,
     name: String,
-    owner: Oid,
 }
 
-fn config() -> Option<Config> {
-    let sql = "SELECT c.oid::regclass AS name, c.relowner::int8 AS owner
-               FROM pg_extension e JOIN pg_class c ON c.relnamespace = e.extnamespace AND c.relname = 'part_config'
-               WHERE e.extname = 'pg_partman'";
-    rows(&Local, sql, &[]).pop()
+impl Config {
+    fn find() -> Option<Self> {
+        let sql = "SELECT c.oid::int8 AS oid, c.oid::regclass AS name
+                   FROM pg_extension e JOIN pg_class c ON c.relnamespace = e.extnamespace AND c.relname = 'part_config'
+                   WHERE e.extname = 'pg_partman' AND c.relkind = 'r' AND c.relowner IN (SELECT oid FROM pg_roles WHERE rolsuper)";
+        rows(&Local, sql, &[]).pop()
+    }
+
+    /// Each tree's unquoted name, with its value in this column. The table is scanned by OID and without SQL, so that
+    /// no cast runs, and the owner of its schema cannot put another relation in its place.
+    fn read(&self, column: &str) -> Vec<(String, String)> {
+        let mut found = Vec::new();
+        let keep = |line: &[u8], _| {
+            let mut values = row::fields(line).filter(|&field| field != row::NULL).map(row::unescaped);
+            let mut next = || values.next().map(|value| String::from_utf8_lossy(&value).into_owned());
+            found.extend(next().zip(next()));
+        };
+        let columns = ["parent_table", column].map(String::from);
+        // A release of pg_partman that lacks the column counts as having no trees.
+        let _ = xact::subtransaction(|| Snapshot::with(|snapshot| snapshot.scan(self.oid, &columns, keep)));
+        found
+    }
 }
 
-/// The name of its table of trees, and the unquoted names of those that it maintains unasked.
+/// The name of `part_config`, and the unquoted names of the trees that pg_partman maintains automatically.
 pub fn maintained() -> Option<(String, Vec<String>)> {
-    let config = config()?;
-    let sql = format!("SELECT parent_table FROM {} WHERE automatic_maintenance <> 'off'", config.name);
-    let trees = xact::subtransaction(|| role::run_as(config.owner, || spi::query_once(&sql, &[]))).ok()?;
-    Some((config.name, trees))
+    let config = Config::find()?;
+    let trees = config.read("automatic_maintenance").into_iter().filter(|(_, maintenance)| maintenance != "off");
+    Some((config.name, trees.map(|(tree, _)| tree).collect()))
 }
 
 /// The template table that pg_partman has for this tree.
 pub fn template(root: &Name) -> Option<Oid> {
-    let config = config()?;
-    // It stores names unquoted.
-    let sql = format!(
-        "SELECT c.oid FROM {} p, pg_namespace n, pg_class c
-         WHERE p.parent_table = $1 AND starts_with(p.template_table, n.nspname || '.')
-           AND c.relnamespace = n.oid AND c.relname = substr(p.template_table, length(n.nspname) + 2)::name",
-        config.name
-    );
-    let parent = format!("{}.{}", root.schema, root.name);
-    let found = xact::subtransaction(|| role::run_as(config.owner, || spi::query_once(&sql, &[&parent])));
-    found.ok()?.pop()?.parse().ok()
+    let tree = format!("{}.{}", root.schema, root.name);
+    let (_, template) = Config::find()?.read("template_table").into_iter().find(|(name, _)| *name == tree)?;
+    // Names are stored unquoted, so any dot may be the one after the schema.
+    template.match_indices('.').find_map(|(at, _)| relation::named(&Name::new(&template[..at], &template[at + 1..])))
 }

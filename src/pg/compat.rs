@@ -1,4 +1,6 @@
-//! Every difference between the supported major versions.
+//! Server calls that differ between the supported major versions.
+
+use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, Oid, ffi::pg_guard_ffi_boundary};
 
@@ -38,7 +40,7 @@ pub(super) fn add_subscription_table(subscription: Oid, table: Oid, state: std::
     }
 }
 
-/// Makes the signal end this process at its next check for interrupts, or reload its settings.
+/// SIGTERM then ends this process at its next check for interrupts, and SIGHUP asks it to reload its settings.
 pub(super) fn handle_worker_signals() {
     // SAFETY: both handlers are the server's own. The bindings wrap them, so they are looked up raw.
     unsafe {
@@ -48,5 +50,73 @@ pub(super) fn handle_worker_signals() {
         use pg_sys::pqsignal_be as pqsignal;
         pqsignal(pg_sys::SIGTERM as i32, Some(server::die));
         pqsignal(pg_sys::SIGHUP as i32, Some(server::SignalHandlerForConfigReload));
+    }
+}
+
+/// Ends the subscription's apply worker and waits for that. The launcher starts another.
+pub fn stop_apply_worker(subscription: partrep_core::model::Oid) {
+    let subscription = subscription.into();
+    // SAFETY: each takes any OID. Each closure holds only the call.
+    unsafe {
+        pg_guard_ffi_boundary(|| server::logicalrep_worker_stop(subscription, pg_sys::InvalidOid));
+        #[cfg(not(feature = "pg15"))]
+        pg_guard_ffi_boundary(|| server::ApplyLauncherForgetWorkerStartTime(subscription));
+        pg_guard_ffi_boundary(|| server::ApplyLauncherWakeupAtCommit());
+    }
+}
+
+/// An executor state whose range table is this one table. It also sets up `recheck`.
+///
+/// # Safety
+/// The table is open for writing.
+pub(super) unsafe fn executor_state(table: pg_sys::Relation, recheck: &mut pg_sys::EPQState) -> *mut pg_sys::EState {
+    // SAFETY: as the caller promises. The parser's lists are what the executor takes.
+    unsafe {
+        let (parser, state) = (pg_sys::make_parsestate(null_mut()), pg_sys::CreateExecutorState());
+        pg_sys::addRangeTableEntryForRelation(parser, table, pg_sys::RowExclusiveLock as _, null_mut(), false, false);
+        let tables = (*parser).p_rtable;
+        #[cfg(feature = "pg15")]
+        pg_sys::ExecInitRangeTable(state, tables);
+        #[cfg(any(feature = "pg16", feature = "pg17"))]
+        pg_sys::ExecInitRangeTable(state, tables, (*parser).p_rteperminfos);
+        #[cfg(feature = "pg18")]
+        pg_sys::ExecInitRangeTable(state, tables, (*parser).p_rteperminfos, pg_sys::bms_make_singleton(1));
+        #[cfg(feature = "pg15")]
+        pg_sys::EvalPlanQualInit(recheck, state, null_mut(), null_mut(), -1);
+        #[cfg(not(feature = "pg15"))]
+        pg_sys::EvalPlanQualInit(recheck, state, null_mut(), null_mut(), -1, null_mut());
+        state
+    }
+}
+
+/// Inserts the slot's row, or puts it in place of the one at `replaced`, and makes the index entries that this needs.
+///
+/// # Safety
+/// `target` is a result relation of `state` whose indexes are open, and the slot has its columns.
+pub(super) unsafe fn write_row(
+    state: *mut pg_sys::EState,
+    target: *mut pg_sys::ResultRelInfo,
+    replaced: Option<pg_sys::ItemPointer>,
+    slot: *mut pg_sys::TupleTableSlot,
+) {
+    #[cfg(feature = "pg15")]
+    let (none, mut indexes) = (false, true);
+    #[cfg(not(feature = "pg15"))]
+    let (none, mut indexes) = (pg_sys::TU_UpdateIndexes::TU_None, pg_sys::TU_UpdateIndexes::TU_All);
+    // SAFETY: as the caller promises. A row that has been changed meanwhile raises.
+    unsafe {
+        let table = (*target).ri_RelationDesc;
+        match replaced {
+            Some(tid) => pg_sys::simple_table_tuple_update(table, tid, slot, (*state).es_snapshot, &mut indexes),
+            None => pg_sys::simple_table_tuple_insert(table, slot),
+        }
+        if indexes != none {
+            #[cfg(feature = "pg15")]
+            pg_sys::ExecInsertIndexTuples(target, slot, state, false, false, null_mut(), null_mut());
+            #[cfg(not(feature = "pg15"))]
+            let only_summarizing = indexes == pg_sys::TU_UpdateIndexes::TU_Summarizing;
+            #[cfg(not(feature = "pg15"))]
+            pg_sys::ExecInsertIndexTuples(target, slot, state, false, false, null_mut(), null_mut(), only_summarizing);
+        }
     }
 }

@@ -1,49 +1,53 @@
-//! Writing our own tables as the server writes its catalogs: with no trigger, no grant, and no
-//! objection to a materialized view.
+//! Writing our own relations with no trigger, no privilege check, and no objection to a materialized view.
 
 use partrep_core::model::Oid;
 use pgrx::pg_sys;
 
 use super::datum::{Value, form_tuple};
-use super::relation::Open;
-use super::rows::Snapshot;
-use super::{text, xact};
+use super::executor::{self, Target};
+use super::{compat, role, text};
 
 /// Inserts the row, or puts it in place of the one at this `ctid`.
 pub fn write(table: Oid, replaced: Option<&str>, row: Vec<Value>) {
-    // SAFETY: the tuple has the table's columns. A stale position raises.
-    changing(table, |table| unsafe {
-        let tuple = form_tuple((*table).rd_att, row);
-        match replaced {
-            Some(ctid) => pg_sys::CatalogTupleUpdate(table, position(ctid), tuple),
-            None => pg_sys::CatalogTupleInsert(table, tuple),
-        }
-    });
+    modify(table, |target| write_row(target, replaced, row));
 }
 
 pub fn delete(table: Oid, ctids: &[String]) {
-    for ctid in ctids {
-        // SAFETY: a stale position raises.
-        changing(table, |table| unsafe { pg_sys::CatalogTupleDelete(table, position(ctid)) });
+    if !ctids.is_empty() {
+        modify(table, |target| ctids.iter().for_each(|ctid| delete_row(target, position(ctid))));
     }
 }
 
-/// Leaves the row in the write-ahead log and nowhere else. The table must have no index.
+/// Leaves the row in the write-ahead log and nowhere else.
 pub fn insert_and_delete(table: Oid, row: Vec<Value>) {
-    // SAFETY: the tuple has the table's columns, and the insert sets its position.
-    changing(table, |table| unsafe {
-        let tuple = form_tuple((*table).rd_att, row);
-        pg_sys::simple_heap_insert(table, tuple);
-        pg_sys::CommandCounterIncrement();
-        pg_sys::simple_heap_delete(table, &raw mut (*tuple).t_self);
+    modify(table, |target| {
+        write_row(target, None, row);
+        // SAFETY: the insert has set the slot's position. The row must be visible to be deleted.
+        let mut tid = unsafe {
+            pg_sys::CommandCounterIncrement();
+            (*target.slot).tts_tid
+        };
+        delete_row(target, &mut tid);
     });
 }
 
-fn changing(table: Oid, change: impl FnOnce(pg_sys::Relation)) {
-    // TOAST needs a snapshot, and DETACH CONCURRENTLY ends with none.
-    Snapshot::with(|_| xact::temp_context(|| change(Open::to_write(table).relation)));
-    // SAFETY: makes the change visible to what follows.
-    unsafe { pg_sys::CommandCounterIncrement() }
+/// A superuser may have added an index on an expression, which must not run with the caller's rights.
+fn modify(table: Oid, change: impl FnOnce(&mut Target)) {
+    role::as_owner_of(table, || executor::modify(table, change));
+}
+
+fn write_row(target: &Target, replaced: Option<&str>, row: Vec<Value>) {
+    // SAFETY: the tuple has the table's columns. The indexes are closed with the target.
+    unsafe {
+        pg_sys::ExecForceStoreHeapTuple(form_tuple((*target.table.relation).rd_att, row), target.slot, false);
+        pg_sys::ExecOpenIndices(target.info, false);
+        compat::write_row(target.state, target.info, replaced.map(position), target.slot);
+    }
+}
+
+fn delete_row(target: &Target, tid: pg_sys::ItemPointer) {
+    // SAFETY: the position is that of a row that was just read or written. One that has been changed meanwhile raises.
+    unsafe { pg_sys::simple_table_tuple_delete(target.table.relation, tid, (*target.state).es_snapshot) }
 }
 
 fn position(ctid: &str) -> pg_sys::ItemPointer {

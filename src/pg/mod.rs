@@ -13,6 +13,7 @@ pub mod datum;
 pub mod ddl;
 pub mod decoding;
 pub mod error;
+mod executor;
 pub mod heap;
 pub mod libpq;
 pub mod lock;

@@ -1,5 +1,7 @@
 //! Opening relations, and looking them up in the system caches.
 
+use std::ffi::CStr;
+
 use partrep_core::model::{Name, Oid};
 use pgrx::pg_sys::{self, ffi::pg_guard_ffi_boundary};
 
@@ -91,6 +93,23 @@ pub fn canonical_type(name: &str) -> String {
 pub fn is_logged(oid: Oid) -> bool {
     // SAFETY: raises for an unknown OID.
     unsafe { pg_sys::get_rel_persistence(oid.into()) as u8 == pg_sys::RELPERSISTENCE_PERMANENT }
+}
+
+/// False after `REFRESH MATERIALIZED VIEW ... WITH NO DATA`.
+pub fn is_populated(oid: Oid) -> bool {
+    // SAFETY: the relation is open.
+    Open::to_read(oid).is_some_and(|view| unsafe { (*(*view.relation).rd_rel).relispopulated })
+}
+
+pub fn extension_named(name: &CStr) -> Option<Oid> {
+    // SAFETY: the name is only read.
+    valid(unsafe { pg_sys::get_extension_oid(name.as_ptr(), true) })
+}
+
+/// The extension that the relation is a member of.
+pub fn extension_of(oid: Oid) -> Option<Oid> {
+    // SAFETY: takes any OID.
+    valid(unsafe { pg_sys::getExtensionOfObject(pg_sys::RelationRelationId, oid.into()) })
 }
 
 /// Whether it is a plain table without a single page.

@@ -3,6 +3,7 @@
 use partrep_core::model::Oid;
 use pgrx::pg_sys;
 
+use super::relation::Open;
 use super::{compat, settings, text};
 
 const BOOTSTRAP_SUPERUSER: Oid = 10;
@@ -41,18 +42,29 @@ pub fn may_use(role: Oid, schema: Oid) -> bool {
     compat::has_schema_right(role.into(), schema.into(), pg_sys::ACL_USAGE)
 }
 
-/// Runs `body` as the role, in a context where its code cannot change the session.
+/// Runs `body` as the role, in a security-restricted operation. What the role's code sets is then undone, since a
+/// `search_path` of its choice would lead our next queries to its functions.
 pub fn run_as<T>(role: Oid, body: impl FnOnce() -> T) -> T {
     let (mut user, mut context) = (pg_sys::InvalidOid, 0);
     let restricted = (pg_sys::SECURITY_LOCAL_USERID_CHANGE | pg_sys::SECURITY_RESTRICTED_OPERATION) as i32;
-    // SAFETY: the user is restored below, or by the abort after an error.
+    // SAFETY: the user and the settings are restored below, or by the abort after an error.
     unsafe {
         pg_sys::GetUserIdAndSecContext(&mut user, &mut context);
         pg_sys::SetUserIdAndSecContext(role.into(), context | restricted);
-        let value = settings::with(&[], body);
+        let level = pg_sys::NewGUCNestLevel();
+        let value = settings::with(&[("search_path", "pg_catalog, pg_temp")], body);
+        pg_sys::AtEOXact_GUC(false, level);
         pg_sys::SetUserIdAndSecContext(user, context);
         value
     }
+}
+
+pub fn as_owner_of<T>(relation: Oid, body: impl FnOnce() -> T) -> T {
+    let relation = Open::table(relation, pg_sys::AccessShareLock);
+    // SAFETY: the relation is open.
+    let owner = unsafe { (*(*relation.relation).rd_rel).relowner };
+    drop(relation);
+    run_as(owner.into(), body)
 }
 
 /// For our own fixed queries on tables that the caller may not read.

@@ -1,4 +1,4 @@
-//! Transactions, subtransactions and temporary memory.
+//! Transactions, subtransactions, snapshots and temporary memory.
 
 use std::time::Duration;
 
@@ -61,6 +61,21 @@ pub fn transaction<T>(body: impl FnOnce() -> T) -> Result<T> {
         }
         pg_sys::pgstat_report_stat(false);
         result
+    }
+}
+
+pub struct Snapshot(pub(super) pg_sys::Snapshot);
+
+impl Snapshot {
+    /// Runs `body` with a snapshot of this moment, at any isolation level.
+    pub fn with<T>(body: impl FnOnce(&Self) -> T) -> T {
+        // SAFETY: it is unregistered below, or by the abort after an error.
+        unsafe {
+            let snapshot = Self(pg_sys::RegisterSnapshot(pg_sys::GetLatestSnapshot()));
+            let value = body(&snapshot);
+            pg_sys::UnregisterSnapshot(snapshot.0);
+            value
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use partrep_core::follow::Source;
 
 use crate::pg::datum::Value;
 use crate::pg::lock::{self, Purpose};
-use crate::pg::{heap, role, spi, xact};
+use crate::pg::{heap, relation, role, spi, xact};
 use crate::state::relations::own_relation;
 
 const ROWS_KEPT: &str = "10000";
@@ -21,10 +21,17 @@ pub fn add(
     heap::write(own_relation("stored_history"), None, row);
 }
 
-/// Not for apply workers, which must never wait for each other.
+/// Deletes all but the latest rows. Not for apply workers, which must never wait for each other.
 pub fn trim() {
     if lock::try_exclusive(Purpose::History, 0) {
-        let sql = "SELECT ctid FROM partrep.stored_history ORDER BY at DESC OFFSET $1::int8";
-        heap::delete(own_relation("stored_history"), &role::as_superuser(|| spi::query(sql, &[&ROWS_KEPT])));
+        let history = own_relation("stored_history");
+        role::as_owner_of(history, || {
+            // An emptied history is no reason to stop following. This keeps the rows added since.
+            if !relation::is_populated(history) {
+                spi::execute("REFRESH MATERIALIZED VIEW partrep.stored_history");
+            }
+            let sql = "SELECT ctid FROM partrep.stored_history ORDER BY at DESC OFFSET $1::int8";
+            heap::delete(history, &spi::query(sql, &[&ROWS_KEPT]));
+        });
     }
 }

@@ -10,7 +10,8 @@ use serde::de::DeserializeOwned;
 
 use crate::catalog::{from_json, to_json};
 use crate::pg::datum::Value;
-use crate::pg::{heap, role, spi};
+use crate::pg::error::raise;
+use crate::pg::{heap, relation, role, spi};
 use crate::state::relations::own_relation;
 
 /// For values that belong to no subscription, or of which there is only one.
@@ -25,10 +26,22 @@ pub trait Stored: Serialize + DeserializeOwned {
     }
 }
 
+/// Without the stored state we cannot tell what is followed, so going on would skip changes in silence.
+fn state_relation() -> Oid {
+    let state = own_relation("stored_state");
+    if !relation::is_populated(state) {
+        raise(
+            error!(NOT_IN_PREREQUISITE_STATE, "the stored state of pg_partrep has been emptied")
+                .detail("Materialized view partrep.stored_state was refreshed WITH NO DATA.")
+                .hint("Run REFRESH MATERIALIZED VIEW partrep.stored_state. Then call follow() and verify() for each subscription."),
+        );
+    }
+    state
+}
+
 fn select(columns: &str, condition: &str, parameters: Parameters) -> Vec<String> {
-    role::as_superuser(|| {
-        spi::query(&format!("SELECT {columns} FROM partrep.stored_state WHERE {condition}"), parameters)
-    })
+    let sql = format!("SELECT {columns} FROM partrep.stored_state WHERE {condition}");
+    role::as_owner_of(state_relation(), || spi::query(&sql, parameters))
 }
 
 fn by_key<T: Stored>(columns: &str, subscription: Oid, key: Oid) -> Option<String> {
@@ -55,19 +68,19 @@ pub fn put<T: Stored>(subscription: Oid, key: Oid, value: &T) {
     let local = value.local().map_or(Value::Null, Value::Oid);
     let row =
         vec![Value::Oid(subscription), Value::word(T::KIND), Value::Oid(key), local, ascii(&to_json(value)).into()];
-    heap::write(own_relation("stored_state"), by_key::<T>("ctid", subscription, key).as_deref(), row);
+    heap::write(state_relation(), by_key::<T>("ctid", subscription, key).as_deref(), row);
 }
 
 pub fn remove<T: Stored>(subscription: Oid, key: Oid) {
-    heap::delete(own_relation("stored_state"), by_key::<T>("ctid", subscription, key).as_slice());
+    heap::delete(state_relation(), by_key::<T>("ctid", subscription, key).as_slice());
 }
 
 /// Removes all that is stored for a subscription.
 pub fn clear(subscription: Oid) {
-    heap::delete(own_relation("stored_state"), &select("ctid", "subscription = $1::oid", &[&subscription]));
+    heap::delete(state_relation(), &select("ctid", "subscription = $1::oid", &[&subscription]));
 }
 
-/// The database's encoding may lack a character of the publisher's.
+/// Escapes what is not ASCII, since the database's encoding may lack a character of the publisher's names.
 fn ascii(json: &str) -> String {
     let mut escaped = String::with_capacity(json.len());
     for unit in json.encode_utf16() {

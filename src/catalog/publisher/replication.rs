@@ -7,12 +7,12 @@ use partrep_core::model::Lsn;
 use partrep_core::sql::{identifier, identifiers, literal};
 use partrep_core::wire::pgoutput::{self, parse_lsn};
 
-use super::{NO_TIMEOUTS, UNHURRIED, set_pinned_and};
+use super::session::{self, NO_TIMEOUT};
 use crate::pg::error::{OrRaise, raise};
 use crate::pg::libpq::{Address, Connection, Data, Received};
-use crate::pg::{rows, settings, xact};
+use crate::pg::{settings, xact};
 
-/// A temporary slot goes when this is dropped.
+/// Dropping it ends the connection, and with that its temporary slots.
 pub struct Sender {
     connection: Connection,
 }
@@ -26,11 +26,10 @@ pub struct NewSlot {
 
 impl Sender {
     pub fn connect(address: &Address) -> Self {
-        let sender =
-            Self { connection: Connection::open_replication(address, settings::publisher_timeout()).or_raise() };
-        sender.command(&set_pinned_and(&[("client_encoding", rows::row_encoding())]));
-        sender.command(NO_TIMEOUTS);
-        sender
+        let connection = Connection::open_replication(address, settings::publisher_timeout()).or_raise();
+        session::pin(&connection, &[]);
+        session::prepare_for_rows(&connection);
+        Self { connection }
     }
 
     fn command(&self, sql: &str) -> Vec<Option<String>> {
@@ -47,12 +46,12 @@ impl Sender {
     pub fn create_slot(&self, name: &str, temporary: bool) -> NewSlot {
         let lifetime = if temporary { "TEMPORARY" } else { "" };
         let create = format!("CREATE_REPLICATION_SLOT {} {lifetime} LOGICAL pgoutput EXPORT_SNAPSHOT", quoted(name));
-        // A sender that waits does not notice that we have gone. With a limit, its slot goes soon after.
+        // A WAL sender that waits for a lock does not notice that we have gone. The timeout lets it drop its slot.
         let mut wait = Duration::from_secs(2);
         let row = loop {
             self.command(&format!("SET lock_timeout = {}", wait.as_millis()));
-            match self.connection.command(&create, UNHURRIED) {
-                Err(error) if error.is(sqlstate::LOCK_NOT_AVAILABLE) => wait = (wait * 2).min(UNHURRIED),
+            match self.connection.command(&create, NO_TIMEOUT) {
+                Err(error) if error.is(sqlstate::LOCK_NOT_AVAILABLE) => wait = (wait * 2).min(NO_TIMEOUT),
                 row => break row.or_raise(),
             }
         };
@@ -75,7 +74,7 @@ impl Sender {
         parse_lsn(&row.into_iter().flatten().collect::<String>()).or_raise()
     }
 
-    /// From now on it takes only `receive` and `acknowledge`.
+    /// Starts streaming. From then on the connection takes only `receive` and `acknowledge`.
     pub fn start(&self, slot: &str, publications: &[String]) {
         let publications = replication_literal(&identifiers(publications));
         self.command("SET lock_timeout = 0");
@@ -85,15 +84,15 @@ impl Sender {
         ));
     }
 
-    pub fn receive(&self, patience: Duration) -> Option<Data> {
-        match self.connection.receive(patience).or_raise() {
+    pub fn receive(&self, timeout: Duration) -> Option<Data> {
+        match self.connection.receive(timeout).or_raise() {
             Received::Data(data) => Some(data),
             Received::NothingYet => None,
             Received::End => raise(error!(CONNECTION_FAILURE, "the publisher has ended the stream")),
         }
     }
 
-    /// Says how far we have read, and with `ask` asks how far it has.
+    /// Reports how far we have received. With `ask`, the WAL sender replies with its own position.
     pub fn acknowledge(&self, received: Lsn, ask: bool) {
         self.connection.send(&pgoutput::status_update(received, xact::now(), ask)).or_raise();
     }

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use partrep_core::sql::Parameters;
-use partrep_core::sql::literal;
+use partrep_core::sql::{Parameters, literal};
 
-use super::{NO_TIMEOUTS, Publisher, UNHURRIED};
+use super::connection::Publisher;
+use super::session::{self, NO_TIMEOUT};
 use crate::catalog::Server;
 use crate::pg::error::{OrRaise, raise};
 use crate::pg::libpq::{Address, Data, Received};
-use crate::pg::{rows, settings};
+use crate::pg::settings;
 
 pub struct Reader(Publisher);
 
@@ -26,8 +26,7 @@ impl Server for Reader {
 impl Reader {
     pub fn open(address: &Address, snapshot: &str) -> Self {
         let reader = Self(Publisher::connect(address));
-        reader.command(NO_TIMEOUTS);
-        reader.command(&format!("SET client_encoding = {}", literal(rows::row_encoding())));
+        session::prepare_for_rows(&reader.0.connection);
         // A parallel or a synchronized scan would gain nothing, and shuffle the rows.
         reader.command(&format!(
             "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT {};
@@ -45,12 +44,12 @@ impl Reader {
     ///
     /// A snapshot does not protect from TRUNCATE or a rewrite. Check afterwards that there was none.
     pub fn start_copy(&self, statement: &str) {
-        self.0.connection.command(statement, UNHURRIED).or_raise();
+        self.0.connection.command(statement, NO_TIMEOUT).or_raise();
     }
 
     /// The next row, with its line end. After the last, the table's lock is released.
     pub fn next_row(&self) -> Option<Data> {
-        match self.poll(UNHURRIED) {
+        match self.poll(NO_TIMEOUT) {
             Received::Data(row) => Some(row),
             Received::NothingYet => raise(error!(CONNECTION_FAILURE, "the publisher sends no rows")),
             Received::End => None,
@@ -58,8 +57,8 @@ impl Reader {
     }
 
     /// The same, for a caller that cannot wait long.
-    pub fn poll(&self, patience: Duration) -> Received {
-        let received = self.0.connection.receive(patience).or_raise();
+    pub fn poll(&self, timeout: Duration) -> Received {
+        let received = self.0.connection.receive(timeout).or_raise();
         if matches!(received, Received::End) {
             self.reset();
         }

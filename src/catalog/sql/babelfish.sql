@@ -1,16 +1,16 @@
--- model::Babelfish
+-- model::Babelfish. concat() prints a value by its type's output function. A cast to text could be a user's function.
 SELECT ARRAY(
         SELECT json_build_object(
-            'name', partition_function_name::text,
-            'parameter_type', input_parameter_type::text,
-            'range_right', coalesce(lower(partition_option::text) NOT IN ('false', '0', 'left', 'l'), true),
-            'values', coalesce(range_values::text::text[], '{}'))
-        FROM sys.babelfish_partition_function ORDER BY partition_function_name::text) AS functions,
+            'name', concat(partition_function_name),
+            'parameter_type', concat(input_parameter_type),
+            'range_right', lower(concat(partition_option)) NOT IN ('f', 'false', '0', 'left', 'l'),
+            'values', coalesce(nullif(concat(range_values), '')::text[], '{}'))
+        FROM ONLY sys.babelfish_partition_function ORDER BY concat(partition_function_name)) AS functions,
     ARRAY(
-        SELECT json_build_object('name', partition_scheme_name::text, 'function', partition_function_name::text)
-        FROM sys.babelfish_partition_scheme ORDER BY partition_scheme_name::text) AS schemes,
+        SELECT json_build_object('name', concat(partition_scheme_name), 'function', concat(partition_function_name))
+        FROM ONLY sys.babelfish_partition_scheme ORDER BY concat(partition_scheme_name)) AS schemes,
     ARRAY(
         SELECT json_build_object(
-            'scheme', partition_scheme_name::text,
-            'table', json_build_object('schema', schema_name::text, 'name', table_name::text))
-        FROM sys.babelfish_partition_depend ORDER BY schema_name::text, table_name::text) AS uses
+            'scheme', concat(partition_scheme_name),
+            'table', json_build_object('schema', concat(schema_name), 'name', concat(table_name)))
+        FROM ONLY sys.babelfish_partition_depend ORDER BY concat(schema_name), concat(table_name)) AS uses

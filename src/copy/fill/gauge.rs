@@ -75,7 +75,7 @@ impl Gauge {
         let _ = xact::subtransaction(|| {
             lock::table(lock::SUBSCRIPTIONS, Excluding::Everyone);
             self.applied();
-            crate::pg::rows::stop_apply_worker(self.subscription.oid);
+            compat::stop_apply_worker(self.subscription.oid);
             apply_monitor::wait(RELEASE_WAIT, || self.read().log.slot.filter(|slot| !slot.active));
             let applied = self.applied().to_string();
             let sql = "SELECT pg_replication_origin_advance('pg_' || $1, '0/0'::pg_lsn + $2::numeric)";

@@ -7,8 +7,12 @@ use std::time::{Duration, Instant};
 use partrep_core::error::Result;
 use pgrx::pg_sys;
 
-use super::{Connection, ExecStatusType, pq};
+use super::connection::Connection;
+use crate::pg::sys::libpq::{self as pq, ExecStatusType};
 use crate::pg::{process, text};
+
+/// The result of a copy follows its last row at once, so this is generous.
+const COPY_RESULT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// One message of a copy: a row, or a message of a WAL sender.
 pub struct Data {
@@ -48,10 +52,10 @@ impl Connection {
         if unsafe { pq::PQsendQuery(self.0, sql.as_ptr()) } == 0 {
             return Err(self.failure());
         }
-        self.conclude(Instant::now() + timeout)
+        self.read_results(Instant::now() + timeout)
     }
 
-    fn conclude(&self, deadline: Instant) -> Result<Vec<Option<String>>> {
+    fn read_results(&self, deadline: Instant) -> Result<Vec<Option<String>>> {
         let mut row = Ok(Vec::new());
         while let Some(response) = self.next_response(deadline)? {
             match response.status() {
@@ -67,19 +71,19 @@ impl Connection {
         row
     }
 
-    /// The next message of the copy, if one comes within `patience`.
-    pub fn receive(&self, patience: Duration) -> Result<Received> {
+    /// The next message of the copy, if one comes within `timeout`.
+    pub fn receive(&self, timeout: Duration) -> Result<Received> {
         let mut deadline = None;
         loop {
             let mut bytes = null_mut();
             // SAFETY: the connection is valid, and the call does not block.
             match unsafe { pq::PQgetCopyData(self.0, &mut bytes, 1) } {
                 0 => {}
-                -1 => return self.conclude(Instant::now() + CONCLUSION).map(|_| Received::End),
+                -1 => return self.read_results(Instant::now() + COPY_RESULT_TIMEOUT).map(|_| Received::End),
                 ..0 => return Err(self.failure()),
                 length => return Ok(Received::Data(Data { bytes: bytes.cast(), length: length as usize })),
             }
-            let deadline = *deadline.get_or_insert_with(|| Instant::now() + patience);
+            let deadline = *deadline.get_or_insert_with(|| Instant::now() + timeout);
             // SAFETY: the connection is valid.
             let socket = unsafe { pq::PQsocket(self.0) };
             if socket < 0 {
@@ -105,6 +109,3 @@ impl Connection {
         if failed { Err(self.failure()) } else { Ok(()) }
     }
 }
-
-/// The result of a copy follows its last row at once.
-const CONCLUSION: Duration = Duration::from_secs(60);

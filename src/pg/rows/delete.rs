@@ -1,15 +1,11 @@
 //! Deleting rows by their places, as the apply worker deletes: with row triggers, and nothing else.
 
-use std::ptr::null_mut;
-
 use partrep_core::copy::shadow::Place;
 use partrep_core::model::Oid;
 use pgrx::pg_sys;
 
-use super::compat;
-use super::scan::{Snapshot, xmin};
-use crate::pg::relation::Open;
-use crate::pg::xact;
+use super::scan::xmin;
+use crate::pg::executor;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Deleted {
@@ -23,24 +19,16 @@ pub struct Deleted {
 /// held, or their places may have been reused.
 pub fn delete(oid: Oid, places: &[Place], follow: bool, deleted: &mut Deleted) {
     // SAFETY: the table is a plain one, and each place is checked to lie within it before it is read.
-    let delete_each = |snapshot: &Snapshot| unsafe {
-        let table = Open::to_write(oid);
-        assert_eq!(table.kind(), pg_sys::RELKIND_RELATION);
-        let (relation, mut recheck) = (table.relation, pg_sys::EPQState::default());
-        let state = compat::executor_state(relation, &mut recheck);
-        ((*state).es_snapshot, (*state).es_output_cid) = (snapshot.0, pg_sys::GetCurrentCommandId(true));
-        let target = pg_sys::palloc0(size_of::<pg_sys::ResultRelInfo>()).cast();
-        pg_sys::InitResultRelInfo(target, relation, 1, null_mut(), 0);
-        (*state).es_opened_result_relations = pg_sys::lappend(null_mut(), target.cast());
-        let slot = pg_sys::table_slot_create(relation, &raw mut (*state).es_tupleTable);
-        let scan = pg_sys::table_beginscan_tid(relation, snapshot.0);
-        pg_sys::PushActiveSnapshot(snapshot.0);
+    executor::modify(oid, |target| unsafe {
+        assert_eq!(target.table.kind(), pg_sys::RELKIND_RELATION);
+        let (relation, snapshot, slot) = (target.table.relation, (*target.state).es_snapshot, target.slot);
+        let scan = pg_sys::table_beginscan_tid(relation, snapshot);
         pg_sys::AfterTriggerBeginQuery();
         for place in places {
             let mut tid = pg_sys::ItemPointerData::default();
             pgrx::itemptr::item_pointer_set_all(&mut tid, place.block, place.offset);
             let is_valid = pg_sys::table_tuple_tid_valid(scan, &mut tid);
-            let fetch = |tid: &mut _| pg_sys::table_tuple_fetch_row_version(relation, tid, snapshot.0, slot);
+            let fetch = |tid: &mut _| pg_sys::table_tuple_fetch_row_version(relation, tid, snapshot, slot);
             if !(is_valid && fetch(&mut tid) && xmin(slot) == place.xmin) {
                 deleted.were_changed = true;
                 if !(is_valid && follow) {
@@ -51,16 +39,10 @@ pub fn delete(oid: Oid, places: &[Place], follow: bool, deleted: &mut Deleted) {
                     continue;
                 }
             }
-            pg_sys::ExecSimpleRelationDelete(target, state, &mut recheck, slot);
+            pg_sys::ExecSimpleRelationDelete(target.info, target.state, &mut target.recheck, slot);
             deleted.rows += 1;
         }
-        pg_sys::AfterTriggerEndQuery(state);
-        pg_sys::PopActiveSnapshot();
+        pg_sys::AfterTriggerEndQuery(target.state);
         pg_sys::table_endscan(scan);
-        pg_sys::EvalPlanQualEnd(&mut recheck);
-        pg_sys::ExecResetTupleTable((*state).es_tupleTable, false);
-        pg_sys::FreeExecutorState(state);
-        pg_sys::CommandCounterIncrement();
-    };
-    xact::temp_context(|| Snapshot::with(delete_each));
+    });
 }

@@ -7,13 +7,14 @@ use std::ptr::{null, null_mut};
 use partrep_core::model::Oid;
 use pgrx::pg_sys;
 
+use super::value::row_encoding;
 use crate::pg::error::guard;
 use crate::pg::relation::Open;
 use crate::pg::{text, xact};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
-    /// In [`row_encoding`](super::row_encoding).
+    /// In [`row_encoding`].
     Text,
     Binary,
 }
@@ -84,7 +85,7 @@ impl Load<'_> {
             pg_sys::addRangeTableEntryForRelation(state, table.relation, lock, null_mut(), false, false);
             let columns = self.columns.iter().map(|column| string(&text::to_server(column)));
             let columns = columns.fold(null_mut(), |list, name| pg_sys::lappend(list, name.cast()));
-            let encoding = text::to_c(super::row_encoding());
+            let encoding = text::to_c(row_encoding());
             let (option, value) = match self.format {
                 Format::Text => (c"encoding", encoding.as_c_str()),
                 Format::Binary => (c"format", c"binary"),

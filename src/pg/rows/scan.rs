@@ -8,9 +8,7 @@ use pgrx::pg_sys;
 
 use super::value::{Attribute, Printer, open};
 use crate::pg::error::allow_cancel;
-use crate::pg::xact;
-
-pub struct Snapshot(pub(super) pg_sys::Snapshot);
+use crate::pg::xact::{self, Snapshot};
 
 /// # Safety
 /// The slot holds a row of a table.
@@ -20,17 +18,6 @@ pub(super) unsafe fn xmin(slot: *mut pg_sys::TupleTableSlot) -> u32 {
 }
 
 impl Snapshot {
-    /// Runs `body` with a snapshot of this moment, at any isolation level.
-    pub fn with<T>(body: impl FnOnce(&Self) -> T) -> T {
-        // SAFETY: it is unregistered below, or by the abort after an error.
-        unsafe {
-            let snapshot = Self(pg_sys::RegisterSnapshot(pg_sys::GetLatestSnapshot()));
-            let value = body(&snapshot);
-            pg_sys::UnregisterSnapshot(snapshot.0);
-            value
-        }
-    }
-
     /// Gives `each` these columns of every row of a plain table, without a line end. It checks no
     /// privilege and no policy.
     pub fn scan(&self, oid: Oid, columns: &[String], mut each: impl FnMut(&[u8], Place)) {

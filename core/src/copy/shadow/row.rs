@@ -41,7 +41,7 @@ pub fn append_escaped(value: &[u8], line: &mut Vec<u8>) {
     }
 }
 
-fn unescaped(field: &[u8]) -> Vec<u8> {
+pub fn unescaped(field: &[u8]) -> Vec<u8> {
     let mut bytes = field.iter().copied();
     let plain = |letter| ESCAPES.iter().find(|(_, own)| *own == letter).map_or(letter, |&(plain, _)| plain);
     std::iter::from_fn(|| {

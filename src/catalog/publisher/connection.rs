@@ -1,44 +1,24 @@
-//! A publisher, over a connection of our own.
-
-mod replication;
-mod snapshot;
+//! An ordinary connection to a publisher, and what is asked over it.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use partrep_core::model::message::Relation;
 use partrep_core::model::{Lsn, Oid};
-use partrep_core::sql::Parameters;
-use partrep_core::sql::{identifiers, literal};
+use partrep_core::sql::{Parameters, identifiers};
 use partrep_core::wire::pgoutput::Message;
 use serde::Deserialize;
 
-pub use self::replication::Sender;
-pub use self::snapshot::Reader;
-use super::subscription::Subscription;
-use super::{Server, oid_array, oids, rows};
+use super::session;
+use crate::catalog::subscription::Subscription;
+use crate::catalog::{Server, oid_array, oids, rows, to_json};
 use crate::pg::error::{OrRaise, raise};
 use crate::pg::libpq::{Address, Connection};
 use crate::pg::settings;
 
 const OLDEST_SUPPORTED: u32 = 130000;
 
-/// For what takes as long as the data or another session makes it. Such a wait can be cancelled.
-const UNHURRIED: Duration = Duration::from_secs(7 * 24 * 3600);
-/// A copy must outlast these, whichever of them the publisher's version has.
-const NO_TIMEOUTS: &str = "
-    SELECT pg_catalog.set_config(name, '0', false) FROM pg_catalog.pg_settings
-    WHERE name IN ('statement_timeout', 'lock_timeout', 'transaction_timeout', 'idle_session_timeout',
-                   'idle_in_transaction_session_timeout', 'wal_sender_timeout')";
-
-fn set_pinned_and(more: &[(&str, &str)]) -> String {
-    let set =
-        |(name, value): &(&str, &str)| format!("pg_catalog.set_config({}, {}, false)", literal(name), literal(value));
-    format!("SELECT {}", settings::PINNED.iter().chain(more).map(set).collect::<Vec<_>>().join(", "))
-}
-
 pub struct Publisher {
-    connection: Connection,
+    pub(super) connection: Connection,
 }
 
 impl Server for Publisher {
@@ -65,20 +45,20 @@ impl Publisher {
         // A query that we have given up on must not go on holding a slot or waiting for a lock.
         let timeout = timeout.as_millis().to_string();
         let own = [("statement_timeout", timeout.as_str()), ("default_transaction_isolation", "read committed")];
-        publisher.query(&set_pinned_and(&own), &[]);
+        session::pin(&publisher.connection, &own);
         publisher
     }
 
     /// Those of the leaves that are empty or, given a subscription, whose every row it has yet to receive.
     pub fn complete_leaves(&self, leaves: &[Oid], subscription: Option<&Subscription>) -> BTreeSet<Oid> {
         let slot = subscription.and_then(|subscription| subscription.slot.as_deref());
-        let publications = subscription.map(|subscription| super::to_json(&subscription.publications));
-        self.select(include_str!("sql/complete_leaves.sql"), leaves, &[&slot, &publications])
+        let publications = subscription.map(|subscription| to_json(&subscription.publications));
+        self.select(include_str!("../sql/complete_leaves.sql"), leaves, &[&slot, &publications])
     }
 
     /// Those of the partitioned tables whose DEFAULT has never held a row.
     pub fn unused_defaults(&self, parents: &[Oid]) -> BTreeSet<Oid> {
-        self.select(include_str!("sql/unused_defaults.sql"), parents, &[])
+        self.select(include_str!("../sql/unused_defaults.sql"), parents, &[])
     }
 
     fn select(&self, sql: &str, among: &[Oid], more: Parameters) -> BTreeSet<Oid> {
@@ -89,7 +69,7 @@ impl Publisher {
         oids(self, sql, &[among, more].concat()).into_iter().collect()
     }
 
-    /// The tables, as they were named then, that the stream has met up to and in the transaction
+    /// The tables that the slot's changes name, up to the end of the transaction
     /// that apply is stuck on. Raises while the apply worker has the slot.
     pub fn tables_at_stall(&self, subscription: &Subscription, applied: Lsn) -> Vec<Relation> {
         #[derive(Deserialize)]
@@ -101,7 +81,7 @@ impl Publisher {
         // The slot is confirmed later than transactions are applied, so the first ones may be done.
         for limit in (0..8).map(|round| 16_u32.pow(round)) {
             let messages =
-                rows::<Row>(self, include_str!("sql/peek.sql"), &[&subscription.slot, &limit, &publications]);
+                rows::<Row>(self, include_str!("../sql/peek.sql"), &[&subscription.slot, &limit, &publications]);
             let mut stuck = false;
             relations.clear();
             for row in &messages {

@@ -1,0 +1,10 @@
+//! A publisher, over connections of our own.
+
+mod connection;
+mod replication;
+mod session;
+mod snapshot;
+
+pub use connection::Publisher;
+pub use replication::Sender;
+pub use snapshot::Reader;

@@ -1,0 +1,39 @@
+//! The settings of our sessions on a publisher.
+
+use std::time::Duration;
+
+use partrep_core::sql::literal;
+
+use crate::pg::error::OrRaise;
+use crate::pg::libpq::Connection;
+use crate::pg::{rows, settings};
+
+/// For a wait that lasts as long as the data or another session makes it. It can still be cancelled.
+pub const NO_TIMEOUT: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// Sets those of the settings that the publisher's version has. The statement does not depend on `search_path`.
+fn set(connection: &Connection, settings: &[(&str, &str)]) {
+    let rows: Vec<_> =
+        settings.iter().map(|(name, value)| format!("({}, {})", literal(name), literal(value))).collect();
+    let sql = format!(
+        "SELECT pg_catalog.set_config(name, value, false) FROM (VALUES {}) setting(name, value)
+         WHERE pg_catalog.current_setting(name, true) IS NOT NULL",
+        rows.join(", ")
+    );
+    connection.command(&sql, settings::publisher_timeout()).or_raise();
+}
+
+/// The first statement of every session.
+pub fn pin(connection: &Connection, more: &[(&str, &str)]) {
+    // A table's owner could otherwise put a view in its place just before we read it, and so run code as our role.
+    let tables_only = [("restrict_nonsystem_relation_kind", "view, foreign-table")];
+    set(connection, &[settings::PINNED, &tables_only, more].concat());
+}
+
+/// Turns off the timeouts that a copy must outlast, and asks for rows in the encoding that they are loaded in.
+pub fn prepare_for_rows(connection: &Connection) {
+    let timeouts = ["statement", "lock", "transaction", "idle_session", "idle_in_transaction_session", "wal_sender"];
+    let timeouts = timeouts.map(|name| format!("{name}_timeout"));
+    let off = timeouts.iter().map(|name| (name.as_str(), "0"));
+    set(connection, &off.chain([("client_encoding", rows::row_encoding())]).collect::<Vec<_>>());
+}

@@ -1,0 +1,255 @@
+//! Connecting, and queries with parameters.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::ptr::{null, null_mut};
+use std::time::{Duration, Instant};
+
+use partrep_core::error::{Error, Result, sqlstate};
+use partrep_core::sql::Parameters;
+use pgrx::pg_sys;
+
+use crate::pg::error::in_drop;
+use crate::pg::sys::libpq::{self as pq, ConnStatusType, ExecStatusType, PostgresPollingStatusType as Polling};
+use crate::pg::{process, text};
+
+/// How to reach a publisher. It holds a password, so it has no `Debug`.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Address {
+    pub conninfo: String,
+    /// Keeps a user who is no superuser from borrowing the server's own credentials.
+    pub needs_password: bool,
+}
+
+pub struct Connection(pub(super) *mut pq::PGconn);
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        // SAFETY: the connection is finished only here.
+        in_drop(|| unsafe {
+            pq::PQfinish(self.0);
+            pg_sys::ReleaseExternalFD();
+        });
+    }
+}
+
+pub(super) struct Response(pub(super) *mut pq::PGresult);
+
+impl Drop for Response {
+    fn drop(&mut self) {
+        // SAFETY: cleared only here.
+        unsafe { pq::PQclear(self.0) }
+    }
+}
+
+/// # Safety
+/// `text` is null or terminated.
+unsafe fn owned(text: *const c_char) -> Option<String> {
+    // SAFETY: as the caller promises.
+    (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy().trim_end().to_owned())
+}
+
+impl Address {
+    /// The parser's own message is withheld, since it quotes the string.
+    fn check(&self) -> Result<()> {
+        let conninfo = text::to_c(&self.conninfo);
+        // SAFETY: the options are null, or an array that ends with a null keyword.
+        let has_password = unsafe {
+            let options = pq::PQconninfoParse(conninfo.as_ptr(), null_mut());
+            if options.is_null() {
+                return Err(Error::invalid("invalid connection string").hint("Write it as for CREATE SUBSCRIPTION."));
+            }
+            let mut all = (0..).map(|at| &*options.add(at)).take_while(|option| !option.keyword.is_null());
+            let found = all.any(|option| {
+                CStr::from_ptr(option.keyword) == c"password" && !option.val.is_null() && *option.val != 0
+            });
+            pq::PQconninfoFree(options);
+            found
+        };
+        if self.needs_password && !has_password { Err(password_required()) } else { Ok(()) }
+    }
+}
+
+fn password_required() -> Error {
+    error!(PASSWORD_REQUIRED, "password is required")
+        .detail("A user who is not a superuser must give a password in the connection string, and the publisher must ask for it.")
+}
+
+impl Connection {
+    pub fn open(address: &Address, timeout: Duration) -> Result<Self> {
+        Self::open_as(address, c"false", timeout)
+    }
+
+    /// Connects to a WAL sender, which takes [`command`](Self::command) but not [`query`](Self::query).
+    pub fn open_replication(address: &Address, timeout: Duration) -> Result<Self> {
+        Self::open_as(address, c"database", timeout)
+    }
+
+    fn open_as(address: &Address, replication: &CStr, timeout: Duration) -> Result<Self> {
+        extern "C" fn ignore_notice(_: *mut c_void, _: *const c_char) {}
+        address.check()?;
+        let conninfo = text::to_c(&address.conninfo);
+        // Later entries override the string. Its application name may be that of a synchronous standby.
+        let keys = [c"dbname", c"replication", c"client_encoding", c"application_name"].map(CStr::as_ptr);
+        let values = [&conninfo, replication, c"UTF8", c"pg_partrep"].map(CStr::as_ptr);
+        let [keys, values] = [keys, values].map(|list| [list.as_slice(), &[null()]].concat());
+        // SAFETY: both arrays end with null. Out of memory gives a null connection, which libpq accepts.
+        unsafe {
+            pg_sys::ReserveExternalFD();
+            let connection = Self(pq::PQconnectStartParams(keys.as_ptr(), values.as_ptr(), 1));
+            pq::PQsetNoticeProcessor(connection.0, Some(ignore_notice), null_mut());
+            connection.finish_connecting(Instant::now() + timeout).map_err(|error| {
+                error!(UNABLE_TO_CONNECT, "could not connect to the publisher")
+                    .detail(error.detail.unwrap_or(error.message))
+                    .hint("Check that the publisher is running, and the connection string.")
+            })?;
+            if address.needs_password && pq::PQconnectionUsedPassword(connection.0) == 0 {
+                return Err(password_required());
+            }
+            pq::PQsetnonblocking(connection.0, 1);
+            Ok(connection)
+        }
+    }
+
+    fn finish_connecting(&self, deadline: Instant) -> Result<()> {
+        let mut step = Polling::PGRES_POLLING_WRITING;
+        // SAFETY: the connection is valid.
+        unsafe {
+            while step != Polling::PGRES_POLLING_OK {
+                if step == Polling::PGRES_POLLING_FAILED || pq::PQstatus(self.0) == ConnStatusType::CONNECTION_BAD {
+                    return Err(self.failure());
+                }
+                let reading = step == Polling::PGRES_POLLING_READING;
+                self.wait(if reading { pg_sys::WL_SOCKET_READABLE } else { pg_sys::WL_SOCKET_WRITEABLE }, deadline)?;
+                step = pq::PQconnectPoll(self.0);
+            }
+        }
+        Ok(())
+    }
+
+    fn wait(&self, events: u32, deadline: Instant) -> Result<()> {
+        // SAFETY: the connection is valid.
+        let socket = unsafe { pq::PQsocket(self.0) };
+        if socket < 0 {
+            return Err(self.failure());
+        }
+        loop {
+            let Some(left) = deadline.checked_duration_since(Instant::now()) else {
+                return Err(error!(CONNECTION_FAILURE, "the publisher did not answer in time")
+                    .hint("Check the network, or raise \"partrep.publisher_timeout\"."));
+            };
+            if process::wait(left, Some((socket, events))) {
+                return Ok(());
+            }
+        }
+    }
+
+    pub(super) fn failure(&self) -> Error {
+        // SAFETY: the connection is valid.
+        let detail = unsafe { owned(pq::PQerrorMessage(self.0)) };
+        Error { detail, ..error!(CONNECTION_FAILURE, "lost the connection to the publisher") }
+    }
+
+    pub fn server_version(&self) -> u32 {
+        // SAFETY: the connection is valid.
+        unsafe { pq::PQserverVersion(self.0) }.unsigned_abs()
+    }
+
+    /// The first column, without its NULLs. After an error of class 08 or a cancel, the connection cannot be used again.
+    pub fn query(&self, sql: &str, parameters: Parameters, timeout: Duration) -> Result<Vec<String>> {
+        self.query_beside(sql, parameters, timeout, &mut || {})
+    }
+
+    /// The same, and calls `meanwhile` while the other server works.
+    pub fn query_beside(
+        &self,
+        sql: &str,
+        parameters: Parameters,
+        timeout: Duration,
+        meanwhile: &mut dyn FnMut(),
+    ) -> Result<Vec<String>> {
+        let sql = text::to_c(sql);
+        let owned_values: Vec<_> = parameters.iter().map(|value| value.text().as_deref().map(text::to_c)).collect();
+        let values: Vec<_> = owned_values.iter().map(|value| value.as_deref().map_or(null(), CStr::as_ptr)).collect();
+        let types = vec![pg_sys::TEXTOID.to_u32(); values.len()];
+        // SAFETY: both arrays are as long as stated, and are copied.
+        let sent = unsafe {
+            pq::PQsendQueryParams(
+                self.0,
+                sql.as_ptr(),
+                values.len() as i32,
+                types.as_ptr(),
+                values.as_ptr(),
+                null(),
+                null(),
+                0,
+            )
+        };
+        if sent == 0 {
+            return Err(self.failure());
+        }
+        meanwhile();
+        let deadline = Instant::now() + timeout;
+        let mut rows = Ok(Vec::new());
+        while let Some(response) = self.next_response(deadline)? {
+            rows = rows.and_then(|_| self.first_column(&response));
+        }
+        rows
+    }
+
+    pub(super) fn next_response(&self, deadline: Instant) -> Result<Option<Response>> {
+        // SAFETY: the connection is valid, and the result is fetched only when that cannot block.
+        unsafe {
+            loop {
+                let unsent = pq::PQflush(self.0);
+                if unsent == 0 && pq::PQisBusy(self.0) == 0 {
+                    let response = pq::PQgetResult(self.0);
+                    return Ok((!response.is_null()).then(|| Response(response)));
+                }
+                self.wait(
+                    pg_sys::WL_SOCKET_READABLE | if unsent > 0 { pg_sys::WL_SOCKET_WRITEABLE } else { 0 },
+                    deadline,
+                )?;
+                if unsent < 0 || pq::PQconsumeInput(self.0) == 0 {
+                    return Err(self.failure());
+                }
+            }
+        }
+    }
+
+    fn first_column(&self, response: &Response) -> Result<Vec<String>> {
+        self.check(response)?;
+        // SAFETY: the result is valid.
+        let rows = unsafe { pq::PQntuples(response.0) };
+        Ok((0..rows).filter_map(|row| response.value(row, 0)).collect())
+    }
+
+    pub(super) fn check(&self, response: &Response) -> Result<()> {
+        if matches!(response.status(), ExecStatusType::PGRES_TUPLES_OK | ExecStatusType::PGRES_COMMAND_OK) {
+            return Ok(());
+        }
+        // SAFETY: the result is valid.
+        let field = |code: u8| unsafe { owned(pq::PQresultErrorField(response.0, code.into())) };
+        let (Some(sqlstate), Some(message)) = (field(pq::PG_DIAG_SQLSTATE), field(pq::PG_DIAG_MESSAGE_PRIMARY)) else {
+            return Err(self.failure());
+        };
+        // A cancel or a shutdown on the publisher must not pass for a cancel of this session.
+        let sqlstate = if sqlstate.starts_with("57") { sqlstate::CONNECTION_FAILURE.to_owned() } else { sqlstate };
+        let (detail, hint) = (field(pq::PG_DIAG_MESSAGE_DETAIL), field(pq::PG_DIAG_MESSAGE_HINT));
+        Err(Error { sqlstate, message: format!("the publisher reports: {message}"), detail, hint })
+    }
+}
+
+impl Response {
+    pub(super) fn status(&self) -> ExecStatusType::Type {
+        // SAFETY: the result is valid.
+        unsafe { pq::PQresultStatus(self.0) }
+    }
+
+    pub(super) fn value(&self, row: i32, column: i32) -> Option<String> {
+        // SAFETY: the result is valid, and a position outside it reads as NULL.
+        unsafe {
+            (pq::PQgetisnull(self.0, row, column) == 0)
+                .then(|| CStr::from_ptr(pq::PQgetvalue(self.0, row, column)).to_string_lossy().into_owned())
+        }
+    }
+}
