@@ -5,89 +5,9 @@ pub mod cached;
 pub mod extras;
 pub mod partman;
 pub mod publisher;
+mod server;
 pub mod subscriber;
 pub mod subscription;
 pub mod trees;
-pub mod wide;
 
-use partrep_core::model::Oid;
-use partrep_core::sql::Parameters;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-
-use crate::pg::error::{allow_cancel, raise};
-use crate::pg::{compat, spi};
-
-/// The publication that carries tree changes.
-pub const STREAM_PUBLICATION: &str = "partrep";
-
-/// A server under pinned settings.
-pub trait Server {
-    fn version(&self) -> u32;
-
-    /// The first column, without its NULLs.
-    fn query(&self, sql: &str, parameters: Parameters) -> Vec<String>;
-
-    /// The same, and calls `meanwhile`: while the query runs, if that is on another server.
-    fn query_beside(&self, sql: &str, parameters: Parameters, meanwhile: &mut dyn FnMut()) -> Vec<String> {
-        meanwhile();
-        self.query(sql, parameters)
-    }
-}
-
-pub struct Local;
-
-impl Server for Local {
-    fn version(&self) -> u32 {
-        compat::SERVER_VERSION
-    }
-
-    fn query(&self, sql: &str, parameters: Parameters) -> Vec<String> {
-        spi::query(sql, parameters)
-    }
-}
-
-/// What goes before a query, for the catalogs that an older server lacks.
-fn stand_ins(server: &dyn Server) -> &'static str {
-    match server.version() {
-        ..140000 => concat!("WITH\n", include_str!("sql/before_15.sql"), ",", include_str!("sql/before_14.sql")),
-        140000..150000 => concat!("WITH\n", include_str!("sql/before_15.sql")),
-        _ => "",
-    }
-}
-
-/// Each row of a query, as a struct with a field for each column.
-pub fn rows<T: DeserializeOwned>(server: &dyn Server, sql: &str, parameters: Parameters) -> Vec<T> {
-    let stand_ins = stand_ins(server);
-    let rows = server.query(&format!("{stand_ins}SELECT row_to_json(q) FROM (\n{sql}\n) q"), parameters);
-    rows.iter().map(|row| from_json(row)).collect()
-}
-
-/// The row of a query that always has one.
-pub fn row<T: DeserializeOwned>(server: &dyn Server, sql: &str, parameters: Parameters) -> T {
-    rows(server, sql, parameters).pop().unwrap_or_else(|| raise(error!(INTERNAL_ERROR, "catalog query gave no row")))
-}
-
-/// The rows of a query whose one column is `oid`, as a number.
-pub fn oids(server: &dyn Server, sql: &str, parameters: Parameters) -> Vec<Oid> {
-    #[derive(Deserialize)]
-    struct Row {
-        oid: Oid,
-    }
-    rows::<Row>(server, sql, parameters).iter().map(|row| row.oid).collect()
-}
-
-pub fn from_json<T: DeserializeOwned>(json: &str) -> T {
-    allow_cancel();
-    serde_json::from_str(json)
-        .unwrap_or_else(|error| raise(error!(INTERNAL_ERROR, "could not read a catalog row: {error}")))
-}
-
-pub fn to_json(value: &impl Serialize) -> String {
-    serde_json::to_string(value).unwrap_or_else(|error| raise(error!(INTERNAL_ERROR, "{}", error.to_string())))
-}
-
-/// A parameter for `$n::oid[]`.
-pub fn oid_array(oids: impl IntoIterator<Item = Oid>) -> String {
-    format!("{{{}}}", oids.into_iter().map(|oid| oid.to_string()).collect::<Vec<_>>().join(","))
-}
+pub use server::{Local, STREAM_PUBLICATION, Server, from_json, oid_array, oids, row, rows, to_json};

@@ -3,7 +3,7 @@
 use partrep_core::model::Oid;
 use serde::Deserialize;
 
-use super::{Local, STREAM_PUBLICATION, rows};
+use super::server::{Local, STREAM_PUBLICATION, rows};
 use crate::pg::error::raise;
 use crate::pg::libpq::Address;
 use crate::pg::{role, spi, text};

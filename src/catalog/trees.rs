@@ -1,42 +1,135 @@
-//! Tables and publications.
+//! Tables and publications, read by SQL from either server.
 
-use partrep_core::model::{Description, Oid, Publication, Table};
+use partrep_core::model::{
+    Column, Description, Identity, Key, Kind, Name, Oid, Publication, Registration, Table, UniqueIndex,
+};
+use partrep_core::sql::Parameters;
+use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
-use super::wide::{self, Wanted};
-use super::{Server, oid_array, oids, row, rows, to_json};
+use super::server::{Local, Server, column, from_json, oid_array, oids, row, rows, stand_ins, to_json};
 use crate::pg::error::OrRaise;
 
-/// A row of `tables.sql`.
+type NamesByOid = FxHashMap<Oid, String>;
+
+/// An element of the array that `tables.sql` gives. The fields are in its order.
 #[derive(Deserialize)]
-pub(super) struct TableRow {
-    table: Table,
-    bound: Option<String>,
+struct TableRow {
+    oid: Oid,
+    schema: Oid,
+    owner: Oid,
+    name: String,
+    /// `relkind`, `relpersistence` and `relreplident`.
+    codes: [char; 3],
+    filenode: Oid,
+    is_partition: bool,
+    /// The parent, the transaction that attached it, and its bound.
+    attachment: Option<(Oid, u32, String)>,
+    tablespace: Option<String>,
+    reports_truncate: bool,
+    registrations: Vec<Registration>,
+    indexes: Vec<IndexRow>,
+    key: Option<Key>,
+    columns: Vec<Column>,
 }
 
-impl From<TableRow> for Table {
-    fn from(row: TableRow) -> Self {
-        Self { bound: row.bound.map(|text| text.parse().or_raise()), ..row.table }
+#[derive(Deserialize)]
+struct IndexRow {
+    oid: Oid,
+    name: String,
+    valid: bool,
+    primary: bool,
+    identity: bool,
+    immediate: bool,
+    inherited: bool,
+    /// An index of the parent, if that stands in for `columns`.
+    columns_of: Option<Oid>,
+    columns: Vec<String>,
+}
+
+impl TableRow {
+    fn into_table(
+        mut self,
+        schemas: &NamesByOid,
+        roles: &NamesByOid,
+        index_columns: &FxHashMap<Oid, Vec<String>>,
+    ) -> Table {
+        let index = |IndexRow { name, primary, identity, immediate, inherited, columns_of, columns, .. }| {
+            let columns = columns_of.and_then(|parent| index_columns.get(&parent)).cloned().unwrap_or(columns);
+            UniqueIndex { name, columns, primary, identity, deferrable: !immediate, inherited }
+        };
+        self.indexes.sort_by_key(|index| index.oid);
+        let ([kind, persistence, identity], attachment) = (self.codes, self.attachment.as_ref());
+        Table {
+            oid: self.oid,
+            name: Name { schema: schemas.get(&self.schema).cloned().unwrap_or_default(), name: self.name },
+            kind: Kind::from_relkind(kind).unwrap_or_default(),
+            unlogged: persistence == 'u',
+            filenode: self.filenode,
+            parent: attachment.map(|(parent, ..)| *parent),
+            attached_by: attachment.map(|(_, transaction, _)| *transaction),
+            bound: attachment.map(|(.., bound)| bound.parse().or_raise()),
+            detach_pending: self.is_partition && attachment.is_none(),
+            key: self.key,
+            identity: Identity::from_relreplident(identity),
+            unique_indexes: self.indexes.into_iter().filter(|index| index.valid).map(index).collect(),
+            columns: self.columns,
+            owner: roles.get(&self.owner).cloned().unwrap_or_default(),
+            tablespace: self.tablespace,
+            registrations: self.registrations,
+            reports_truncate: self.reports_truncate,
+            ..Table::default()
+        }
     }
 }
 
-/// `wanted` is a CTE that picks the tables, from `parameter`.
-fn read(server: &dyn Server, wanted: &str, parameter: &str, with_initial_values: &[Oid]) -> Vec<Table> {
-    let sql = format!("{wanted}\n{}", include_str!("sql/tables.sql"));
-    let roots = oid_array(with_initial_values.iter().copied());
-    let rows = rows::<TableRow>(server, &sql, &[&parameter, &roots, &"true"]);
-    rows.into_iter().map(Table::from).collect()
+/// The tables that the CTE `wanted` picks, in the order of their OIDs. `tables.sql` explains the parameters.
+fn read(server: &dyn Server, wanted: &str, parameters: Parameters, meanwhile: &mut dyn FnMut()) -> Vec<Table> {
+    let sql = format!("{}SELECT * FROM (\n{wanted}\n{}) q", stand_ins(server), include_str!("sql/tables.sql"));
+    let (mut rows, schemas, roles): (Vec<TableRow>, NamesByOid, NamesByOid) =
+        from_json(&server.query_beside(&sql, parameters, meanwhile).concat());
+    rows.sort_by_cached_key(|row| row.oid);
+    let parents_indexes = rows.iter().filter(|row| row.key.is_some()).flat_map(|row| &row.indexes);
+    let index_columns = parents_indexes.map(|index| (index.oid, index.columns.clone())).collect();
+    rows.into_iter().map(|row| row.into_table(&schemas, &roles, &index_columns)).collect()
+}
+
+/// `wanted` picks single tables, by the OIDs in `$1`.
+fn read_some(server: &dyn Server, wanted: &str, oids: &[Oid], with_initial_values: &[Oid]) -> Vec<Table> {
+    let [oids, roots] = [oids, with_initial_values].map(|oids| oid_array(oids.iter().copied()));
+    read(server, wanted, &[&oids, &roots, &true, &None::<String>], &mut || {})
 }
 
 /// Those that exist and are a user's tables.
 pub fn tables(server: &dyn Server, oids: &[Oid]) -> Vec<Table> {
-    read(server, "WITH wanted(oid) AS (SELECT unnest($1::oid[]))", &oid_array(oids.iter().copied()), &[])
+    read_some(server, "WITH wanted(oid) AS (SELECT unnest($1::oid[]))", oids, &[])
 }
 
 pub fn partitions(server: &dyn Server, parent: Oid) -> Vec<Table> {
-    let wanted =
-        "WITH wanted(oid) AS (SELECT inhrelid FROM pg_inherits WHERE inhparent = $1::oid AND NOT inhdetachpending)";
-    read(server, wanted, &parent.to_string(), &[])
+    let wanted = "WITH wanted(oid) AS (
+        SELECT inhrelid FROM pg_inherits WHERE inhparent = ($1::oid[])[1] AND NOT inhdetachpending)";
+    read_some(server, wanted, &[parent], &[])
+}
+
+/// Every tree that the publications touch or that holds one of the tables in `also`.
+#[derive(Default)]
+pub struct Wanted<'a> {
+    pub publications: &'a [String],
+    pub also: &'a [Oid],
+    /// Printing a key's expressions takes a lock on its table.
+    pub without_key_expressions: bool,
+}
+
+/// `meanwhile` is called while another server reads them.
+pub fn whole_trees(server: &dyn Server, wanted: &Wanted, meanwhile: &mut dyn FnMut()) -> Vec<Table> {
+    let (also, publications) = (oid_array(wanted.also.iter().copied()), to_json(&wanted.publications));
+    let parameters: Parameters = &[&also, &None::<Oid>, &!wanted.without_key_expressions, &publications];
+    read(server, include_str!("sql/wanted_trees.sql"), parameters, meanwhile)
+}
+
+/// Every tree that holds one of these local tables.
+pub fn local_trees(also: &[Oid]) -> Vec<Table> {
+    if also.is_empty() { Vec::new() } else { whole_trees(&Local, &Wanted { also, ..Wanted::default() }, &mut || {}) }
 }
 
 /// The tables and all their partitions.
@@ -53,23 +146,19 @@ pub fn publications(server: &dyn Server, names: Option<&[String]>, members: Opti
 
 /// Every tree that the publications touch or that holds one of the tables in `also`.
 pub fn describe(server: &dyn Server, names: &[String], also: &[Oid]) -> Description {
-    let tables = wide::trees(server, &Wanted { publications: names, also, ..Wanted::default() }, &mut || {});
+    let tables = whole_trees(server, &Wanted { publications: names, also, ..Wanted::default() }, &mut || {});
     Description::new(server.version(), publications(server, Some(names), None), tables)
 }
 
 /// The changed and the `related` tables with their ancestors, and every publication as it bears on them.
 pub fn describe_change(server: &dyn Server, changed: &[Oid], related: &[Oid]) -> Description {
-    let tables = read(server, include_str!("sql/wanted_lineage.sql"), &oid_array([changed, related].concat()), changed);
+    let tables = read_some(server, include_str!("sql/wanted_lineage.sql"), &[changed, related].concat(), changed);
     Description::new(server.version(), publications(server, None, Some(&tables)), tables)
 }
 
 /// Changes whenever a tree, a publication or a subscription's list of tables does.
 pub fn fingerprint(server: &dyn Server) -> String {
-    #[derive(Deserialize)]
-    struct Row {
-        fingerprint: String,
-    }
-    row::<Row>(server, include_str!("sql/fingerprint.sql"), &[]).fingerprint
+    column(server, include_str!("sql/fingerprint.sql"), &[]).concat()
 }
 
 #[derive(Debug, Clone, Deserialize)]

@@ -10,7 +10,7 @@ use partrep_core::plan::finding::Finding;
 
 use crate::catalog::publisher::Publisher;
 use crate::catalog::subscription::Subscription;
-use crate::catalog::{Local, cached, partman, trees, wide};
+use crate::catalog::{Local, cached, partman, trees};
 use crate::checks::health;
 use crate::pg::error::{OrRaise, raise};
 use crate::pg::{process, role, settings, text, xact};
@@ -52,12 +52,12 @@ fn as_publisher() -> Vec<Finding> {
     }
     findings.extend(settings::value("wal_level").and_then(|level| setup::check_wal_level(&level)));
     findings.extend(health::publisher_pools(&Local).check(false));
-    let forest = Forest::new(cached::describe(&names)).or_raise();
+    let forest = Forest::new(super::preview::describe(&names)).or_raise();
     findings.extend(setup::check_capture(trees::capture(&Local).publishing, health::capture_parts(), &forest));
     findings.extend(health::extension_tables().into_iter().map(Finding::from));
     // Which publications a subscriber combines is not known here.
-    let warnings = names.iter().flat_map(|name| cached::warnings(std::slice::from_ref(name)));
-    findings.extend(preview::distinct(warnings).into_iter().map(Finding::from));
+    let warnings = names.iter().flat_map(|name| super::preview::warnings(std::slice::from_ref(name)));
+    findings.extend(preview::distinct(warnings));
     findings
 }
 
@@ -97,7 +97,7 @@ fn runways(followed: &HashSet<Oid>) -> Vec<Finding> {
 
 /// The trees that hold these local tables.
 pub(super) fn local_forest(members: &[Oid]) -> Forest {
-    Forest::new(Description { tables: wide::local_trees(members), ..Description::default() }).or_raise()
+    Forest::new(Description { tables: trees::local_trees(members), ..Description::default() }).or_raise()
 }
 
 fn of_subscription(subscription: &Subscription) -> Vec<Finding> {

@@ -12,7 +12,7 @@ use crate::catalog::extras::extras;
 use crate::catalog::publisher::Publisher;
 use crate::catalog::subscriber::LocalTables;
 use crate::catalog::subscription::Subscription;
-use crate::catalog::wide::{self, Wanted};
+use crate::catalog::trees::Wanted;
 use crate::catalog::{Local, Server, oid_array, oids, rows, trees};
 use crate::pg::error::{OrRaise, allow_cancel, raise};
 use crate::pg::{partition, relation, role, spi, xact};
@@ -35,7 +35,8 @@ pub fn compare(publisher: &Publisher, publications: &[String], subscribed: Optio
     let mapped: Vec<_> = subscribed.iter().flat_map(|it| it.1).map(|mapping| mapping.remote_oid).collect();
     let mut known = Vec::new();
     let wanted = Wanted { publications, also: &mapped, ..Wanted::default() };
-    let tables = wide::trees(publisher, &wanted, &mut || known.extend(subscribed.into_iter().flat_map(known_trees)));
+    let tables =
+        trees::whole_trees(publisher, &wanted, &mut || known.extend(subscribed.into_iter().flat_map(known_trees)));
     let description = Description {
         extras: extras(publisher, &tables),
         ..Description::new(publisher.version(), trees::publications(publisher, Some(publications), None), tables)
@@ -110,7 +111,7 @@ fn known_trees((subscription, mappings): Subscribed) -> Vec<Table> {
     members.extend(
         mappings.iter().filter(|it| it.parent.is_none() || it.place != Place::Mirrored).filter_map(|it| it.local),
     );
-    wide::local_trees(&members)
+    trees::local_trees(&members)
 }
 
 /// Adds the trees that hold the names of these published tables.
@@ -120,7 +121,7 @@ fn add_namesakes<'a>(tables: &mut Vec<Table>, published: impl Iterator<Item = &'
     let members: Vec<_> = unread.filter_map(|table| relation::named(&table.name)).collect();
     if !members.is_empty() {
         let read: HashSet<_> = tables.iter().map(|table| table.oid).collect();
-        tables.extend(wide::local_trees(&members).into_iter().filter(|table| !read.contains(&table.oid)));
+        tables.extend(trees::local_trees(&members).into_iter().filter(|table| !read.contains(&table.oid)));
     }
 }
 

@@ -117,7 +117,9 @@ pub fn send_changes(command: &Command) {
             }
         }
     }
-    let has_children = linked.iter().any(|&table| cache::class(table).is_some_and(|table| table.has_children));
+    let has_children = linked
+        .iter()
+        .any(|&table| cache::CatalogSnapshot::LATEST.table(table).is_some_and(|table| table.cached.has_children));
     let moved = if has_children { trees::with_descendants(&Local, &linked) } else { linked.clone() };
     let changed = Vec::from_iter(changed.iter().chain(&moved).copied().collect::<BTreeSet<_>>());
     let Some((mut event, forest)) = describe(changed, &parents) else { return };

@@ -1,157 +1,142 @@
-//! What is known of each table that has been decoded, kept until DDL touches it.
+//! How each table that has been decoded is sent, cached until DDL touches it.
 
 use std::cell::OnceCell;
 use std::collections::HashSet;
-use std::collections::hash_map::Entry;
 use std::rc::Rc;
 
 use partrep_core::model::resolve::Route;
-use partrep_core::model::{Actions, Kind, Oid, Publication};
-use partrep_core::wire::output::layout::{Field, Layout, Names};
-use partrep_core::wire::output::options::Options;
-use partrep_core::wire::output::routing::{Relative, destination};
+use partrep_core::model::{Actions, Oid, Publication, Table};
+use partrep_core::wire::output::layout::{Field, RowLayout, TableNames};
+use partrep_core::wire::output::options::PluginOptions;
+use partrep_core::wire::output::routing::destination;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::pg::cache::{self, Class};
+use crate::pg::cache::CatalogSnapshot;
 use crate::pg::compat::SERVER_VERSION;
-use crate::pg::decoding::{Column, Encoders, Encoding, Moment, RowFilter, Stale, Table};
-use crate::pg::error::{raise, warn};
+use crate::pg::decoding::{Encoders, Invalidations, OpenTable, RawColumn, RowFilter};
+use crate::pg::encoding::Encoding;
+use crate::pg::error::{OrRaise, warn};
 
-/// How a table's rows are sent.
-pub struct Sent {
+pub struct SentTable {
     pub actions: Actions,
-    pub names: Names,
-    pub columns: Rc<Columns>,
+    pub names: TableNames,
+    pub columns: Rc<SentColumns>,
     pub filter: Option<Box<RowFilter>>,
     identity: OnceCell<Vec<Field>>,
 }
 
-pub struct Columns {
-    pub layout: Layout,
+pub struct SentColumns {
+    pub layout: RowLayout,
     pub encoders: Encoders,
 }
 
-impl Sent {
+impl SentTable {
     /// Looked up on first use: it opens an index, and many leaves are only inserted into.
-    pub fn identity(&self, table: &Table) -> &[Field] {
+    pub fn identity(&self, table: &OpenTable) -> &[Field] {
         self.identity.get_or_init(|| self.columns.layout.fields_from(&table.identity()))
     }
 }
 
 #[derive(Default)]
-pub struct Tables {
+pub struct TableCache {
     /// `None` for a table that is not sent.
-    known: FxHashMap<Oid, Option<Sent>>,
-    shared: Shared,
+    known: FxHashMap<Oid, Option<SentTable>>,
+    pub shared: SharedEntries,
 }
 
+/// What the entries of several leaves have in common.
 #[derive(Default)]
-struct Shared {
-    /// Leaves that are alike share one, which so stays in the processor's cache.
-    columns: FxHashMap<Vec<Column>, Rc<Columns>>,
-    /// Of the known tables. DDL on one of these need not touch its leaves.
+pub struct SharedEntries {
+    /// Leaves with the same columns share one value, which so stays in the processor's cache.
+    columns: FxHashMap<Vec<RawColumn>, Rc<SentColumns>>,
+    /// The ancestors of the known tables. DDL on an ancestor need not invalidate its leaves.
     ancestors: FxHashSet<Oid>,
-    /// Of their parents.
-    lineages: FxHashMap<Oid, Vec<Relative>>,
-    /// The publications that the reader has been warned of.
+    /// The lineage of each parent of a known table.
+    lineages: FxHashMap<Oid, Vec<Table>>,
+    /// The missing publications that the client has been warned of.
     missing: HashSet<String>,
 }
 
-impl Tables {
+impl TableCache {
     #[inline]
-    pub fn get(&mut self, table: &Table, options: &Options, encoding: &Encoding) -> Option<&Sent> {
-        match self.known.entry(table.oid()) {
-            Entry::Occupied(known) => known.into_mut().as_ref(),
-            Entry::Vacant(place) => place.insert(self.shared.work_out(table, options, encoding)).as_ref(),
-        }
+    pub fn get(&mut self, table: &OpenTable, options: &PluginOptions, encoding: &Encoding) -> Option<&SentTable> {
+        self.known.entry(table.oid()).or_insert_with(|| self.shared.build(table, options, encoding)).as_ref()
     }
 
-    pub fn forget(&mut self, stale: &Stale, options: &Options) {
-        let Shared { columns, ancestors, lineages, .. } = &mut self.shared;
+    pub fn invalidate(&mut self, invalidations: &Invalidations, options: &PluginOptions) {
+        let (SharedEntries { columns, ancestors, lineages, .. }, tables) = (&mut self.shared, &invalidations.tables);
         // A default can name any relation, as `nextval` does.
-        if stale.everything || options.include.default || stale.tables.iter().any(|table| ancestors.contains(table)) {
+        if invalidations.everything || options.include.default || tables.iter().any(|table| ancestors.contains(table)) {
             self.known.clear();
             ancestors.clear();
             lineages.clear();
         }
-        for table in &stale.tables {
+        for table in tables {
             self.known.remove(table);
         }
         columns.retain(|_, shared| Rc::strong_count(shared) > 1);
     }
-
-    /// If the table's TRUNCATE is wanted: the table whose name its rows bear, and whether it is a `T` line.
-    pub fn truncation(&mut self, table: &Table, options: &Options, encoding: &Encoding) -> Option<(Relative, bool)> {
-        let (mut lineage, publications) = self.shared.surroundings(table, options, encoding)?;
-        let destination = destination(options, &lineage, &publications).filter(|found| found.actions.truncate)?;
-        Some((lineage.swap_remove(destination.level), destination.truncates_as_itself))
-    }
 }
 
-impl Shared {
-    /// The table with its ancestors, and the publications. `None` if no publication could send it.
-    fn surroundings(
+impl SharedEntries {
+    /// `None` if no publication could send the table.
+    pub fn lineage_and_publications(
         &mut self,
-        table: &Table,
-        options: &Options,
+        table: &OpenTable,
+        options: &PluginOptions,
         encoding: &Encoding,
-    ) -> Option<(Vec<Relative>, Vec<Publication>)> {
-        let relative =
-            |class: Class| Relative { oid: class.oid, name: class.name, partitioned: class.kind == Kind::Partitioned };
+    ) -> Option<(Vec<Table>, Vec<Publication>)> {
+        let catalog = CatalogSnapshot::decoding(encoding);
         let Some(names) = &options.publications else {
-            let own = Relative { oid: table.oid(), name: table.name(encoding), partitioned: table.is_partitioned() };
-            let ancestors = (table.is_partition() && !options.ignores_trees()).then(|| self.above(own.oid, encoding));
-            return Some(([&[own], ancestors.flatten().unwrap_or_default()].concat(), Vec::new()));
+            // Here a partition counts as attached until its concurrent detach ends, where its `P` line comes.
+            let table = table.to_table(catalog);
+            let in_tree = table.cached.is_partition && !options.ignores_trees();
+            let parent = in_tree.then(|| catalog.attachment(table.oid)).flatten().map(|it| it.parent);
+            let ancestors =
+                parent.map(|parent| &**self.lineages.entry(parent).or_insert_with(|| catalog.lineage(parent)));
+            self.ancestors.extend(ancestors.unwrap_or_default().iter().map(|ancestor| ancestor.oid));
+            return Some(([&[table], ancestors.unwrap_or_default()].concat(), Vec::new()));
         };
-        let lineage = cache::lineage(table.oid());
-        lineage.first().filter(|class| class.is_publishable())?;
+        let mut lineage = catalog.lineage(table.oid());
+        lineage.first().filter(|table| table.is_publishable())?;
+        // For a publication, a partition is detached as soon as its concurrent detach starts.
+        lineage.truncate(1 + lineage.iter().take_while(|table| table.parent.is_some()).count());
         self.ancestors.extend(lineage[1..].iter().map(|ancestor| ancestor.oid));
-        let publications = names.iter().filter_map(|name| self.publication(name, &lineage)).collect();
-        Some((lineage.into_iter().map(relative).collect(), publications))
+        let publications = names.iter().filter_map(|name| self.publication(catalog, name, &lineage)).collect();
+        Some((lineage, publications))
     }
 
-    /// Unlike a publication, this counts a partition as attached until its concurrent detach has ended,
-    /// which is where the `P` line comes.
-    fn above(&mut self, partition: Oid, encoding: &Encoding) -> Option<&[Relative]> {
-        let parent = Moment::now().attachment(partition)?.parent;
-        Some(self.lineages.entry(parent).or_insert_with(|| {
-            let lineage = Moment::now().lineage(parent, encoding).into_iter().map(|table| table.relative);
-            lineage.inspect(|ancestor| _ = self.ancestors.insert(ancestor.oid)).collect()
-        }))
-    }
-
-    /// One that is younger than the change sends nothing. An error would block the slot for good.
-    fn publication(&mut self, name: &str, lineage: &[Class]) -> Option<Publication> {
-        let publication = cache::publication_for(name, lineage);
+    /// A publication that is younger than the change sends nothing. An error would block the slot for good.
+    fn publication(&mut self, catalog: CatalogSnapshot, name: &str, lineage: &[Table]) -> Option<Publication> {
+        let publication = catalog.publication_for(name, lineage);
         if publication.is_none() && self.missing.insert(name.to_owned()) {
-            warn(
-                &error!(UNDEFINED_OBJECT, "publication \"{name}\" does not exist at this point in the log")
-                    .detail("It sends no change that was made while it did not exist."),
-            );
+            let error = error!(UNDEFINED_OBJECT, "publication \"{name}\" does not exist at this point in the log");
+            warn(&error.detail("It sends no change that was made while it did not exist."));
         }
         publication
     }
 
     #[cold]
-    fn work_out(&mut self, table: &Table, options: &Options, encoding: &Encoding) -> Option<Sent> {
-        let (lineage, publications) = self.surroundings(table, options, encoding)?;
+    fn build(&mut self, table: &OpenTable, options: &PluginOptions, encoding: &Encoding) -> Option<SentTable> {
+        let (lineage, publications) = self.lineage_and_publications(table, options, encoding)?;
         let destination = destination(options, &lineage, &publications)?;
         let (named, include) = (&lineage[destination.level], &options.include);
-        let route = destination.route.as_ref();
-        let published = route.map(|route| published_columns(route, &lineage[route.level]));
-
-        let mut columns = Table::with(named.oid, |target| target.columns(table, include));
-        if let Some(published) = published {
-            columns.retain(|column| published.contains(&column.name(encoding)));
+        let (catalog, route) = (CatalogSnapshot::decoding(encoding), destination.route.as_ref());
+        let mut columns = OpenTable::with(named.oid, |target| target.columns(table, include));
+        if let Some(route) = route {
+            let target = Table { columns: catalog.columns(route.target), ..lineage[route.level].clone() };
+            let sent = route.columns(&target, SERVER_VERSION).map_err(|it| it.to_error(&target.name)).or_raise();
+            let sent: HashSet<_> = sent.into_iter().map(|column| &column.name).collect();
+            columns.retain(|column| sent.contains(&column.name(catalog)));
         }
         let columns = self.columns.entry(columns).or_insert_with_key(|columns| {
-            let attributes: Vec<_> = columns.iter().map(|column| column.describe(include, encoding)).collect();
+            let described: Vec<_> = columns.iter().map(|column| column.describe(include, catalog)).collect();
             let encoders = Encoders::new(columns, options.numbers_as_strings);
-            Rc::new(Columns { layout: Layout::new(&attributes, include), encoders })
+            Rc::new(SentColumns { layout: RowLayout::new(&described, include), encoders })
         });
-        Some(Sent {
+        Some(SentTable {
             actions: destination.actions,
-            names: Names::new(&named.name, (destination.level > 0).then(|| &lineage[0].name), include),
+            names: TableNames::new(&named.name, (destination.level > 0).then(|| &lineage[0].name), include),
             columns: Rc::clone(columns),
             identity: OnceCell::new(),
             filter: route.and_then(|route| row_filter(route, table)).map(Box::new),
@@ -159,16 +144,8 @@ impl Shared {
     }
 }
 
-fn published_columns(route: &Route, target: &Relative) -> HashSet<String> {
-    let attributes = cache::attributes(target.oid);
-    match route.columns(&attributes, SERVER_VERSION) {
-        Ok(columns) => columns.into_iter().map(|column| column.name.clone()).collect(),
-        Err(conflict) => raise(conflict.to_error(&target.name)),
-    }
-}
-
-fn row_filter(route: &Route, leaf: &Table) -> Option<RowFilter> {
+fn row_filter(route: &Route, leaf: &OpenTable) -> Option<RowFilter> {
     let trees =
         |action| route.filters(action).iter().filter_map(|filter| filter.member.filter_tree.as_deref()).collect();
-    Table::with(route.target, |target| RowFilter::new(leaf, target, trees))
+    OpenTable::with(route.target, |target| RowFilter::new(leaf, target, trees))
 }

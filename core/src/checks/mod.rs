@@ -2,4 +2,5 @@
 
 pub mod diagnose;
 pub mod diff;
+pub mod identity;
 pub mod preview;

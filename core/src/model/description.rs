@@ -1,13 +1,12 @@
 //! A publisher's trees: the stored form, and an index over it.
 
-use std::collections::HashMap;
-
+use rustc_hash::FxHashMap;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Extras, Oid, Publication, Table};
 use crate::error::{Error, Result};
-use crate::model::resolve::{self, Link, Route};
+use crate::model::resolve::{self, Route};
 
 /// The version of descriptions and events. A change that older readers would misread raises it.
 pub const FORMAT: u32 = 1;
@@ -47,26 +46,31 @@ pub fn parse_versioned<T: DeserializeOwned>(what: &str, json: &[u8]) -> Result<T
     serde_json::from_slice(json).map_err(malformed)
 }
 
-/// A description whose links have been checked, ready to walk.
+/// A description with an index by OID and by parent.
 pub struct Forest {
     description: Description,
-    position: HashMap<Oid, usize>,
-    children: HashMap<Oid, Vec<usize>>,
+    position: FxHashMap<Oid, usize>,
+    children: FxHashMap<Oid, Vec<usize>>,
 }
 
 impl Forest {
+    /// Checks that the tables form trees, since a description may come from another server or from a user.
     pub fn new(description: Description) -> Result<Self> {
-        let position: HashMap<_, _> =
-            description.tables.iter().enumerate().map(|(at, table)| (table.oid, at)).collect();
-        let mut children: HashMap<Oid, Vec<usize>> = HashMap::new();
+        let forest = Self::unchecked(description);
+        forest.tables().iter().try_for_each(|table| forest.check(table))?;
+        Ok(forest)
+    }
+
+    /// For tables that are known to form trees. They need no bounds and no keys.
+    pub fn unchecked(description: Description) -> Self {
+        let position = description.tables.iter().enumerate().map(|(at, table)| (table.oid, at)).collect();
+        let mut children: FxHashMap<Oid, Vec<usize>> = FxHashMap::default();
         for (at, table) in description.tables.iter().enumerate() {
             if let Some(parent) = table.parent {
                 children.entry(parent).or_default().push(at);
             }
         }
-        let forest = Self { description, position, children };
-        forest.tables().iter().try_for_each(|table| forest.check(table))?;
-        Ok(forest)
+        Self { description, position, children }
     }
 
     fn check(&self, table: &Table) -> Result<()> {
@@ -130,8 +134,7 @@ impl Forest {
 
     /// How the table's changes go out. For a partitioned table, how those of a new leaf of it would.
     pub fn route(&self, table: &Table) -> Option<Route<'_>> {
-        let lineage: Vec<_> = self.lineage(table).map(Link::from).collect();
-        resolve::route(&lineage, self.publications())
+        resolve::route(&Vec::from_iter(self.lineage(table)), self.publications())
     }
 
     /// Whether changes go out under this table's own name.

@@ -3,7 +3,7 @@ use std::ops::BitOr;
 
 use serde::{Deserialize, Serialize};
 
-use super::Oid;
+use super::{Column, Oid};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Publication {
@@ -16,6 +16,13 @@ pub struct Publication {
     pub schemas: BTreeSet<String>,
     /// The tables that it names itself.
     pub tables: BTreeMap<Oid, Member>,
+}
+
+impl Publication {
+    /// Whether it sends the column of a table for which it has no column list.
+    pub fn sends_unlisted(&self, column: &Column) -> bool {
+        !column.generated || self.generated_columns && !column.is_virtual
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Bound, Name, Oid};
+use super::{Bound, FIRST_USER_OID, Name, Oid};
 use crate::sql::identifier;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -19,16 +19,16 @@ pub struct Table {
     pub parent: Option<Oid>,
     pub bound: Option<Bound>,
     pub detach_pending: bool,
-    /// The transaction that attached it. Another value means that it left and came back.
+    /// The transaction that attached it. It changes if the table is detached and attached again.
     pub attached_by: Option<u32>,
     pub key: Option<Key>,
     pub identity: Identity,
     pub unique_indexes: Vec<UniqueIndex>,
-    /// Empty on a partition, which has the columns of its root.
+    /// Without dropped ones. A description leaves them out for a partition, which has those of its root.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub columns: Vec<Column>,
 
-    // The rest is of use only to those who read the catalogs themselves.
+    // The remaining fields are not sent in events or descriptions.
     #[serde(default, skip_serializing)]
     pub owner: String,
     #[serde(default, skip_serializing)]
@@ -38,6 +38,36 @@ pub struct Table {
     /// Whether its TRUNCATE is sent in the stream.
     #[serde(default, skip_serializing)]
     pub reports_truncate: bool,
+    #[serde(skip)]
+    pub cached: CacheDetails,
+}
+
+/// What only the system-cache reader fills in, for previews and the output plugin.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct CacheDetails {
+    pub schema: Oid,
+    /// True also while a concurrent detach is pending.
+    pub is_partition: bool,
+    /// The parent, while a concurrent detach from it is pending.
+    pub detaching_from: Option<Oid>,
+    /// May stay true after the last child has gone.
+    pub has_children: bool,
+    /// Its children by plain inheritance.
+    pub inheritors: Vec<Table>,
+    /// Counts dropped columns too.
+    pub column_count: usize,
+    /// `None` before the first VACUUM or ANALYZE.
+    pub estimated_rows: Option<i64>,
+}
+
+/// A row of `pg_inherits`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Attachment {
+    pub table: Oid,
+    pub parent: Oid,
+    pub detach_pending: bool,
+    /// The row's `ctid`, which changes if the table is detached and attached again.
+    pub address: [u16; 3],
 }
 
 impl Table {
@@ -48,6 +78,21 @@ impl Table {
     /// Whether its own rows pass through the write-ahead log.
     pub fn logs_rows(&self) -> bool {
         self.kind == Kind::Plain && !self.unlogged
+    }
+
+    /// Whether pgoutput considers its changes at all.
+    pub fn is_publishable(&self) -> bool {
+        self.kind != Kind::Foreign && !self.unlogged && self.oid >= FIRST_USER_OID
+    }
+
+    pub fn attach(&mut self, attachment: Attachment) {
+        self.detach_pending = attachment.detach_pending;
+        *if self.detach_pending { &mut self.cached.detaching_from } else { &mut self.parent } = Some(attachment.parent);
+    }
+
+    /// Its parent, even if a concurrent detach is pending.
+    pub fn tree_parent(&self) -> Option<Oid> {
+        self.parent.or(self.cached.detaching_from)
     }
 
     pub fn is_default(&self) -> bool {
@@ -90,6 +135,18 @@ pub enum Kind {
     Foreign,
 }
 
+impl Kind {
+    /// `None` for a relation that is not a table.
+    pub fn from_relkind(relkind: char) -> Option<Self> {
+        match relkind {
+            'r' => Some(Self::Plain),
+            'p' => Some(Self::Partitioned),
+            'f' => Some(Self::Foreign),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -99,6 +156,17 @@ pub enum Identity {
     Nothing,
     Full,
     Index,
+}
+
+impl Identity {
+    pub fn from_relreplident(relreplident: char) -> Self {
+        match relreplident {
+            'n' => Self::Nothing,
+            'f' => Self::Full,
+            'i' => Self::Index,
+            _ => Self::Default,
+        }
+    }
 }
 
 /// A valid unique index on plain columns, with no predicate.

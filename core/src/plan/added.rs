@@ -118,7 +118,7 @@ impl<'a> Planner<'a> {
     /// Whether its changes were sent all the while that it was out of this place.
     fn stayed_published(&self, table: &Table, previous: &Mapping) -> bool {
         let forest = self.request.publisher;
-        let on_its_own = resolve::route(&[table.into()], forest.publications()).is_some();
+        let on_its_own = resolve::route(&[table], forest.publications()).is_some();
         let was_received = previous.parent.is_none() || self.is_target(table);
         !previous.is_current(table) && previous.published && on_its_own && was_received
     }

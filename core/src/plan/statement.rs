@@ -79,6 +79,8 @@ pub enum Statement {
     DropSlot(String),
     #[display("ALTER PUBLICATION {} SET (publish = '{}')", identifier(_0), list(_1))]
     PublishOnly(String, Vec<Action>),
+    #[display("ALTER PUBLICATION {} SET (publish_via_partition_root = {_1})", identifier(_0))]
+    SetViaRoot(String, bool),
     #[display("ALTER SUBSCRIPTION {} ENABLE", identifier(_0))]
     Enable(String),
     #[display("ALTER SUBSCRIPTION {} REFRESH PUBLICATION", identifier(_0))]
@@ -149,6 +151,8 @@ pub enum Alteration {
     Attach(Name, Bound),
     #[display("DETACH PARTITION {_0}")]
     Detach(Name),
+    #[display("DETACH PARTITION {_0} FINALIZE")]
+    FinalizeDetach(Name),
     #[display("ADD COLUMN {column}{}{}", when(*not_null, " NOT NULL"), clause(" DEFAULT ", &default.as_deref().map(literal)))]
     AddColumn { column: NewColumn, not_null: bool, default: Option<String> },
     #[display("ADD COLUMN IF NOT EXISTS {_0}")]

@@ -53,14 +53,14 @@ fn malformed() -> Error {
 
 impl<'a> Frame<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
-        Reader(bytes).frame().ok_or_else(malformed)
+        MessageParser(bytes).frame().ok_or_else(malformed)
     }
 }
 
 impl<'a> Message<'a> {
     /// Names must be UTF-8, as they are for a client with that encoding.
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
-        Reader(bytes).message().ok_or_else(malformed)
+        MessageParser(bytes).message().ok_or_else(malformed)
     }
 }
 
@@ -75,9 +75,9 @@ pub fn parse_lsn(text: &str) -> Result<Lsn> {
     text.split_once('/').and_then(|(high, low)| Some(half(high)? << 32 | half(low)?)).ok_or_else(malformed)
 }
 
-struct Reader<'a>(&'a [u8]);
+struct MessageParser<'a>(&'a [u8]);
 
-impl<'a> Reader<'a> {
+impl<'a> MessageParser<'a> {
     fn frame(&mut self) -> Option<Frame<'a>> {
         match self.take()? {
             [b'k'] => Some(Frame::Keepalive { sent: u64::from_be_bytes(self.take()?) }),

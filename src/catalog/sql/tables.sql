@@ -1,38 +1,33 @@
--- The tables that the preceding CTE "wanted" lists, as model::Table with the bound's text beside it.
+-- The tables that the preceding CTE "wanted" lists, as JSON: an array of trees::TableRow, then the names
+-- of their schemas and of their owners by OID.
 -- $2: the roots whose columns' initial values are wanted, or NULL for all.
 -- $3: whether the text of key expressions is wanted. Only that takes a lock on a user's table.
-SELECT json_build_object(
-    'oid', c.oid::int8,
-    'name', json_build_object('schema', n.nspname, 'name', c.relname),
-    'kind', CASE c.relkind WHEN 'p' THEN 'partitioned' WHEN 'f' THEN 'foreign' ELSE 'plain' END,
-    'unlogged', c.relpersistence = 'u',
-    'filenode', c.relfilenode::int8,
-    'parent', i.inhparent::int8,
-    'detach_pending', c.relispartition AND i.inhparent IS NULL,
-    'attached_by', i.xmin::text::int8,
-    'identity', CASE c.relreplident WHEN 'n' THEN 'nothing' WHEN 'f' THEN 'full' WHEN 'i' THEN 'index' ELSE 'default' END,
-    'owner', pg_get_userbyid(c.relowner),
-    'tablespace', CASE WHEN c.reltablespace <> 0 THEN (SELECT spcname FROM pg_tablespace WHERE oid = c.reltablespace) END,
-    'reports_truncate', c.relhastriggers AND EXISTS (
-        SELECT FROM pg_trigger t
-        WHERE t.tgrelid = c.oid AND t.tgisinternal AND t.tgenabled <> 'D' AND starts_with(t.tgname::text, 'partrep_truncate')),
-    'registrations', ARRAY(
-        SELECT json_build_object('subscription', r.srsubid::int8, 'state', r.srsubstate)
-        FROM pg_subscription_rel r WHERE r.srrelid = c.oid),
-    'unique_indexes', ARRAY(
-        SELECT json_build_object(
-            'name', xc.relname,
-            'columns', ARRAY(
-                SELECT (SELECT a.attname FROM pg_attribute a WHERE a.attrelid = c.oid AND a.attnum = k)
-                FROM unnest((x.indkey::int2[])[0:x.indnkeyatts - 1]) k),
-            'primary', x.indisprimary,
-            'identity', x.indisreplident,
-            'deferrable', NOT x.indimmediate,
-            'inherited', xc.relispartition)
-        FROM pg_index x JOIN pg_class xc ON xc.oid = x.indexrelid
-        WHERE x.indrelid = c.oid AND x.indisunique AND x.indisvalid AND x.indpred IS NULL AND x.indexprs IS NULL
-        ORDER BY x.indexrelid),
-    'key', CASE WHEN c.relkind = 'p' THEN (
+-- $4: unless it is NULL, "wanted" holds whole trees but for their attached leaves, which are added here.
+--
+-- It gives one value, so that the server can do all its work before the client reads. With thousands of leaves,
+-- named fields and json_build_object would take most of the time, so each table is an array made by concat.
+SELECT concat('[[', string_agg(concat(
+    '[', c.oid, ',', c.relnamespace, ',', c.relowner, ',', to_json(c.relname),
+    ',["', c.relkind, '","', c.relpersistence, '","', c.relreplident, '"],', c.relfilenode, ',', c.relispartition::text, ',',
+    CASE WHEN t.parent IS NULL THEN 'null'
+         ELSE concat('[', t.parent, ',', t.attached_by, ',', to_json(pg_get_expr(c.relpartbound, 0)), ']') END,
+    ',', coalesce(CASE WHEN c.reltablespace <> 0 THEN (SELECT to_json(spcname) FROM pg_tablespace WHERE oid = c.reltablespace) END, 'null'),
+    ',', (c.relhastriggers AND EXISTS (
+        SELECT FROM pg_trigger
+        WHERE tgrelid = c.oid AND tgisinternal AND tgenabled <> 'D' AND starts_with(tgname::text, 'partrep_truncate')))::text,
+    ',[', CASE WHEN EXISTS (SELECT FROM pg_subscription_rel) THEN (
+        SELECT string_agg(concat('[', srsubid, ',"', srsubstate, '"]'), ',') FROM pg_subscription_rel WHERE srrelid = c.oid) END,
+    '],[', CASE WHEN c.relhasindex THEN (
+        SELECT string_agg(concat('[', x.indexrelid, ',', to_json(xc.relname), ',', x.indisvalid::text, ',', x.indisprimary::text, ',',
+            x.indisreplident::text, ',', x.indimmediate::text, ',', xc.relispartition::text, ',',
+            -- A partition of an index has the columns of that index, whose OID is cheaper to find.
+            coalesce(CASE WHEN t.added THEN (SELECT inhparent || ',[]' FROM pg_inherits WHERE inhrelid = x.indexrelid) END,
+                'null,' || to_json(ARRAY(
+                    SELECT (SELECT a.attname FROM pg_attribute a WHERE a.attrelid = x.indrelid AND a.attnum = k)
+                    FROM unnest((x.indkey::int2[])[0:x.indnkeyatts - 1]) k))), ']'), ',')
+        FROM pg_index x CROSS JOIN LATERAL (SELECT relname, relispartition FROM pg_class WHERE oid = x.indexrelid OFFSET 0) xc
+        WHERE x.indrelid = c.oid AND x.indisunique AND x.indpred IS NULL AND x.indexprs IS NULL) END,
+    '],', coalesce(CASE WHEN c.relkind = 'p' THEN (
         SELECT json_build_object(
             'strategy', CASE p.partstrat WHEN 'r' THEN 'range' WHEN 'l' THEN 'list' ELSE 'hash' END,
             'expressions', CASE WHEN $3::bool THEN pg_get_expr(p.partexprs, p.partrelid) END,
@@ -48,8 +43,8 @@ SELECT json_build_object(
                 FROM generate_series(0, p.partnatts - 1) k
                 LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = p.partattrs[k]
                 ORDER BY k))
-        FROM pg_partitioned_table p WHERE p.partrelid = c.oid) END,
-    'columns', CASE WHEN i.inhparent IS NOT NULL THEN '{}' ELSE ARRAY(
+        FROM pg_partitioned_table p WHERE p.partrelid = c.oid) END, 'null'),
+    ',', CASE WHEN t.parent IS NOT NULL THEN '[]' ELSE to_json(ARRAY(
         SELECT json_build_object(
             'number', a.attnum,
             'name', a.attname,
@@ -78,16 +73,24 @@ SELECT json_build_object(
                 WHERE m.atthasmissing LIMIT 1) END)
         FROM pg_attribute a
         WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
-        ORDER BY a.attnum) END
-    ) AS "table",
-    CASE WHEN i.inhparent IS NOT NULL THEN pg_get_expr(c.relpartbound, 0) END AS bound
-FROM wanted w
--- OFFSET 0 keeps these as index lookups, whatever the planner guesses of "wanted".
-CROSS JOIN LATERAL (SELECT * FROM pg_class WHERE oid = w.oid OFFSET 0) c
-CROSS JOIN LATERAL (SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace OFFSET 0) n
-LEFT JOIN LATERAL (
-    SELECT inhparent, xmin FROM pg_inherits WHERE inhrelid = c.oid AND c.relispartition AND NOT inhdetachpending OFFSET 0
-) i ON true
--- A constant of type oid would have the plan made anew whenever the table with that OID changes.
-WHERE c.relkind IN ('r', 'p', 'f') AND c.relpersistence <> 't' AND c.oid::int8 >= 16384 AND n.nspname <> 'partrep'
-ORDER BY c.oid
+        ORDER BY a.attnum)) END,
+    ']'), ','), '],',
+    (SELECT coalesce(json_object_agg(oid, nspname), '{}') FROM pg_namespace WHERE oid = ANY (array_agg(DISTINCT c.relnamespace))), ',',
+    (SELECT coalesce(json_object_agg(oid, pg_get_userbyid(oid)), '{}') FROM unnest(array_agg(DISTINCT c.relowner)) oid), ']')
+FROM (
+    SELECT w.oid, i.inhparent, i.xmin, false
+    FROM wanted w
+    -- OFFSET 0 keeps these as index lookups, whatever the planner guesses of "wanted".
+    CROSS JOIN LATERAL (SELECT relispartition, relnamespace FROM pg_class WHERE oid = w.oid OFFSET 0) c
+    LEFT JOIN LATERAL (
+        SELECT inhparent, xmin FROM pg_inherits WHERE inhrelid = w.oid AND c.relispartition AND NOT inhdetachpending OFFSET 0
+    ) i ON true
+    -- A constant of type oid would have the plan made anew whenever the table with that OID changes.
+    WHERE w.oid::int8 >= 16384 AND (SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace) <> 'partrep'
+    UNION ALL
+    SELECT i.inhrelid, w.oid, i.xmin, true
+    FROM wanted w CROSS JOIN LATERAL (SELECT inhrelid, xmin FROM pg_inherits WHERE inhparent = w.oid AND NOT inhdetachpending OFFSET 0) i
+    WHERE $4 IS NOT NULL
+) t(oid, parent, attached_by, added)
+CROSS JOIN LATERAL (SELECT * FROM pg_class WHERE oid = t.oid OFFSET 0) c
+WHERE c.relkind IN ('r', 'p', 'f') AND c.relpersistence <> 't' AND (NOT t.added OR c.relispartition AND c.relkind <> 'p')

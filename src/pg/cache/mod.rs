@@ -1,20 +1,16 @@
-//! The catalogs as the server itself reads them: through its caches and catalog scans.
+//! This server's catalogs, read as PostgreSQL itself reads them: through its system caches and index scans.
 //!
-//! Nothing here uses SPI or waits for a lock on a user's table. What reads one table or its
-//! publications works under the historic snapshot of logical decoding.
-//! With no lock, a table may vanish between two calls: it then reads as absent.
+//! Nothing here uses SPI or waits for a lock on a user's table, so it also works during logical decoding.
+//! With no lock, a table may be dropped between two calls. It then reads as absent.
 
-mod class;
 mod compat;
 mod expression;
-mod many;
+mod index;
 mod partitioning;
 mod publication;
-mod row;
 mod size;
+mod snapshot;
+mod table;
 
-pub use class::{Class, attributes, class, lineage};
-pub use many::{Edge, children, classes, each_attribute, identity_indexes, parents, user_classes};
-pub use partitioning::{bounds, key_expressions, key_text};
-pub use publication::{publication_for, publication_names, whole_publication};
 pub use size::{pretty_size, size_if_free};
+pub use snapshot::{CatalogSnapshot, current_command};

@@ -1,104 +1,92 @@
 //! Publications, as the resolver takes them.
 
-use partrep_core::error::{Error, Result};
-use partrep_core::model::{Actions, Member, Oid, Publication};
-use pgrx::pg_sys::{self, Datum, SysCacheIdentifier};
+use partrep_core::model::{Actions, Member, Oid, Publication, Table};
+use pgrx::pg_sys;
 
-use super::class::{Class, attribute, schema_name};
-use super::row::{By, Row, cached, name, scan, scan_all};
-use super::{compat, expression};
+use super::compat;
+use super::expression::columns_read;
+use super::index::{MEMBER, MEMBER_SCHEMA, MEMBERS, PUBLICATION};
+use super::snapshot::{CatalogRow, CatalogSnapshot};
+use super::table::names;
 use crate::pg::sys::server;
 use crate::pg::text;
 
-type MemberRow = Row<server::FormData_pg_publication_rel>;
-
-/// Its OID, and the publication without members.
-fn options(row: &Row<pg_sys::FormData_pg_publication>) -> (Oid, Publication) {
-    let publication = Publication {
-        name: name(&row.pubname),
-        all_tables: row.puballtables,
-        via_root: row.pubviaroot,
-        actions: Actions {
-            insert: row.pubinsert,
-            update: row.pubupdate,
-            delete: row.pubdelete,
-            truncate: row.pubtruncate,
-        },
-        generated_columns: compat::publishes_generated_columns(row),
-        ..Publication::default()
-    };
-    (row.oid.into(), publication)
-}
-
-fn named(name: &str) -> Option<(Oid, Publication)> {
-    let name = text::to_server(name);
-    // A longer key would be read past its end.
-    if name.as_bytes().len() >= pg_sys::NAMEDATALEN as usize {
-        return None;
+impl CatalogSnapshot<'_> {
+    /// Its OID, and the publication without members. They are always as of the latest command.
+    fn publication_options(self, name: &str) -> Option<(Oid, Publication)> {
+        // A system cache would read a longer name past its end.
+        let key = Some(text::to_server(name)).filter(|key| key.count_bytes() < pg_sys::NAMEDATALEN as usize)?;
+        // SAFETY: the name is only read.
+        let oid = unsafe { pg_sys::get_publication_oid(key.as_ptr(), true) }.into();
+        let publication = self.latest().find(&PUBLICATION, &[oid], |row| Publication {
+            name: name.to_owned(),
+            all_tables: row.puballtables,
+            via_root: row.pubviaroot,
+            actions: Actions {
+                insert: row.pubinsert,
+                update: row.pubupdate,
+                delete: row.pubdelete,
+                truncate: row.pubtruncate,
+            },
+            generated_columns: compat::publishes_generated_columns(row),
+            ..Publication::default()
+        });
+        Some((oid, publication?))
     }
-    // SAFETY: this cache holds `pg_publication` by name.
-    unsafe { cached(SysCacheIdentifier::PUBLICATIONNAME, [name.as_ptr().into(), Datum::null()], options) }
-}
 
-fn member(row: &MemberRow) -> Member {
-    // SAFETY: these are the types of the two columns.
-    let (filter_tree, numbers) = unsafe {
-        (row.text(server::Anum_pg_publication_rel_prqual), row.numbers(server::Anum_pg_publication_rel_prattrs))
-    };
-    let column = |number| Some(attribute(row.prrelid.into(), number)?.name);
-    let columns = numbers.map(|numbers| numbers.into_iter().filter_map(column).collect());
-    Member { filter_tree, columns, ..Member::default() }
-}
-
-fn unknown(name: &str) -> Error {
-    error!(UNDEFINED_OBJECT, "publication \"{name}\" does not exist")
-}
-
-/// The publication, with only those of its tables and schemas that bear on `lineage`.
-/// Row filters are in `Member::filter_tree`. `None` if it does not exist.
-pub fn publication_for(name: &str, lineage: &[Class]) -> Option<Publication> {
-    let (oid, mut publication) = named(name)?;
-    for table in lineage {
-        let exists = |_: &Row<server::FormData_pg_publication_namespace>| ();
-        // SAFETY: these caches hold the two catalogs by member and publication.
-        let (member, schema) = unsafe {
-            (
-                cached(SysCacheIdentifier::PUBLICATIONRELMAP, [table.oid.into(), oid.into()], member),
-                cached(SysCacheIdentifier::PUBLICATIONNAMESPACEMAP, [table.schema.into(), oid.into()], exists),
-            )
-        };
-        publication.tables.extend(member.map(|member| (table.oid, member)));
-        publication.schemas.extend(schema.map(|()| table.name.schema.clone()));
-    }
-    Some(publication)
-}
-
-/// The publication with all its tables and schemas, and its row filters as SQL too.
-pub fn whole_publication(name: &str) -> Result<Publication> {
-    let (oid, mut publication) = named(name).ok_or_else(|| unknown(name))?;
-    let by = By::new(server::PublicationRelPrpubidIndexId, server::Anum_pg_publication_rel_prpubid);
-    scan(by, &[oid], |row: &MemberRow| _ = publication.tables.insert(row.prrelid.into(), member(row)));
-    scan_all(|row: &Row<server::FormData_pg_publication_namespace>| {
-        if row.pnpubid == oid.into() {
-            publication.schemas.extend(schema_name(row.pnnspid.into()));
-        }
-    });
-    for (&table, member) in &mut publication.tables {
-        if let Some(tree) = &member.filter_tree {
-            // SAFETY: the tree is an expression over that table.
-            unsafe {
-                member.row_filter = expression::sql(tree, table);
-                member.filter_columns = expression::columns(tree, table);
+    /// The row filter is always given as a node tree, and `with_sql` also as SQL and as the columns that it reads.
+    fn member(self, row: &CatalogRow<server::FormData_pg_publication_rel>, with_sql: bool) -> Member {
+        let table = row.prrelid.into();
+        // SAFETY: these are the types of the two columns, and the filter is an expression over that table.
+        unsafe {
+            let filter = row.node_tree(server::Anum_pg_publication_rel_prqual);
+            let (list, printed) =
+                (row.numbers(server::Anum_pg_publication_rel_prattrs), filter.as_ref().filter(|_| with_sql));
+            Member {
+                row_filter: printed.and_then(|tree| self.deparse(tree, Some(table))),
+                filter_columns: printed.map(|tree| columns_read(tree, &self.columns(table))).unwrap_or_default(),
+                filter_tree: filter.as_ref().map(|tree| self.string(tree.as_ptr())),
+                columns: list.map(|numbers| names(&self.columns(table), numbers)),
             }
         }
     }
-    Ok(publication)
-}
 
-/// Those of this database, in order.
-pub fn publication_names() -> Vec<String> {
-    let mut names = Vec::new();
-    scan_all(|row: &Row<pg_sys::FormData_pg_publication>| names.push(name(&row.pubname)));
-    names.sort();
-    names
+    /// The publication, with only those of its tables and schemas that bear on `lineage`.
+    /// As of an earlier command, it has no row filters and no column lists.
+    pub fn publication_for(self, name: &str, lineage: &[Table]) -> Option<Publication> {
+        let (oid, mut publication) = self.publication_options(name)?;
+        for table in lineage {
+            let member = self.find(&MEMBER, &[table.oid, oid], |row| match self.command {
+                Some(_) => Member::default(),
+                None => self.member(row, false),
+            });
+            publication.tables.extend(member.map(|member| (table.oid, member)));
+            publication
+                .schemas
+                .extend(self.find(&MEMBER_SCHEMA, &[table.cached.schema, oid], |_| table.name.schema.clone()));
+        }
+        Some(publication)
+    }
+
+    /// The publication with all its tables and schemas.
+    pub fn whole_publication(self, name: &str) -> Option<Publication> {
+        let (oid, mut publication) = self.publication_options(name)?;
+        self.scan(&MEMBERS, &[oid], None, |row| {
+            _ = publication.tables.insert(row.prrelid.into(), self.member(row, true))
+        });
+        self.scan_keys(&MEMBER_SCHEMA, &mut [], |row| {
+            if row.pnpubid == oid.into() {
+                publication.schemas.extend(self.schema_name(row.pnnspid.into()));
+            }
+        });
+        Some(publication)
+    }
+
+    /// Those of this database, in order.
+    pub fn publication_names(self) -> Vec<String> {
+        let mut names = Vec::new();
+        self.scan_keys(&PUBLICATION, &mut [], |row| names.push(self.name(&row.pubname)));
+        names.sort();
+        names
+    }
 }

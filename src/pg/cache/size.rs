@@ -3,8 +3,8 @@
 use partrep_core::model::Oid;
 use pgrx::{direct_function_call, direct_function_call_as_datum, pg_sys};
 
-use super::many::{CLASS_BY_OID, ClassRow, INDEX_BY_TABLE};
-use super::row::{Row, scan};
+use super::index::{CLASS, INDEXES};
+use super::snapshot::CatalogSnapshot;
 use crate::pg::{text, xact};
 
 /// Runs `body` with the relations locked against DDL, unless that would mean waiting.
@@ -24,11 +24,10 @@ pub(super) fn if_free<T>(relations: &[Oid], body: impl FnOnce() -> T) -> Option<
 /// Bytes, with indexes and TOAST. `None` if any of them is locked, or the table is gone.
 pub fn size_if_free(table: Oid) -> Option<i64> {
     let measure = || {
-        let (mut heaps, mut indexes) = (vec![table], Vec::new());
-        scan(CLASS_BY_OID, &[table], |row: &ClassRow| {
-            heaps.extend(Some(row.reltoastrelid.to_u32()).filter(|&oid| oid != 0))
-        });
-        scan(INDEX_BY_TABLE, &heaps, |row: &Row<pg_sys::FormData_pg_index>| indexes.push(row.indexrelid.into()));
+        let (catalog, mut heaps, mut indexes) = (CatalogSnapshot::LATEST, vec![table], Vec::new());
+        catalog
+            .scan(&CLASS, &[table], None, |row| heaps.extend(Some(row.reltoastrelid.to_u32()).filter(|&oid| oid != 0)));
+        catalog.scan(&INDEXES, &heaps, None, |row| indexes.push(row.indexrelid.into()));
         // SAFETY: the function takes an OID, and gives a bigint or NULL.
         if_free(&[heaps, indexes].concat(), || unsafe {
             direct_function_call::<i64>(pg_sys::pg_total_relation_size, &[Some(table.into())])

@@ -5,16 +5,17 @@ use std::{ptr, slice};
 
 use partrep_core::model::{Action, Lsn};
 use partrep_core::wire::output::json;
-use partrep_core::wire::output::line::{Message, Transaction};
+use partrep_core::wire::output::line::{LogicalMessage, Transaction};
 use partrep_core::wire::output::options::Syntax;
 use pgrx::pg_sys::{self, LogicalDecodingContext, ReorderBufferChange, ReorderBufferChangeType, ReorderBufferTXN};
 use pgrx::{PgList, PgMemoryContexts};
 
-use super::encoding::Encoding;
-use super::output::{Output, check_line_length};
-use super::table::Table;
-use super::{compat, memory};
+use super::compat;
+use super::output::{ServerSink, check_line_length};
+use super::table::{Descriptor, OpenTable};
+use crate::pg::encoding::Encoding;
 use crate::pg::error::guard;
+use crate::pg::memory;
 use crate::pg::sys::server;
 use crate::pg::text;
 
@@ -27,25 +28,26 @@ pub trait Plugin: Sized {
     fn start(setup: Setup) -> Self;
     fn filtered_origins(&self) -> &[u16];
     fn begin(&mut self, transaction: Transaction, commit_time: i64);
-    fn change(&mut self, change: &Change);
-    fn truncate(&mut self, lsn: Lsn, tables: &[Table]);
+    fn change(&mut self, change: &RowChange);
+    fn truncate(&mut self, lsn: Lsn, tables: &[OpenTable]);
     fn wants_message(&self, prefix: &str) -> bool;
     /// One that is not transactional comes outside any transaction, where no catalog can be read.
-    fn message(&mut self, lsn: Lsn, message: &Message);
+    fn message(&mut self, lsn: Lsn, message: &LogicalMessage);
     /// Returns whether the transaction was sent.
     fn commit(&mut self, lsn: Lsn) -> bool;
 }
 
 pub struct Setup {
     pub options: Vec<(String, Option<String>)>,
-    pub output: Output,
+    pub output: ServerSink,
     pub encoding: Encoding,
 }
 
-pub struct Change {
+pub struct RowChange {
     pub action: Action,
     pub lsn: Lsn,
-    pub table: Table,
+    pub table: OpenTable,
+    pub(super) descriptor: Descriptor,
     /// The old and the new tuple of the table, or null.
     pub(super) tuples: [pg_sys::HeapTuple; 2],
 }
@@ -102,7 +104,7 @@ unsafe extern "C-unwind" fn startup<P: Plugin>(
             let scratch = memory::create((*context).context, c"pg_partrep decoding", SCRATCH_BYTES);
             let session = with_present_catalogs(|| {
                 let encoding = Encoding::of_database();
-                let output = Output::new(context, &encoding);
+                let output = ServerSink::new(context, &encoding);
                 let setup = Setup { options: options(context, &encoding), output, encoding: encoding.clone() };
                 Session { plugin: P::start(setup), encoding, scratch, changes: 0 }
             });
@@ -200,8 +202,16 @@ unsafe extern "C-unwind" fn change<P: Plugin>(
             ReorderBufferChangeType::REORDER_BUFFER_CHANGE_DELETE => Action::Delete,
             _ => return,
         };
-        let change = Change { action, lsn: (*change).lsn, table: Table(relation), tuples: compat::tuples(&*change) };
-        enter::<P>(context, |session| session.plugin.change(&change));
+        enter::<P>(context, |session| {
+            let (table, tuples) = (OpenTable(relation), compat::tuples(&*change));
+            session.plugin.change(&RowChange {
+                action,
+                lsn: (*change).lsn,
+                descriptor: table.descriptor(),
+                table,
+                tuples,
+            });
+        });
     }
 }
 
@@ -212,9 +222,9 @@ unsafe extern "C-unwind" fn truncate<P: Plugin>(
     relations: *mut pg_sys::Relation,
     change: *mut ReorderBufferChange,
 ) {
-    // SAFETY: the server passes so many open tables, and a `Table` is such a pointer.
+    // SAFETY: the server passes so many open tables, and a `OpenTable` is such a pointer.
     unsafe {
-        let tables = if count > 0 { slice::from_raw_parts(relations.cast::<Table>(), count as usize) } else { &[] };
+        let tables = if count > 0 { slice::from_raw_parts(relations.cast::<OpenTable>(), count as usize) } else { &[] };
         enter::<P>(context, |session| session.plugin.truncate((*change).lsn, tables));
     }
 }
@@ -237,7 +247,7 @@ unsafe extern "C-unwind" fn message<P: Plugin>(
                 let (content, exact) = encoding.decode(bytes);
                 let binary = (!exact).then_some(bytes);
                 check_line_length(json::escaped_length(content.as_bytes()) + binary.map_or(0, |_| 2 * size));
-                plugin.message(lsn, &Message { transactional, prefix: &prefix, content: &content, binary });
+                plugin.message(lsn, &LogicalMessage { transactional, prefix: &prefix, content: &content, binary });
             }
         });
     }

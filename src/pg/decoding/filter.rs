@@ -6,32 +6,33 @@ use partrep_core::model::Action;
 use partrep_core::wire::output::options::Include;
 use pgrx::pg_sys::{self, ffi::pg_guard_ffi_boundary};
 
-use super::row::Row;
-use super::table::{Column, Table};
-use super::{compat, memory};
+use super::compat;
+use super::row::DecodedRow;
+use super::table::{OpenTable, RawColumn};
+use crate::pg::memory;
 use crate::pg::text;
 
 pub struct RowFilter {
     /// For inserts, updates and deletes. Null lets every row pass.
     tests: [*mut pg_sys::ExprState; 3],
     context: *mut pg_sys::ExprContext,
-    columns: Vec<Column>,
-    _memory: memory::Owned,
+    columns: Vec<RawColumn>,
+    _memory: memory::OwnedContext,
 }
 
 impl RowFilter {
     /// `trees` gives an action's filters, from `pg_publication_rel` for `target`. `None` if there is none.
-    pub fn new<'a>(leaf: &Table, target: &Table, trees: impl Fn(Action) -> Vec<&'a str>) -> Option<Self> {
+    pub fn new<'a>(leaf: &OpenTable, target: &OpenTable, trees: impl Fn(Action) -> Vec<&'a str>) -> Option<Self> {
         let trees = [Action::Insert, Action::Update, Action::Delete].map(trees);
         if trees.iter().all(Vec::is_empty) {
             return None;
         }
         let columns = target.columns(leaf, &Include::default());
-        let memory = memory::Owned::new();
+        let memory = memory::OwnedContext::new();
         // SAFETY: all is built in memory that the filter owns. The slot stays full, of NULLs at first.
         unsafe {
             let (tests, context) = memory::within(memory.0, || {
-                let descriptor = pg_sys::CreateTupleDescCopy(target.descriptor());
+                let descriptor = pg_sys::CreateTupleDescCopy(target.descriptor().as_ptr());
                 let slot = pg_sys::MakeSingleTupleTableSlot(descriptor, &raw const pg_sys::TTSOpsVirtual);
                 let context = pg_sys::CreateStandaloneExprContext();
                 (*context).ecxt_scantuple = pg_sys::ExecStoreAllNullTuple(slot);
@@ -46,7 +47,7 @@ impl RowFilter {
     }
 
     /// An unchanged value that `row` lacks is taken from `old`.
-    pub fn passes(&self, action: Action, row: &Row, old: Option<&Row>) -> bool {
+    pub fn passes(&self, action: Action, row: &DecodedRow, old: Option<&DecodedRow>) -> bool {
         let (test, context, mut null) = (self.test(action), self.context, false);
         // SAFETY: the slot has the target's columns, and each value is checked to be of its column's
         // type. The guarded closure holds only the call.
@@ -68,7 +69,7 @@ impl RowFilter {
 
 /// # Safety
 /// The trees are Boolean expressions over the table.
-unsafe fn compile(trees: &[&str], table: &Table) -> *mut pg_sys::ExprState {
+unsafe fn compile(trees: &[&str], table: &OpenTable) -> *mut pg_sys::ExprState {
     if trees.is_empty() {
         return ptr::null_mut();
     }

@@ -23,14 +23,14 @@ const WATCHED_CACHES: [SysCacheIdentifier::Type; 7] = [
 ];
 
 #[derive(Default)]
-pub struct Stale {
+pub struct Invalidations {
     /// Within a transaction this is complete, also if `everything` is set. It may repeat a table.
     pub tables: Vec<Oid>,
     pub everything: bool,
 }
 
 struct Inbox {
-    stale: Stale,
+    stale: Invalidations,
     /// The latest listener's number. One that failed may be dropped after the next has started.
     listener: u64,
     listening: bool,
@@ -38,7 +38,7 @@ struct Inbox {
 }
 
 static INBOX: Mutex<Inbox> = Mutex::new(Inbox {
-    stale: Stale { tables: Vec::new(), everything: false },
+    stale: Invalidations { tables: Vec::new(), everything: false },
     listener: 0,
     listening: false,
     in_transaction: false,
@@ -82,7 +82,7 @@ impl Listener {
         });
         let mut inbox = inbox();
         let listener = inbox.listener + 1;
-        *inbox = Inbox { stale: Stale::default(), listener, listening: true, in_transaction: false };
+        *inbox = Inbox { stale: Invalidations::default(), listener, listening: true, in_transaction: false };
         Self(listener)
     }
 
@@ -92,7 +92,7 @@ impl Listener {
 
     /// What has changed since the last call.
     #[inline]
-    pub fn take(&self) -> Option<Stale> {
+    pub fn take(&self) -> Option<Invalidations> {
         HAS_NOTES.load(Relaxed).then(|| {
             HAS_NOTES.store(false, Relaxed);
             std::mem::take(&mut inbox().stale)
@@ -104,7 +104,7 @@ impl Drop for Listener {
     fn drop(&mut self) {
         let mut inbox = inbox();
         if inbox.listener == self.0 {
-            (inbox.listening, inbox.stale) = (false, Stale::default());
+            (inbox.listening, inbox.stale) = (false, Invalidations::default());
         }
     }
 }

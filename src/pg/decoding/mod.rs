@@ -4,25 +4,24 @@
 
 mod callbacks;
 mod compat;
-mod encoding;
+
 mod filter;
 mod invalidation;
-mod memory;
-mod moment;
+
 mod output;
 mod row;
 mod table;
 mod value;
 mod zone;
 
-pub use callbacks::{Change, Plugin, ServerSyntax, Setup, register, timestamp_text};
-pub use encoding::Encoding;
+pub use callbacks::{Plugin, RowChange, ServerSyntax, Setup, register, timestamp_text};
+
 pub use filter::RowFilter;
-pub use invalidation::{Listener, Stale};
-pub use moment::{Attachment, Moment};
-pub use output::Output;
-pub use row::{Row, RowReader};
-pub use table::{Column, Table};
+pub use invalidation::{Invalidations, Listener};
+
+pub use output::ServerSink;
+pub use row::RowReader;
+pub use table::{OpenTable, RawColumn};
 pub use value::Encoders;
 
 /// Exports a [`Plugin`] as this library's output plugin.

@@ -6,21 +6,21 @@ use partrep_core::wire::output::json;
 use partrep_core::wire::output::line::Sink;
 use pgrx::pg_sys::{self, ffi::pg_guard_ffi_boundary};
 
-use super::encoding::Encoding;
+use crate::pg::encoding::Encoding;
 use crate::pg::error::raise;
 use crate::pg::sys::server;
 
 /// The server's limit on one allocation, less room for its headers.
 const LONGEST_LINE: usize = (1 << 30) - 1024;
 
-pub struct Output {
+pub struct ServerSink {
     /// Owns the plugin, and so outlasts this.
     context: *mut pg_sys::LogicalDecodingContext,
     /// SQL gives `text` in the database's encoding, and only ASCII is both that and UTF-8.
     ascii_only: bool,
 }
 
-impl Output {
+impl ServerSink {
     /// # Safety
     /// The context outlasts the result.
     pub(super) unsafe fn new(context: *mut pg_sys::LogicalDecodingContext, encoding: &Encoding) -> Self {
@@ -46,7 +46,7 @@ impl Output {
     }
 }
 
-impl Sink for Output {
+impl Sink for ServerSink {
     fn send(&mut self, message: &[u8], lsn: Lsn) {
         if self.ascii_only && !message.is_ascii() {
             self.write(&json::to_ascii(message), lsn);

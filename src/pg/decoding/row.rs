@@ -5,25 +5,25 @@ use partrep_core::wire::output::row;
 use pgrx::pg_sys::{self, Datum};
 use pgrx::varlena;
 
-use super::callbacks::Change;
-use super::encoding::Encoding;
+use super::callbacks::RowChange;
 use super::value::{Encoders, Formatter};
+use crate::pg::encoding::Encoding;
 
 const MOST_COLUMNS: usize = pg_sys::MaxTupleAttributeNumber as usize;
 
-struct Columns {
+struct DeformedTuple {
     values: [Datum; MOST_COLUMNS],
     nulls: [bool; MOST_COLUMNS],
 }
 
 /// Room for the old and the new row, used again for each change.
 pub struct RowReader {
-    columns: Box<[Columns; 2]>,
+    columns: Box<[DeformedTuple; 2]>,
     formatter: Formatter,
 }
 
-pub struct Row<'a> {
-    columns: &'a Columns,
+pub struct DecodedRow<'a> {
+    columns: &'a DeformedTuple,
     attributes: &'a [pg_sys::FormData_pg_attribute],
     has_external: bool,
     encoders: &'a Encoders,
@@ -32,33 +32,31 @@ pub struct Row<'a> {
 
 impl RowReader {
     pub fn new(encoding: Encoding) -> Self {
-        let empty = |_| Columns { values: [Datum::null(); MOST_COLUMNS], nulls: [true; MOST_COLUMNS] };
+        let empty = |_| DeformedTuple { values: [Datum::null(); MOST_COLUMNS], nulls: [true; MOST_COLUMNS] };
         Self { columns: Box::new(std::array::from_fn(empty)), formatter: Formatter::new(encoding) }
     }
 
     /// The old and the new row, where they were logged.
     #[inline]
-    pub fn read<'a>(&'a mut self, change: &'a Change, encoders: &'a Encoders) -> [Option<Row<'a>>; 2] {
-        let formatter = &self.formatter;
-        let read = |tuple: pg_sys::HeapTuple, columns: &'a mut Columns| {
-            if tuple.is_null() {
-                return None;
-            }
+    pub fn read<'a>(&'a mut self, change: &'a RowChange, encoders: &'a Encoders) -> [Option<DecodedRow<'a>>; 2] {
+        let deform = |tuple: pg_sys::HeapTuple, columns: &'a mut DeformedTuple| {
             // SAFETY: the tuple is of this table, and no table has more columns than there is room for.
-            let flags = unsafe {
+            (!tuple.is_null()).then(|| unsafe {
                 let (values, nulls) = (columns.values.as_mut_ptr(), columns.nulls.as_mut_ptr());
-                pg_sys::heap_deform_tuple(tuple, change.table.descriptor(), values, nulls);
-                u32::from((*(*tuple).t_data).t_infomask)
-            };
-            let has_external = flags & pg_sys::HEAP_HASEXTERNAL != 0;
-            Some(Row { columns, attributes: change.table.attributes(), has_external, encoders, formatter })
+                pg_sys::heap_deform_tuple(tuple, change.descriptor.as_ptr(), values, nulls);
+                (&*columns, u32::from((*(*tuple).t_data).t_infomask) & pg_sys::HEAP_HASEXTERNAL != 0)
+            })
         };
         let [old, new] = &mut *self.columns;
-        [read(change.tuples[0], old), read(change.tuples[1], new)]
+        let (old, new) = (deform(change.tuples[0], old), deform(change.tuples[1], new));
+        // Deforming caches offsets in the attributes, so they are borrowed only after it.
+        let (attributes, formatter) = (change.descriptor.attributes(), &self.formatter);
+        let row = |(columns, has_external)| DecodedRow { columns, attributes, has_external, encoders, formatter };
+        [old.map(row), new.map(row)]
     }
 }
 
-impl Row<'_> {
+impl DecodedRow<'_> {
     /// The value, unless it is NULL or was not logged. It is checked to be of this type.
     #[inline(always)]
     pub(super) fn value(&self, source: usize, type_oid: pg_sys::Oid) -> Option<Datum> {
@@ -79,7 +77,7 @@ impl Row<'_> {
     }
 }
 
-impl row::Row for Row<'_> {
+impl row::RowValues for DecodedRow<'_> {
     #[inline(always)]
     fn is_null(&self, field: Field) -> bool {
         self.columns.nulls[usize::from(field.source)]

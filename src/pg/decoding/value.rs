@@ -6,11 +6,11 @@ use partrep_core::wire::output::{json, value};
 use pgrx::pg_sys::{self, Datum};
 use pgrx::varlena;
 
-use super::encoding::Encoding;
-use super::memory::Owned;
 use super::output::make_room;
-use super::table::Column;
+use super::table::RawColumn;
 use super::zone::ZoneOffsets;
+use crate::pg::encoding::Encoding;
+use crate::pg::memory::OwnedContext;
 use crate::pg::sys::server;
 
 /// A line that may grow past this has its room checked first.
@@ -19,7 +19,7 @@ const LONG_LINE: usize = 32 << 20;
 const MOST_GROWTH: usize = 6;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Format {
+enum ValueFormat {
     Int2,
     Int4,
     Int8,
@@ -38,7 +38,7 @@ enum Format {
     Other,
 }
 
-impl Format {
+impl ValueFormat {
     fn of(type_oid: pg_sys::Oid) -> Self {
         match type_oid {
             pg_sys::INT2OID => Self::Int2,
@@ -69,7 +69,7 @@ const _: () = assert!(size_of::<Datum>() == 8, "64-bit values are read as passed
 
 pub(super) struct Encoder {
     pub type_oid: pg_sys::Oid,
-    format: Format,
+    format: ValueFormat,
     /// A number that goes in quotes.
     quoted: bool,
     is_varlena: bool,
@@ -79,13 +79,13 @@ pub(super) struct Encoder {
 /// One for each column that is sent.
 pub struct Encoders {
     columns: Vec<Encoder>,
-    _memory: Owned,
+    _memory: OwnedContext,
 }
 
 impl Encoders {
-    pub fn new(columns: &[Column], numbers_as_strings: bool) -> Self {
-        let memory = Owned::new();
-        let encoder = |column: &Column| {
+    pub fn new(columns: &[RawColumn], numbers_as_strings: bool) -> Self {
+        let memory = OwnedContext::new();
+        let encoder = |column: &RawColumn| {
             let (type_oid, mut function, mut is_varlena) = (column.type_oid, pg_sys::InvalidOid, false);
             // SAFETY: both raise for an unknown type.
             let base = unsafe {
@@ -94,8 +94,8 @@ impl Encoders {
             };
             // A domain's value is always its text, in a string.
             let is_domain = base != type_oid;
-            let format = match Format::of(base) {
-                Format::Bool | Format::Bytea if is_domain => Format::Other,
+            let format = match ValueFormat::of(base) {
+                ValueFormat::Bool | ValueFormat::Bytea if is_domain => ValueFormat::Other,
                 format => format,
             };
             let quoted = format.is_number() && (numbers_as_strings || is_domain);
@@ -143,43 +143,45 @@ impl Formatter {
     /// # Safety
     /// As for `write`.
     #[inline(always)]
-    unsafe fn write_directly(&self, format: Format, datum: Datum, out: &mut Vec<u8>) -> Option<()> {
+    unsafe fn write_directly(&self, format: ValueFormat, datum: Datum, out: &mut Vec<u8>) -> Option<()> {
         let bits = datum.value();
         // SAFETY: each arm reads the datum as its format's type. The rest reads globals.
         unsafe {
             let iso = || (pg_sys::DateStyle == pg_sys::USE_ISO_DATES as i32).then_some(());
             match format {
-                Format::Int2 => value::integer(out, (bits as i16).into()),
-                Format::Int4 => value::integer(out, (bits as i32).into()),
-                Format::Int8 => value::integer(out, bits as i64),
-                Format::Oid => value::integer(out, (bits as u32).into()),
-                Format::Float4 => {
+                ValueFormat::Int2 => value::integer(out, (bits as i16).into()),
+                ValueFormat::Int4 => value::integer(out, (bits as i32).into()),
+                ValueFormat::Int8 => value::integer(out, bits as i64),
+                ValueFormat::Oid => value::integer(out, (bits as u32).into()),
+                ValueFormat::Float4 => {
                     let number = f32::from_bits(bits as u32);
                     shortest(out, number.is_finite(), |text| server::float_to_shortest_decimal_bufn(number, text))?;
                 }
-                Format::Float8 => {
+                ValueFormat::Float8 => {
                     let number = f64::from_bits(bits as u64);
                     shortest(out, number.is_finite(), |text| server::double_to_shortest_decimal_bufn(number, text))?;
                 }
-                Format::Numeric => value::numeric(out, payload(datum))?,
-                Format::Bool => value::boolean(out, bits as u8 != 0),
-                Format::Bytea => {
+                ValueFormat::Numeric => value::numeric(out, payload(datum))?,
+                ValueFormat::Bool => value::boolean(out, bits as u8 != 0),
+                ValueFormat::Bytea => {
                     let bytes = payload(datum);
                     if out.len() + 2 * bytes.len() > LONG_LINE {
                         make_room(out, 2 * bytes.len());
                     }
                     value::hex(out, bytes);
                 }
-                Format::Text => self.string(out, payload(datum)),
-                Format::Uuid => value::uuid(out, &*datum.cast_mut_ptr()),
-                Format::Date => iso().and_then(|()| value::date(out, bits as i32))?,
-                Format::Timestamp => iso().and_then(|()| value::timestamp(out, bits as i64))?,
-                Format::Timestamptz => {
+                ValueFormat::Text => self.string(out, payload(datum)),
+                ValueFormat::Uuid => value::uuid(out, &*datum.cast_mut_ptr()),
+                ValueFormat::Date => iso().and_then(|()| value::date(out, bits as i32))?,
+                ValueFormat::Timestamp => iso().and_then(|()| value::timestamp(out, bits as i64))?,
+                ValueFormat::Timestamptz => {
                     iso()?;
                     value::timestamptz(out, bits as i64, self.zone.offset_at(bits as i64)?)?;
                 }
-                Format::Jsonb if self.encoding.is_utf8() && out.len() < LONG_LINE => value::jsonb(out, payload(datum))?,
-                Format::Jsonb | Format::Other => return None,
+                ValueFormat::Jsonb if self.encoding.is_utf8() && out.len() < LONG_LINE => {
+                    value::jsonb(out, payload(datum))?
+                }
+                ValueFormat::Jsonb | ValueFormat::Other => return None,
             }
         }
         Some(())

@@ -9,7 +9,7 @@ const UNIX_SECONDS_AT_EPOCH: i64 = 946_684_800;
 const LEAD_SECONDS: i64 = 1 << 20;
 
 #[derive(Clone, Copy, Default)]
-struct Span {
+struct OffsetSpan {
     /// The address of a zone, which the server never frees.
     zone: usize,
     from: i64,
@@ -18,7 +18,7 @@ struct Span {
 }
 
 #[derive(Default)]
-pub(super) struct ZoneOffsets(Cell<Span>);
+pub(super) struct ZoneOffsets(Cell<OffsetSpan>);
 
 impl ZoneOffsets {
     /// Seconds east of Greenwich.
@@ -37,7 +37,7 @@ impl ZoneOffsets {
     }
 }
 
-fn span_from(from: i64) -> Option<Span> {
+fn span_from(from: i64) -> Option<OffsetSpan> {
     let (mut offset, mut until) = (0, 0);
     // SAFETY: the session always has a zone, and every pointer is to a local.
     let (zone, found) = unsafe {
@@ -45,5 +45,5 @@ fn span_from(from: i64) -> Option<Span> {
         (zone.addr(), pg_sys::pg_next_dst_boundary(&from, &mut offset, &mut 0, &mut until, &mut 0, &mut 0, zone))
     };
     let until = if found == 0 { i64::MAX } else { until };
-    (found >= 0).then_some(Span { zone, from, until, offset: offset as i32 })
+    (found >= 0).then_some(OffsetSpan { zone, from, until, offset: offset as i32 })
 }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use super::differ::{Differ, Target};
-use crate::model::resolve::{self, Link};
+use crate::model::resolve;
 use crate::model::{Action, Name, Publication, Table};
 use crate::plan::finding::{Finding, FindingKind, Severity, Side};
 use crate::plan::report::bound_text;
@@ -21,7 +21,7 @@ impl<'a> Differ<'a> {
     /// Whether a refresh would register it, even if nothing is sent under its name.
     pub(super) fn is_listed(&self, table: Option<&Table>) -> bool {
         let Some(table) = table else { return false };
-        let lineage: Vec<_> = self.forest.lineage(table).map(Link::from).collect();
+        let lineage: Vec<_> = self.forest.lineage(table).collect();
         let lists = |publication: &Publication| {
             resolve::route(&lineage, [publication]).is_some_and(|route| route.target == table.oid)
                 && (publication.via_root || !table.is_partitioned())
@@ -133,7 +133,7 @@ impl<'a> Differ<'a> {
             false => format!("the rows of {}, which only this server has", victim.name),
         };
         let consequence = format!("A TRUNCATE of {} on the publisher will also remove {rows}.", target.table.name);
-        let lineage: Vec<_> = self.forest.lineage(target.table).map(Link::from).collect();
+        let lineage: Vec<_> = self.forest.lineage(target.table).collect();
         let truncating =
             self.forest.publications().iter().filter(|publication| {
                 publication.actions.truncate && resolve::route(&lineage, [*publication]).is_some()

@@ -1,9 +1,16 @@
-//! Warnings about replica identity. The leaf's decides what is allowed and logged, the target's what is announced.
+//! Warnings about replica identity.
+//!
+//! The leaf's identity decides which writes are allowed and which old values are logged. Subscribers
+//! are told the identity of the table that the leaf is sent as.
 
-use super::{Case, Node, Warning, commands};
-use crate::model::resolve::{AttributeKind, Route};
-use crate::model::{Action, Actions, Identity, Member, Publication};
-use crate::plan::finding::Severity;
+use super::coverage::{Coverage, commands};
+use crate::checks::identity::{
+    RowKey, has_usable_primary_key, identity_columns, identity_text, refuses_generated, set_full,
+};
+use crate::model::resolve::Route;
+use crate::model::{Action, Actions, Identity, Member, Publication, Table};
+use crate::plan::finding::{Finding, FindingKind, Severity, Side};
+use crate::plan::{Alteration, Statement};
 use crate::sql::identifier;
 
 /// The commands that need an identity. `None` if neither is published.
@@ -12,16 +19,12 @@ fn needing_identity(actions: Actions) -> Option<String> {
     (actions.update || actions.delete).then(|| commands(needing))
 }
 
-fn set_full(table: &Node) -> String {
-    format!("ALTER TABLE {} REPLICA IDENTITY FULL", table.name)
-}
-
-impl Case<'_> {
-    pub(super) fn check_identity(&self, route: &Route, warnings: &mut Vec<Warning>) {
+impl Coverage<'_> {
+    pub(super) fn check_identity(&self, route: &Route, warnings: &mut Vec<Finding>) {
         if !route.actions.update && !route.actions.delete {
             return;
         }
-        if !self.table.has_identity() {
+        if RowKey::published(self.table) == RowKey::None {
             warnings.extend(self.missing_identity(route));
             return;
         }
@@ -33,38 +36,32 @@ impl Case<'_> {
         }
     }
 
-    /// With FULL, a column list or a generated column that is not sent makes writes fail as well.
-    fn may_be_full(&self) -> bool {
-        let listed = |publication: &Publication| {
-            self.links.iter().any(|link| publication.tables.get(&link.oid).is_some_and(|it| it.columns.is_some()))
-        };
-        let generated =
-            self.survey.server_version >= 180000 && self.table.attributes.iter().any(|it| it.is_generated());
-        !generated && !self.covering.iter().any(|(publication, _)| listed(publication))
-    }
-
-    fn missing_identity(&self, route: &Route) -> Option<Warning> {
+    fn missing_identity(&self, route: &Route) -> Option<Finding> {
         let name = &self.table.name;
         let sentence = format!(
             "{} on {name} will fail, because it has no replica identity: give it a primary key or REPLICA IDENTITY FULL, \
              which a partition does not inherit.",
             needing_identity(route.actions)?
         );
-        let fix = match self.table.has_primary_key {
-            true => Some(format!("ALTER TABLE {name} REPLICA IDENTITY DEFAULT")),
-            false => self.may_be_full().then(|| self.full_up_to(self.lineage[route.level])),
+        let fix = match has_usable_primary_key(self.table) {
+            true => vec![Alteration::SetIdentity(Identity::Default).on(name)],
+            false => self.set_full(self.lineage[route.level]),
         };
-        Some(Warning::new(Severity::Error, "no_replica_identity", self.table, sentence).fix(fix))
+        Some(
+            Finding::new(Severity::Error, FindingKind::NoReplicaIdentity, &self.table.name, sentence)
+                .fix_on(Side::Publisher, fix),
+        )
     }
 
-    fn full_up_to(&self, target: &Node) -> String {
-        let keyless_target = Some(target).filter(|target| target.oid != self.table.oid && !target.has_identity());
-        let tables = keyless_target.into_iter().chain([self.table]).filter(|table| table.identity != Identity::Full);
-        tables.map(set_full).collect::<Vec<_>>().join("; ")
+    /// Sets FULL on the leaf, and on the target if that has no identity.
+    fn set_full(&self, target: &Table) -> Vec<Statement> {
+        let keyless_target =
+            Some(target).filter(|it| it.oid != self.table.oid && RowKey::published(it) == RowKey::None);
+        set_full(self.forest, keyless_target.into_iter().chain([self.table]), &self.lineage, &self.table.columns)
     }
 
     /// PostgreSQL checks each publication alone, whether or not its filter and list are the ones in use.
-    fn refused_writes(&self, publication: &Publication, highest: usize) -> Option<Warning> {
+    fn refused_writes(&self, publication: &Publication, highest: usize) -> Option<Finding> {
         let named = self.lineage[if publication.via_root { highest } else { 0 }];
         let member = publication.tables.get(&named.oid);
         let fault = member.and_then(|member| self.unfit_filter(member)).or_else(|| {
@@ -75,11 +72,11 @@ impl Case<'_> {
         })?;
         let (commands, name) = (needing_identity(publication.actions)?, &self.table.name);
         let sentence = format!("{commands} on {name} will fail, because publication \"{}\" {fault}.", publication.name);
-        Some(Warning::new(Severity::Error, "identity_not_published", self.table, sentence))
+        Some(Finding::new(Severity::Error, FindingKind::IdentityNotPublished, &self.table.name, sentence))
     }
 
     fn unfit_filter(&self, member: &Member) -> Option<String> {
-        let column = member.filter_columns.iter().find(|column| !self.table.identifies_by(column))?;
+        let column = member.filter_columns.iter().find(|column| !RowKey::published(self.table).has(column))?;
         Some(format!("filters on column {}, which is not in the replica identity", identifier(column)))
     }
 
@@ -87,27 +84,27 @@ impl Case<'_> {
         if self.table.identity == Identity::Full {
             return Some("has a column list, which REPLICA IDENTITY FULL does not allow".into());
         }
-        let column = self.table.identity_columns().find(|&column| !list.iter().any(|listed| listed == column))?;
+        let column = &identity_columns(self.table).find(|column| !list.contains(&column.name))?.name;
         Some(format!("has a column list without {}, which is in the replica identity", identifier(column)))
     }
 
     fn unsent_generated(&self, publication: &Publication) -> Option<String> {
-        let unsent =
-            |kind| kind == AttributeKind::Virtual || kind == AttributeKind::Stored && !publication.generated_columns;
-        let column = self.table.identity_attributes().find(|attribute| unsent(attribute.kind))?;
-        let name = identifier(&column.name);
-        let fault = || format!("does not send the generated column {name}, which is in the replica identity");
-        (self.survey.server_version >= 180000).then(fault)
+        let column = identity_columns(self.table).find(|column| refuses_generated(self.forest, publication, column))?;
+        Some(format!(
+            "does not send the generated column {}, which is in the replica identity",
+            identifier(&column.name)
+        ))
     }
 
-    fn disagreement(&self, route: &Route) -> Option<Warning> {
+    fn disagreement(&self, route: &Route) -> Option<Finding> {
         let (leaf, target) = (self.table, self.lineage[route.level]);
-        let logged = target.identity_columns().all(|column| leaf.identifies_by(column));
-        let (severity, consequence) = if !target.has_identity() {
+        let includes = |one, other| identity_columns(other).all(|column| RowKey::published(one).has(&column.name));
+        let logged = includes(leaf, target);
+        let (severity, consequence) = if RowKey::published(target) == RowKey::None {
             let consequence = "the first UPDATE or DELETE will stop apply: give the root a primary key, set REPLICA \
                                IDENTITY FULL on the root and every leaf, or turn publish_via_partition_root off";
             (Severity::Error, consequence)
-        } else if logged && leaf.identity_columns().all(|column| target.identifies_by(column)) {
+        } else if logged && includes(target, leaf) {
             return None;
         } else if logged {
             (Severity::Info, "the leaf logs more old values than are needed")
@@ -123,11 +120,11 @@ impl Case<'_> {
         let sentence = format!(
             "{} has replica identity {}, but goes out as {}, which has {}, so {consequence}.",
             leaf.name,
-            leaf.identity_text(),
+            identity_text(leaf),
             target.name,
-            target.identity_text()
+            identity_text(target)
         );
-        let fix = (severity != Severity::Info && self.may_be_full()).then(|| self.full_up_to(target));
-        Some(Warning::new(severity, "identity_mismatch", leaf, sentence).fix(fix))
+        let fix = self.set_full(target).into_iter().filter(|_| severity != Severity::Info);
+        Some(Finding::new(severity, FindingKind::IdentityMismatch, &leaf.name, sentence).fix_on(Side::Publisher, fix))
     }
 }

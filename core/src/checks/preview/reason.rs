@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use super::Case;
+use super::coverage::Coverage;
+use crate::model::Oid;
 use crate::model::resolve::Route;
-use crate::model::{Kind, Oid};
 use crate::sql::identifier;
 
 const OPTION: &str = "publish_via_partition_root";
@@ -14,18 +14,17 @@ const OPTION: &str = "publish_via_partition_root";
 pub(super) struct Reasons(Option<(Oid, Rc<str>)>);
 
 impl Reasons {
-    pub fn of(&mut self, case: &Case, route: Option<&Route>) -> Rc<str> {
-        let ordinary = case.table.kind == Kind::Plain && !case.table.unlogged;
-        let from_above = case.covering.iter().all(|&(_, highest)| highest > 0);
-        let Some(parent) = case.lineage.get(1).filter(|_| ordinary && from_above) else {
-            return case.reason(route).into();
+    pub fn of(&mut self, leaf: &Coverage, route: Option<&Route>) -> Rc<str> {
+        let from_above = leaf.covering.iter().all(|&(_, highest)| highest > 0);
+        let Some(parent) = leaf.lineage.get(1).filter(|_| leaf.table.logs_rows() && from_above) else {
+            return leaf.reason(route).into();
         };
         self.0.take_if(|(of, _)| *of != parent.oid);
-        self.0.get_or_insert_with(|| (parent.oid, case.reason(route).into())).1.clone()
+        self.0.get_or_insert_with(|| (parent.oid, leaf.reason(route).into())).1.clone()
     }
 }
 
-impl Case<'_> {
+impl Coverage<'_> {
     fn reason(&self, route: Option<&Route>) -> String {
         let Some(route) = route else {
             return match self.detaching() {
@@ -47,7 +46,7 @@ impl Case<'_> {
             (_, false, _) => format!("names the schema of its ancestor {}", named.name),
         };
         let publication_name = &publication.name;
-        if self.table.kind == Kind::Foreign || self.table.unlogged {
+        if !self.table.logs_rows() {
             let what = if self.table.unlogged { "an unlogged" } else { "a foreign" };
             return format!("Not sent: publication \"{publication_name}\" {cover}, but {what} table writes no WAL.");
         }

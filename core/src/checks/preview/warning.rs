@@ -1,86 +1,58 @@
-//! What will hurt, apart from replica identity.
+//! A preview's warnings, except those about replica identity.
 
 use std::collections::HashSet;
 
-use super::{Case, Node, Survey, commands, in_words};
-use crate::model::resolve::{self, Conflict, Link, Route};
-use crate::model::{Action, Member, Name, Publication};
-use crate::plan::finding::{Finding, Severity, Side};
-use crate::sql::identifier;
+use super::coverage::{Coverage, commands, in_words};
+use crate::model::resolve::{self, Conflict, Route};
+use crate::model::{Action, Forest, Member, Publication, Table};
+use crate::plan::finding::{Finding, FindingKind, Severity, Side};
+use crate::plan::{Alteration, Statement};
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Warning {
-    pub severity: Severity,
-    pub kind: &'static str,
-    /// The table that it is about, which may be an ancestor of the leaf.
-    pub relation: Name,
-    pub sentence: String,
-    /// SQL for the publisher, as one query string.
-    pub fix: Option<String>,
-}
-
-impl Warning {
-    pub(super) fn new(severity: Severity, kind: &'static str, table: &Node, sentence: String) -> Self {
-        Self { severity, kind, relation: table.name.clone(), sentence, fix: None }
-    }
-
-    pub(super) fn fix(self, fix: Option<String>) -> Self {
-        Self { fix, ..self }
-    }
-}
-
-impl From<Warning> for Finding {
-    fn from(warning: Warning) -> Self {
-        Self::new(warning.severity, warning.kind.parse().expect("a known kind"), &warning.relation, warning.sentence)
-            .fix_on(Side::Publisher, warning.fix.map(crate::plan::Statement::Stored))
-    }
-}
-
-/// Leaves repeat what is wrong with their ancestor.
-pub fn distinct(warnings: impl Iterator<Item = Warning>) -> Vec<Warning> {
+/// Drops repetitions: each leaf reports what is wrong with its ancestor.
+pub fn distinct(warnings: impl Iterator<Item = Finding>) -> Vec<Finding> {
     let mut seen = HashSet::new();
-    warnings.filter(|warning| seen.insert(warning.sentence.clone())).collect()
+    warnings.filter(|warning| seen.insert(warning.consequence.clone())).collect()
 }
 
-pub(super) fn conflict(target: &Node, conflict: Conflict) -> Warning {
+pub(super) fn conflict(target: &Table, conflict: Conflict) -> Finding {
     let (what, one, other) = conflict.parts();
     let sentence = format!(
         "Publications \"{}\" and \"{}\" have different {what} for {}, a conflict that stops decoding at its first change.",
         one.name, other.name, target.name
     );
-    Warning::new(Severity::Error, "column_conflict", target, sentence)
+    Finding::new(Severity::Error, FindingKind::ColumnConflict, &target.name, sentence)
 }
 
-pub(super) fn truncate(route: &Route, target: &Node) -> Option<Warning> {
+pub(super) fn truncate(route: &Route, target: &Table) -> Option<Finding> {
     (route.actions.truncate && route.level > 0).then(|| {
         let sentence = format!("TRUNCATE of a partition is not sent, only that of {} as a whole.", target.name);
-        Warning::new(Severity::Info, "truncate_not_sent", target, sentence)
+        Finding::new(Severity::Info, FindingKind::TruncateNotSent, &target.name, sentence)
     })
 }
 
-pub(super) fn flip_refused(survey: &Survey) -> Option<Warning> {
-    survey.nodes.iter().filter(|node| node.is_partitioned()).find_map(|node| {
+pub(super) fn flip_refused(forest: &Forest) -> Option<Finding> {
+    forest.tables().iter().filter(|table| table.is_partitioned()).find_map(|table| {
         let narrows = |member: &Member| member.is_filtered() || member.columns.is_some();
-        let publication = survey.publications.iter().find(|it| it.tables.get(&node.oid).is_some_and(narrows))?;
+        let publication = forest.publications().iter().find(|it| it.tables.get(&table.oid).is_some_and(narrows))?;
         let sentence = format!(
             "PostgreSQL will refuse to turn publish_via_partition_root off while publication \"{}\" has a row filter \
              or column list on the partitioned table {}.",
-            publication.name, node.name
+            publication.name, table.name
         );
-        Some(Warning::new(Severity::Error, "flip_refused", node, sentence))
+        Some(Finding::new(Severity::Error, FindingKind::FlipRefused, &table.name, sentence))
     })
 }
 
-impl Case<'_> {
-    pub(super) fn never_logged(&self) -> Warning {
+impl Coverage<'_> {
+    pub(super) fn never_logged(&self) -> Finding {
         let (name, unlogged) = (&self.table.name, self.table.unlogged);
         let what = if unlogged { "unlogged" } else { "a foreign table" };
         let sentence =
             format!("{name} is {what}, so its changes are never sent, and any rows copied at first go stale.");
-        Warning::new(Severity::Warning, "unsupported_leaf", self.table, sentence)
+        Finding::new(Severity::Warning, FindingKind::UnsupportedLeaf, &self.table.name, sentence)
     }
 
-    pub(super) fn pending_detach(&self, route: Option<&Route>) -> Option<Warning> {
+    pub(super) fn pending_detach(&self, route: Option<&Route>) -> Option<Finding> {
         let (table, parent) = self.detaching()?;
         let crashes = |publication: &Publication| publication.all_tables && publication.via_root;
         let (severity, consequence) = if table.oid == self.table.oid && self.publications.iter().any(crashes) {
@@ -93,52 +65,53 @@ impl Case<'_> {
         let (table_name, parent_name) = (&table.name, &parent.name);
         let sentence =
             format!("The detach of {table_name} from {parent_name} is pending until finalized, and {consequence}.");
-        let fix = format!("ALTER TABLE {parent_name} DETACH PARTITION {table_name} FINALIZE");
-        Some(Warning::new(severity, "detach_pending", table, sentence).fix(Some(fix)))
+        let fix = [Alteration::FinalizeDetach(table_name.clone()).on(parent_name)];
+        Some(Finding::new(severity, FindingKind::DetachPending, &table.name, sentence).fix_on(Side::Publisher, fix))
     }
 
     /// Each publication's entries for the table and its ancestors.
-    fn members(&self) -> impl Iterator<Item = (&Publication, &Node, &Member)> {
+    fn members(&self) -> impl Iterator<Item = (&Publication, &Table, &Member)> {
         self.covering.iter().flat_map(|&(publication, _)| {
-            self.lineage.iter().filter_map(move |&node| Some((publication, node, publication.tables.get(&node.oid)?)))
+            self.lineage
+                .iter()
+                .filter_map(move |&table| Some((publication, table, publication.tables.get(&table.oid)?)))
         })
     }
 
-    pub(super) fn check_ignored(&self, route: &Route, warnings: &mut Vec<Warning>) {
+    pub(super) fn check_ignored(&self, route: &Route, warnings: &mut Vec<Finding>) {
         let target = self.lineage[route.level];
-        for (publication, node, member) in self.members() {
+        for (publication, table, member) in self.members() {
             let mut warn = |kind, what, when: &str, why: &str| {
-                let (name, table) = (&publication.name, &node.name);
-                let sentence =
-                    format!("The {what} of publication \"{name}\" on {table} is ignored{when}, because {why}.");
-                warnings.push(Warning::new(Severity::Warning, kind, node, sentence));
+                let (name, on) = (&publication.name, &table.name);
+                let sentence = format!("The {what} of publication \"{name}\" on {on} is ignored{when}, because {why}.");
+                warnings.push(Finding::new(Severity::Warning, kind, &table.name, sentence));
             };
-            if node.oid != target.oid {
+            if table.oid != target.oid {
                 let why = format!("the changes of {} go out as {}", self.table.name, target.name);
                 if member.is_filtered() {
-                    warn("filter_ignored", "row filter", "", &why);
+                    warn(FindingKind::FilterIgnored, "row filter", "", &why);
                 }
                 if member.columns.is_some() {
-                    warn("column_list_ignored", "column list", "", &why);
+                    warn(FindingKind::ColumnListIgnored, "column list", "", &why);
                 }
-            } else if member.is_filtered() && publication.schemas.contains(&node.name.schema) {
-                warn("filter_ignored", "row filter", "", "that publication also names the table's schema");
+            } else if member.is_filtered() && publication.schemas.contains(&table.name.schema) {
+                warn(FindingKind::FilterIgnored, "row filter", "", "that publication also names the table's schema");
             } else if member.is_filtered() {
                 let unfiltered = |&action: &Action| action != Action::Truncate && route.filters(action).is_empty();
                 let actions = commands(route.actions.iter().filter(unfiltered));
                 if !actions.is_empty() {
                     let why = "another publication sends those with no filter that counts";
-                    warn("filter_ignored", "row filter", &format!(" for {actions}"), why);
+                    warn(FindingKind::FilterIgnored, "row filter", &format!(" for {actions}"), why);
                 }
             }
         }
     }
 
     /// A subscription copies what each publication lists, and only 16 and later drop the overlap.
-    pub(super) fn copied_twice(&self, route: &Route) -> Option<Warning> {
+    pub(super) fn copied_twice(&self, route: &Route) -> Option<Finding> {
         let listed = |&(publication, highest): &(&Publication, usize)| if publication.via_root { highest } else { 0 };
         let lower = self.covering.iter().find(|covering| listed(covering) != route.level)?;
-        let (severity, by) = match self.survey.server_version {
+        let (severity, by) = match self.forest.server_version() {
             ..160000 => (Severity::Warning, "a new subscription"),
             _ => (Severity::Info, "a new subscription on PostgreSQL 15 or older"),
         };
@@ -150,28 +123,25 @@ impl Case<'_> {
             self.lineage[listed(lower)].name,
             lower.0.name
         );
-        Some(Warning::new(severity, "copied_twice", self.table, sentence))
+        Some(Finding::new(severity, FindingKind::CopiedTwice, &self.table.name, sentence))
     }
 
-    pub(super) fn unpublished_heirs(&self) -> impl Iterator<Item = Warning> {
-        let is_sent =
-            |oid, name: &Name| resolve::route(&[Link { oid, schema: &name.schema }], self.publications).is_some();
-        self.table.heirs.iter().filter(move |(oid, heir)| !is_sent(*oid, heir)).map(|(_, heir)| {
-            let parent = &self.table.name;
+    pub(super) fn unpublished_inheritors(&self) -> impl Iterator<Item = Finding> {
+        let is_unsent = |child: &&Table| resolve::route(&[child], self.publications).is_none();
+        self.table.cached.inheritors.iter().filter(is_unsent).map(|child| {
+            let (child, parent) = (&child.name, &self.table.name);
             let sentence =
-                format!("{heir} inherits from {parent} but is not sent: a publication must name each child.");
-            Warning::new(Severity::Info, "child_not_published", self.table, sentence)
+                format!("{child} inherits from {parent} but is not sent: a publication must name each child.");
+            Finding::new(Severity::Info, FindingKind::ChildNotPublished, &self.table.name, sentence)
         })
     }
 
     /// `route` is the one after the flip.
-    pub(super) fn renamed_by_flip(&self, route: &Route) -> Option<Warning> {
-        let today = &self.survey.publications;
-        let before = resolve::route(&self.links, today).filter(|before| before.target != route.target)?;
+    pub(super) fn renamed_by_flip(&self, route: &Route) -> Option<Finding> {
+        let today = self.forest.publications();
+        let before = resolve::route(&self.lineage, today).filter(|before| before.target != route.target)?;
         let changed = today.iter().zip(self.publications).filter(|(now, then)| now.via_root != then.via_root);
-        let alter = |(_, then): (_, &Publication)| {
-            format!("ALTER PUBLICATION {} SET (publish_via_partition_root = {})", identifier(&then.name), then.via_root)
-        };
+        let alter = |(_, then): (_, &Publication)| Statement::SetViaRoot(then.name.clone(), then.via_root);
         let sentence = format!(
             "After the flip these changes go out as {}, not {}: a live subscriber loses them silently until it is \
              refreshed, and a plain refresh makes a second copy of the rows. The safe order is: pause writes, let \
@@ -181,6 +151,6 @@ impl Case<'_> {
             self.lineage[before.level].name,
             in_words(changed.map(alter))
         );
-        Some(Warning::new(Severity::Warning, "via_root_flip", self.table, sentence))
+        Some(Finding::new(Severity::Warning, FindingKind::ViaRootFlip, &self.table.name, sentence))
     }
 }

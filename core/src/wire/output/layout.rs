@@ -6,7 +6,7 @@ use crate::model::{Name, Oid};
 
 /// A column of the table whose name the lines bear.
 #[derive(Debug, Clone, Default)]
-pub struct Attribute {
+pub struct OutputColumn {
     pub name: String,
     /// Its index in the leaf's rows.
     pub source: u16,
@@ -21,7 +21,7 @@ pub struct Attribute {
 
 /// The columns that are sent. Leaves that are alike share one.
 #[derive(Debug)]
-pub struct Layout {
+pub struct RowLayout {
     pub(super) columns: Vec<ColumnText>,
     /// `pk`, if it is asked for.
     pub(super) key: Option<Vec<u8>>,
@@ -47,7 +47,7 @@ pub struct Field {
 
 /// A line's `schema`, `table` and `leaf`.
 #[derive(Debug)]
-pub struct Names(pub(super) Padded<96>);
+pub struct TableNames(pub(super) Padded<96>);
 
 /// Text that is usually short enough to be copied as one fixed block, with no call of `memcpy`.
 #[derive(Debug)]
@@ -70,16 +70,15 @@ impl<const BLOCK: usize> Padded<BLOCK> {
     }
 }
 
-impl Layout {
-    pub fn new(attributes: &[Attribute], include: &Include) -> Self {
+impl RowLayout {
+    pub fn new(columns: &[OutputColumn], include: &Include) -> Self {
         let key = include.pk.then(|| {
-            let columns = attributes.iter().filter(|attribute| attribute.in_primary_key);
-            let entries: Vec<_> =
-                columns.map(|attribute| [&name_and_type(attribute, include), &b"}"[..]].concat()).collect();
+            let key = columns.iter().filter(|column| column.in_primary_key);
+            let entries: Vec<_> = key.map(|column| [&name_and_type(column, include), &b"}"[..]].concat()).collect();
             [b",\"pk\":[", &entries.join(&b',')[..], b"]"].concat()
         });
-        let column = |(column, attribute)| ColumnText::new(column, attribute, include);
-        Self { columns: (0..).zip(attributes).map(column).collect(), key }
+        let text = |(index, column)| ColumnText::new(index, column, include);
+        Self { columns: (0..).zip(columns).map(text).collect(), key }
     }
 
     /// The columns that are sent, of those at these indexes in the leaf's rows.
@@ -88,7 +87,7 @@ impl Layout {
     }
 }
 
-impl Names {
+impl TableNames {
     /// `leaf` is `None` where the rows go under their own table's name.
     pub fn new(target: &Name, leaf: Option<&Name>, include: &Include) -> Self {
         let mut text = Vec::new();
@@ -101,38 +100,38 @@ impl Names {
 }
 
 impl ColumnText {
-    fn new(column: u16, attribute: &Attribute, include: &Include) -> Self {
-        let mut open = name_and_type(attribute, include);
+    fn new(index: u16, column: &OutputColumn, include: &Include) -> Self {
+        let mut open = name_and_type(column, include);
         json::key(&mut open, "value");
 
         let mut details = Vec::new();
         if include.not_null {
             json::key(&mut details, "optional");
-            value::boolean(&mut details, !attribute.not_null);
+            value::boolean(&mut details, !column.not_null);
         }
         if include.column_positions {
             json::key(&mut details, "position");
-            value::integer(&mut details, attribute.position.into());
+            value::integer(&mut details, column.position.into());
         }
-        match &attribute.default {
+        match &column.default {
             _ if !include.default => {}
             Some(default) => json::member(&mut details, "default", default),
             None => details.extend_from_slice(b",\"default\":null"),
         }
-        let field = Field { column, source: attribute.source };
-        Self { open: Padded::new(open), field, details, name: attribute.name.clone() }
+        let field = Field { column: index, source: column.source };
+        Self { open: Padded::new(open), field, details, name: column.name.clone() }
     }
 }
 
-fn name_and_type(attribute: &Attribute, include: &Include) -> Vec<u8> {
+fn name_and_type(column: &OutputColumn, include: &Include) -> Vec<u8> {
     let mut text = b"{\"name\":".to_vec();
-    json::string(&mut text, attribute.name.as_bytes());
+    json::string(&mut text, column.name.as_bytes());
     if include.types {
-        json::member(&mut text, "type", without_lone_quotes(&attribute.type_name));
+        json::member(&mut text, "type", without_lone_quotes(&column.type_name));
     }
     if include.type_oids {
         json::key(&mut text, "typeoid");
-        value::integer(&mut text, attribute.type_oid.into());
+        value::integer(&mut text, column.type_oid.into());
     }
     text
 }

@@ -1,11 +1,11 @@
 //! Writes lines, and gathers them into messages.
 
-use super::layout::{Field, Layout, Names, table_members, table_object};
-use super::options::{Include, Options};
-use super::partition::Notice;
-use super::row::{self, Row};
+use super::layout::{Field, RowLayout, TableNames, table_members, table_object};
+use super::options::{Include, PluginOptions};
+use super::partition::PartitionAction;
+use super::row::{self, RowValues};
 use super::{json, value};
-use crate::model::{Action, Lsn, Name};
+use crate::model::{Action, Lsn, Name, Table};
 
 /// A batch is sent once it is this long.
 const BATCH_BYTES: usize = 64 << 10;
@@ -26,18 +26,18 @@ pub struct Transaction {
     pub end_lsn: Lsn,
 }
 
-pub struct Change<'a, R> {
+pub struct ChangeLine<'a, R> {
     pub action: Action,
     pub lsn: Lsn,
-    pub names: &'a Names,
-    pub layout: &'a Layout,
+    pub names: &'a TableNames,
+    pub layout: &'a RowLayout,
     /// The columns whose old values the leaf logs.
     pub identity: &'a [Field],
     pub old: Option<&'a R>,
     pub new: Option<&'a R>,
 }
 
-pub struct Message<'a> {
+pub struct LogicalMessage<'a> {
     pub transactional: bool,
     pub prefix: &'a str,
     pub content: &'a str,
@@ -59,7 +59,7 @@ pub struct Writer<S> {
 }
 
 impl<S: Sink> Writer<S> {
-    pub fn new(sink: S, options: &Options) -> Self {
+    pub fn new(sink: S, options: &PluginOptions) -> Self {
         Self {
             sink,
             include: options.include,
@@ -104,7 +104,10 @@ impl<S: Sink> Writer<S> {
     }
 
     #[inline]
-    pub fn change<R: Row>(&mut self, Change { action, lsn, names, layout, identity, old, new }: Change<R>) {
+    pub fn change<R: RowValues>(
+        &mut self,
+        ChangeLine { action, lsn, names, layout, identity, old, new }: ChangeLine<R>,
+    ) {
         self.ensure_begun();
         self.open(letter(action), lsn);
         names.0.write(&mut self.out);
@@ -130,27 +133,30 @@ impl<S: Sink> Writer<S> {
         self.close(lsn);
     }
 
-    pub fn partition(&mut self, lsn: Lsn, notice: &Notice) {
+    /// `lineage` is the partition and its ancestors, with their bounds. `sent_as` is the name that its rows bear.
+    pub fn partition(&mut self, lsn: Lsn, action: PartitionAction, sent_as: &Name, lineage: &[Table]) {
+        let [leaf, parent, ..] = lineage else { return };
         self.ensure_begun();
         self.open(b'P', lsn);
         let out = &mut self.out;
-        json::member(out, "event", notice.event.into());
-        table_members(out, notice.sent_as, &self.include);
-        table_object(out, "parent", notice.parent, &self.include);
-        table_object(out, "leaf", notice.leaf, &self.include);
-        if notice.partitioned {
+        json::member(out, "event", action.into());
+        table_members(out, sent_as, &self.include);
+        table_object(out, "parent", &parent.name, &self.include);
+        table_object(out, "leaf", &leaf.name, &self.include);
+        if leaf.is_partitioned() {
             out.extend_from_slice(b",\"partitioned\":true");
         }
         json::key(out, "bound");
-        serde_json::to_writer(&mut *out, &notice.bound).expect("a bound is plain data");
-        if !notice.ancestor_bounds.is_empty() {
+        serde_json::to_writer(&mut *out, &leaf.bound).expect("a bound is plain data");
+        let ancestor_bounds: Vec<_> = lineage[1..lineage.len() - 1].iter().map(|table| &table.bound).collect();
+        if !ancestor_bounds.is_empty() {
             json::key(out, "ancestor_bounds");
-            serde_json::to_writer(out, &notice.ancestor_bounds).expect("a bound is plain data");
+            serde_json::to_writer(out, &ancestor_bounds).expect("a bound is plain data");
         }
         self.close(lsn);
     }
 
-    pub fn message(&mut self, lsn: Lsn, message: &Message) {
+    pub fn message(&mut self, lsn: Lsn, message: &LogicalMessage) {
         if message.transactional {
             self.ensure_begun();
         } else {

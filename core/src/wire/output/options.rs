@@ -19,7 +19,7 @@ pub enum ViaRoot {
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Options {
+pub struct PluginOptions {
     /// `format-version=2`
     pub as_wal2json: bool,
     pub publications: Option<Vec<String>>,
@@ -60,7 +60,7 @@ pub struct Include {
 /// A sentence that says what is wrong with a value.
 type Parsed<T> = std::result::Result<T, String>;
 
-impl Options {
+impl PluginOptions {
     /// Of an option that is given twice, the last counts.
     pub fn parse(given: &[(String, Option<String>)], syntax: &impl Syntax) -> Result<Self> {
         let canonical = |name: &str| name.trim().to_lowercase().replace('_', "-");

@@ -1,19 +1,11 @@
-//! Whether a table's changes are sent, and under whose name.
+//! Whether a table's changes are sent, and under whose name. A lineage is a table and then its ancestors.
 
-use super::options::{Options, ViaRoot};
+use std::collections::HashSet;
+
+use super::options::{PluginOptions, ViaRoot};
 use super::pattern::Pattern;
-use crate::model::resolve::{self, Link, Route};
-use crate::model::{Action, Actions, Name, Oid, Publication};
-
-const OWN_SCHEMA: &str = "partrep";
-
-/// A table in a lineage, which is the changed table and then its ancestors.
-#[derive(Debug, Clone)]
-pub struct Relative {
-    pub oid: Oid,
-    pub name: Name,
-    pub partitioned: bool,
-}
+use crate::model::resolve::{self, Route};
+use crate::model::{Action, Actions, Name, OWN_SCHEMA, Oid, Publication, Table};
 
 #[derive(Debug)]
 pub struct Destination<'a> {
@@ -21,15 +13,15 @@ pub struct Destination<'a> {
     pub level: usize,
     pub actions: Actions,
     /// Whether the table's TRUNCATE is a `T` line, which always bears its own name.
-    pub truncates_as_itself: bool,
+    truncates_as_itself: bool,
     /// With `publications`, the source of row filters and column lists. Its target may be another.
     pub route: Option<Route<'a>>,
 }
 
 /// `None` if nothing of the table is sent. `publications` are those that the options name.
 pub fn destination<'a>(
-    options: &Options,
-    lineage: &[Relative],
+    options: &PluginOptions,
+    lineage: &[Table],
     publications: &'a [Publication],
 ) -> Option<Destination<'a>> {
     let table = lineage.first().filter(|table| table.name.schema != OWN_SCHEMA)?;
@@ -44,13 +36,13 @@ pub fn destination<'a>(
         return Some(Destination { level, actions, truncates_as_itself: actions.truncate && level == 0, route: None });
     }
 
-    let links: Vec<_> = lineage.iter().map(|table| Link { oid: table.oid, schema: &table.name.schema }).collect();
-    let route = resolve::route(&links, publications)?;
+    let lineage = Vec::from_iter(lineage);
+    let route = resolve::route(&lineage, publications)?;
     let both = |action| options.actions.has(action) && route.actions.has(action);
     let [insert, update, delete, truncate] = Action::ALL.map(both);
     let own_name = match chosen {
-        Some((setting, level)) => level == 0 && !(table.partitioned && setting == ViaRoot::Off),
-        None => resolve::sends_truncate(&links, table.partitioned, publications),
+        Some((setting, level)) => level == 0 && !(table.is_partitioned() && setting == ViaRoot::Off),
+        None => resolve::sends_truncate(&lineage, publications),
     };
     Some(Destination {
         level: chosen.map_or(route.level, |(_, level)| level),
@@ -61,7 +53,7 @@ pub fn destination<'a>(
 }
 
 /// What `via-root-tables` or else `via-root` asks for. The highest listed table counts as the root.
-fn chosen_level(options: &Options, lineage: &[Relative]) -> Option<(ViaRoot, usize)> {
+fn chosen_level(options: &PluginOptions, lineage: &[Table]) -> Option<(ViaRoot, usize)> {
     let listed = lineage.iter().enumerate().rev().find_map(|(level, table)| {
         let (_, setting) = options.via_root_tables.iter().find(|(pattern, _)| pattern.matches(&table.name))?;
         Some((*setting, level))
@@ -73,15 +65,46 @@ fn chosen_level(options: &Options, lineage: &[Relative]) -> Option<(ViaRoot, usi
     })
 }
 
-fn passes_lists(options: &Options, tables: &[Relative]) -> bool {
+fn passes_lists(options: &PluginOptions, tables: &[Table]) -> bool {
     let lists =
         |patterns: &[Pattern]| patterns.iter().any(|pattern| tables.iter().any(|table| pattern.matches(&table.name)));
     !lists(&options.filter_tables) && options.add_tables.as_deref().is_none_or(lists)
 }
 
-/// What an update becomes under a row filter, by which of its rows pass.
-pub fn filtered_update(old_passes: bool, new_passes: bool) -> Option<Action> {
-    match (old_passes, new_passes) {
+/// What one TRUNCATE sends, given the lineage and the publications of each table that it empties: the names
+/// for `T` lines, and the leaves for `P` lines. A leaf needs one unless a `T` line names the table it is sent as.
+pub fn truncation(
+    options: &PluginOptions,
+    tables: impl Iterator<Item = (Vec<Table>, Vec<Publication>)>,
+) -> (Vec<Name>, Vec<Oid>) {
+    let (mut names, mut named, mut leaves) = (Vec::new(), HashSet::new(), Vec::new());
+    for (lineage, publications) in tables {
+        match destination(options, &lineage, &publications) {
+            Some(Destination { truncates_as_itself: true, level, .. }) => {
+                names.push(lineage[level].name.clone());
+                named.insert(lineage[level].oid);
+            }
+            Some(Destination { actions, level, .. }) if actions.truncate && !lineage[0].is_partitioned() => {
+                leaves.push((lineage[0].oid, lineage[level].oid));
+            }
+            _ => {}
+        }
+    }
+    leaves.retain(|(_, target)| options.include.partitions && !named.contains(target));
+    (names, leaves.into_iter().map(|(leaf, _)| leaf).collect())
+}
+
+/// What a change becomes under a row filter, or `None` if it is not sent. `passes` takes a row, and
+/// the old row from which to take its unchanged values.
+#[inline]
+pub fn filtered<R>(
+    action: Action,
+    old: Option<&R>,
+    new: Option<&R>,
+    passes: impl Fn(&R, Option<&R>) -> bool,
+) -> Option<Action> {
+    let (Some(old), Some(new)) = (old, new) else { return passes(new.or(old)?, None).then_some(action) };
+    match (passes(old, None), passes(new, Some(old))) {
         (true, true) => Some(Action::Update),
         (true, false) => Some(Action::Delete),
         (false, true) => Some(Action::Insert),
@@ -92,7 +115,16 @@ pub fn filtered_update(old_passes: bool, new_passes: bool) -> Option<Action> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::Kind;
     use crate::wire::output::options::Syntax;
+
+    const NAMES: [&str; 3] = ["leaf", "middle", "root"];
+
+    fn lineage(from: usize) -> Vec<Table> {
+        let kind = |oid| if oid == 0 { Kind::Plain } else { Kind::Partitioned };
+        let table = |(oid, name)| Table { oid, name: Name::new("s", name), kind: kind(oid), ..Table::default() };
+        (0..).zip(NAMES).map(table).skip(from).collect()
+    }
 
     struct Plain;
 
@@ -108,11 +140,9 @@ mod tests {
 
     fn sent_as(options: &str) -> Option<&'static str> {
         let pair = |option: &str| option.split_once('=').map(|(name, value)| (name.into(), Some(value.into())));
-        let options = Options::parse(&options.split(' ').filter_map(pair).collect::<Vec<_>>(), &Plain).unwrap();
-        let names = ["leaf", "middle", "root"];
-        let table = |(oid, name)| Relative { oid, name: Name::new("s", name), partitioned: oid > 0 };
-        let lineage: Vec<_> = (0..).zip(names).map(table).collect();
-        destination(&options, &lineage, &[]).map(|destination| names[destination.level])
+        let options = PluginOptions::parse(&options.split(' ').filter_map(pair).collect::<Vec<_>>(), &Plain).unwrap();
+
+        destination(&options, &lineage(0), &[]).map(|destination| NAMES[destination.level])
     }
 
     #[test]
@@ -124,6 +154,15 @@ mod tests {
         assert_eq!(sent_as("via-root=9"), Some("leaf"));
         assert_eq!(sent_as("via-root=off via-root-tables=s.other=on,s.root=1"), Some("middle"));
         assert_eq!(sent_as("via-root-tables=s.other=off"), Some("root"));
+    }
+
+    #[test]
+    fn a_truncated_leaf_is_reported_unless_its_root_is() {
+        let sent = |levels: &[usize]| {
+            truncation(&PluginOptions::defaults(false), levels.iter().map(|&at| (lineage(at), vec![])))
+        };
+        assert_eq!(sent(&[1, 0]), (vec![], vec![0]));
+        assert_eq!(sent(&[0, 1, 2]), (vec![Name::new("s", "root")], vec![]));
     }
 
     #[test]

@@ -1,10 +1,10 @@
 //! A row as the arrays `columns` and `identity`.
 
 use super::json;
-use super::layout::{Field, Layout};
+use super::layout::{Field, RowLayout};
 
 /// A row of the leaf.
-pub trait Row {
+pub trait RowValues {
     fn is_null(&self, field: Field) -> bool;
     /// Whether it is a TOASTed value that the log does not have.
     fn is_unchanged(&self, field: Field) -> bool;
@@ -14,7 +14,13 @@ pub trait Row {
 
 /// An unchanged value that `new` lacks is taken from `old`, or else left out.
 #[inline]
-pub(super) fn columns<R: Row>(out: &mut Vec<u8>, layout: &Layout, new: &R, old: Option<&R>, name_unchanged: bool) {
+pub(super) fn columns<R: RowValues>(
+    out: &mut Vec<u8>,
+    layout: &RowLayout,
+    new: &R,
+    old: Option<&R>,
+    name_unchanged: bool,
+) {
     let holder = |field| match new.is_unchanged(field) {
         false => Some(new),
         true => old.filter(|old| !old.is_null(field) && !old.is_unchanged(field)),
@@ -45,7 +51,7 @@ pub(super) fn columns<R: Row>(out: &mut Vec<u8>, layout: &Layout, new: &R, old: 
 }
 
 #[inline]
-pub(super) fn identity(out: &mut Vec<u8>, layout: &Layout, fields: &[Field], row: Option<&impl Row>) {
+pub(super) fn identity(out: &mut Vec<u8>, layout: &RowLayout, fields: &[Field], row: Option<&impl RowValues>) {
     out.extend_from_slice(b",\"identity\":[");
     if let Some(row) = row {
         for &field in fields.iter().filter(|field| !row.is_unchanged(**field)) {

@@ -35,9 +35,9 @@ pub(super) unsafe fn within<T>(context: pg_sys::MemoryContext, body: impl FnOnce
 /// A context that lasts as long as this value.
 ///
 /// It is no child of the decoding context, whose children are gone before the plugin is dropped.
-pub(super) struct Owned(pub pg_sys::MemoryContext);
+pub(super) struct OwnedContext(pub pg_sys::MemoryContext);
 
-impl Owned {
+impl OwnedContext {
     pub fn new() -> Self {
         // SAFETY: the top context is always live.
         Self(unsafe { create(pg_sys::TopMemoryContext, c"pg_partrep decoding cache", pg_sys::ALLOCSET_SMALL_INITSIZE) })
@@ -54,7 +54,7 @@ impl Owned {
     }
 }
 
-impl Drop for Owned {
+impl Drop for OwnedContext {
     fn drop(&mut self) {
         // SAFETY: it is deleted only here. It is still current if an error came from `within`.
         crate::pg::error::in_drop(|| unsafe {

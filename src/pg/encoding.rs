@@ -7,8 +7,8 @@ use std::rc::Rc;
 
 use pgrx::pg_sys;
 
-use super::memory::Owned;
-use crate::pg::error::allow_cancel;
+use super::error::allow_cancel;
+use super::memory::OwnedContext;
 
 const UTF8: i32 = pg_sys::pg_enc::PG_UTF8 as i32;
 const CHUNK: usize = 1024;
@@ -22,7 +22,7 @@ pub struct Encoding {
 
 struct Conversion {
     function: *mut pg_sys::FmgrInfo,
-    _memory: Owned,
+    _memory: OwnedContext,
 }
 
 impl Encoding {
@@ -33,7 +33,7 @@ impl Encoding {
             (database, pg_sys::FindDefaultConversionProc(database, UTF8))
         };
         let conversion = (database != UTF8 && function != pg_sys::InvalidOid).then(|| {
-            let memory = Owned::new();
+            let memory = OwnedContext::new();
             Rc::new(Conversion { function: memory.function(function), _memory: memory })
         });
         Self { database, conversion }

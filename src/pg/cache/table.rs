@@ -1,0 +1,155 @@
+//! Tables, with as much of the model as previews and the output plugin need.
+
+use partrep_core::model::{
+    Attachment, CacheDetails, Column, FIRST_USER_OID, Identity, Kind, Name, Oid, Table, UniqueIndex,
+};
+use pgrx::pg_sys;
+use rustc_hash::FxHashMap;
+
+use super::index::{CHILDREN, CLASS, COLUMNS, CatalogIndex, INDEXES, PARENTS, SCHEMA};
+use super::snapshot::{CatalogRow, CatalogSnapshot};
+use crate::pg::sys::server;
+
+impl CatalogSnapshot<'_> {
+    pub(in crate::pg) fn schema_name(self, schema: Oid) -> Option<String> {
+        self.find(&SCHEMA, &[schema], |row| self.name(&row.nspname))
+    }
+
+    /// `schemas` keeps the names that have been looked up.
+    fn read_table(
+        self,
+        row: &pg_sys::FormData_pg_class,
+        schemas: &mut FxHashMap<Oid, Option<String>>,
+    ) -> Option<Table> {
+        let (kind, schema) = (Kind::from_relkind((row.relkind as u8).into())?, row.relnamespace.into());
+        let schema_name = schemas.entry(schema).or_insert_with(|| self.schema_name(schema)).clone()?;
+        Some(Table {
+            oid: row.oid.into(),
+            name: Name { schema: schema_name, name: self.name(&row.relname) },
+            kind,
+            unlogged: row.relpersistence as u8 != pg_sys::RELPERSISTENCE_PERMANENT,
+            identity: Identity::from_relreplident((row.relreplident as u8).into()),
+            cached: CacheDetails {
+                schema,
+                is_partition: row.relispartition,
+                has_children: row.relhassubclass,
+                column_count: row.relnatts as usize,
+                estimated_rows: (row.reltuples >= 0.0).then_some(row.reltuples as i64),
+                ..CacheDetails::default()
+            },
+            ..Table::default()
+        })
+    }
+
+    /// What `pg_class` says of it: no parent, columns or indexes. `None` if there is no such table.
+    pub fn table(self, oid: Oid) -> Option<Table> {
+        self.find(&CLASS, &[oid], |row| self.read_table(row, &mut FxHashMap::default()))?
+    }
+
+    /// The same for many tables at once.
+    pub fn tables(self, oids: &[Oid]) -> Vec<Table> {
+        let (mut tables, mut schemas) = (Vec::with_capacity(oids.len()), FxHashMap::default());
+        self.scan(&CLASS, oids, None, |row| tables.extend(self.read_table(row, &mut schemas)));
+        tables
+    }
+
+    /// The users' tables that are not temporary, chosen by their schema and by whether they are partitions.
+    pub fn user_tables(self, wanted: impl Fn(Oid, bool) -> bool) -> Vec<Table> {
+        let (mut tables, mut schemas) = (Vec::new(), FxHashMap::default());
+        self.scan_keys(&CLASS, &mut [], |row| {
+            let lasting = row.relpersistence as u8 != pg_sys::RELPERSISTENCE_TEMP;
+            if lasting && row.oid.to_u32() >= FIRST_USER_OID && wanted(row.relnamespace.into(), row.relispartition) {
+                tables.extend(self.read_table(row, &mut schemas));
+            }
+        });
+        tables
+    }
+
+    pub fn attachment(self, table: Oid) -> Option<Attachment> {
+        self.find(&PARENTS, &[table], read_attachment)
+    }
+
+    pub fn parents(self, children: &[Oid]) -> Vec<Attachment> {
+        self.attachments(&PARENTS, children)
+    }
+
+    pub fn children(self, parents: &[Oid]) -> Vec<Attachment> {
+        self.attachments(&CHILDREN, parents)
+    }
+
+    fn attachments(self, index: &CatalogIndex<server::FormData_pg_inherits>, oids: &[Oid]) -> Vec<Attachment> {
+        let mut found = Vec::new();
+        self.scan(index, oids, None, |row| found.push(read_attachment(row)));
+        found
+    }
+
+    /// The table, then its ancestors, also past a pending detach. Empty if there is no such table.
+    pub fn lineage(self, oid: Oid) -> Vec<Table> {
+        let with_parent = |oid| {
+            let mut table = self.table(oid)?;
+            if let Some(attachment) = table.cached.is_partition.then(|| self.attachment(oid)).flatten() {
+                table.attach(attachment);
+            }
+            Some(table)
+        };
+        std::iter::successors(with_parent(oid), |table| with_parent(table.tree_parent()?)).collect()
+    }
+
+    /// Visits the columns of these tables that are not dropped. They have no types or defaults.
+    fn each_column(self, tables: &[Oid], mut visit: impl FnMut(Oid, Column)) {
+        let (mut not_system, number) = (pg_sys::ScanKeyData::default(), pg_sys::Anum_pg_attribute_attnum as i16);
+        let greater = pg_sys::BTGreaterStrategyNumber as u16;
+        // SAFETY: the column is a `smallint`, which is passed by value.
+        unsafe { pg_sys::ScanKeyInit(&mut not_system, number, greater, pg_sys::F_INT2GT.into(), 0.into()) };
+        self.scan(&COLUMNS, tables, Some(not_system), |row| {
+            if !row.attisdropped {
+                let (generated, is_virtual) = (row.attgenerated != 0, row.attgenerated as u8 == b'v');
+                let (number, name) = (row.attnum, self.name(&row.attname));
+                visit(row.attrelid.into(), Column { number, name, generated, is_virtual, ..Column::default() });
+            }
+        });
+    }
+
+    pub fn columns(self, table: Oid) -> Vec<Column> {
+        let mut columns = Vec::new();
+        self.each_column(&[table], |_, column| columns.push(column));
+        columns.sort_by_key(|column| column.number);
+        columns
+    }
+
+    /// Adds their columns, and the indexes that could be their replica identity, without names.
+    pub fn add_columns_and_identities(self, tables: &mut [Table]) {
+        let oids: Vec<_> = tables.iter().map(|table| table.oid).collect();
+        let position: FxHashMap<_, _> = oids.iter().copied().zip(0..).collect();
+        tables.iter_mut().for_each(|table| table.columns.reserve_exact(table.cached.column_count));
+        self.each_column(&oids, |table, column| tables[position[&table]].columns.push(column));
+        tables.iter_mut().for_each(|table| table.columns.sort_by_key(|column| column.number));
+        self.scan(&INDEXES, &oids, None, |row| {
+            let (primary, identity) = (row.indisprimary, row.indisreplident);
+            if (primary || identity) && row.indislive && row.indisvalid && row.indimmediate {
+                let table = &mut tables[position[&row.indrelid.to_u32()]];
+                // SAFETY: that is the column's type.
+                let numbers = unsafe { row.numbers(pg_sys::Anum_pg_index_indkey) }.unwrap_or_default();
+                let columns = names(&table.columns, numbers.into_iter().take(row.indnkeyatts as usize));
+                table.unique_indexes.reserve_exact(1);
+                table.unique_indexes.push(UniqueIndex { columns, primary, identity, ..UniqueIndex::default() });
+            }
+        });
+    }
+}
+
+fn read_attachment(row: &CatalogRow<server::FormData_pg_inherits>) -> Attachment {
+    // SAFETY: the tuple is pinned while the row is lent.
+    let pg_sys::ItemPointerData { ip_blkid: block, ip_posid: item } = unsafe { (*row.tuple).t_self };
+    let (table, parent) = (row.inhrelid.into(), row.inhparent.into());
+    Attachment { table, parent, detach_pending: row.inhdetachpending, address: [block.bi_hi, block.bi_lo, item] }
+}
+
+/// The name of the column with this number.
+pub(super) fn name_of(columns: &[Column], number: i16) -> Option<String> {
+    columns.iter().find(|column| column.number == number).map(|column| column.name.clone())
+}
+
+pub(super) fn names(columns: &[Column], numbers: impl IntoIterator<Item = i16>) -> Vec<String> {
+    numbers.into_iter().filter_map(|number| name_of(columns, number)).collect()
+}
