@@ -133,6 +133,7 @@ impl Database {
             }
             Alteration::AddKey { name, primary, columns } => self.add_index(oid, name.as_deref(), *primary, columns),
             Alteration::AddConstraint(_) => Ok(()),
+            Alteration::FinalizeDetach(_) => unimplemented!("{alteration}"),
             Alteration::DropConstraint(key) => {
                 let is_own = table.unique_indexes.iter().any(|index| index.name == *key && !index.inherited);
                 require(is_own, || "the table has no such constraint of its own".to_owned())?;
