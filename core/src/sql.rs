@@ -40,24 +40,6 @@ pub fn identifiers<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String 
     quoted.join(", ")
 }
 
-/// What follows `COPY`, for the rows that meet every condition.
-///
-/// COPY of a table is the faster, but takes no condition and no generated column.
-pub fn copy_source(
-    table: &str,
-    partitioned: bool,
-    columns: &[String],
-    conditions: &[String],
-    generated: bool,
-) -> String {
-    let (columns, only) = (identifiers(columns), if partitioned { "" } else { "ONLY " });
-    match conditions {
-        [] if !generated => format!("{table} ({columns})"),
-        [] => format!("(SELECT {columns} FROM {only}{table})"),
-        _ => format!("(SELECT {columns} FROM {only}{table} WHERE ({}))", conditions.join(") AND (")),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

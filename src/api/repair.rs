@@ -1,13 +1,14 @@
 //! `verify` and `resync`.
 
-use partrep_core::copy::shadow::Outcome;
+use partrep_core::copy::fill::{RepairRequest, TableResult};
+use partrep_core::copy::shadow::RepairSummary;
 use partrep_core::model::Oid;
 use pgrx::{pg_extern, pg_sys};
 
 use super::arguments::owned_subscription;
 use crate::catalog::subscription::Subscription;
 use crate::catalog::{Local, trees};
-use crate::copy::fill::{self, Line, Request};
+use crate::copy::fill;
 use crate::pg::call::{Call, Text, required};
 use crate::pg::datum::Value;
 use crate::pg::error::raise;
@@ -16,10 +17,10 @@ use crate::pg::{process, xact};
 #[pg_extern(sql = false)]
 fn partrep_verify(call: Call, subscription: Option<Text>, relation: Option<pg_sys::Oid>) {
     let subscription = on_primary(subscription);
-    let request = Request { relation: relation.map(table), delete_extra: false };
-    call.return_rows(fill::compare(&subscription, request).into_iter().map(|line| {
-        let equal = line.equal.map(Value::Bool).into();
-        let [relation, missing, different, extra, _, _, detail] = resync_row(line);
+    let request = RepairRequest { relation: relation.map(table), delete_extra: false };
+    call.return_rows(fill::verify(&subscription, request).into_iter().map(|result| {
+        let equal = result.equal.map(Value::Bool).into();
+        let [relation, missing, different, extra, _, _, detail] = resync_row(result);
         [relation, equal, missing, different, extra, detail]
     }));
 }
@@ -34,14 +35,14 @@ fn partrep_resync(
 ) {
     let subscription = on_primary(subscription);
     let relation = Some(table(required(relation, "relation")));
-    let request = Request { relation, delete_extra: required(delete_extra, "delete_extra") };
-    let lines = if required(dry_run, "dry_run") {
-        fill::compare(&subscription, request)
+    let request = RepairRequest { relation, delete_extra: required(delete_extra, "delete_extra") };
+    let results = if required(dry_run, "dry_run") {
+        fill::verify(&subscription, request)
     } else {
         xact::require_writable("resync()");
         fill::resync(&subscription, request)
     };
-    call.return_rows(lines.into_iter().map(resync_row));
+    call.return_rows(results.into_iter().map(resync_row));
 }
 
 fn on_primary(name: Option<Text>) -> Subscription {
@@ -61,15 +62,15 @@ fn table(oid: pg_sys::Oid) -> Oid {
     oid.into()
 }
 
-fn resync_row(line: Line) -> [Value<'static>; 7] {
-    let count = |pick: fn(Outcome) -> u64| line.outcome.map(pick).map(Value::count).into();
+fn resync_row(result: TableResult) -> [Value<'static>; 7] {
+    let count = |pick: fn(RepairSummary) -> u64| result.summary.map(pick).map(Value::count).into();
     [
-        line.relation.map(Value::Oid).into(),
-        count(|outcome| outcome.found.missing),
-        count(|outcome| outcome.found.different),
-        count(|outcome| outcome.found.extra),
-        count(|outcome| outcome.inserted),
-        count(|outcome| outcome.deleted),
-        Value::printable(line.detail),
+        result.relation.map(Value::Oid).into(),
+        count(|summary| summary.found.missing),
+        count(|summary| summary.found.different),
+        count(|summary| summary.found.extra),
+        count(|summary| summary.inserted),
+        count(|summary| summary.deleted),
+        Value::printable(result.detail),
     ]
 }

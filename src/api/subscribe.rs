@@ -3,17 +3,19 @@
 use std::thread::available_parallelism;
 
 use partrep_core::copy::load;
+use partrep_core::copy::progress::Progress;
+use partrep_core::copy::source::LeafCopy;
 use pgrx::pg_extern;
 
 use super::arguments::{publication_names, publisher_address};
 use crate::catalog::subscription::Subscription;
-use crate::copy::subscribe::{self, Order, progress};
-use crate::follow::control::ensure_worker;
+use crate::copy::subscribe::{self, SubscribeArguments};
 use crate::pg::call::{Call, Text, required};
 use crate::pg::datum::Value;
 use crate::pg::error::OrRaise;
 use crate::pg::procedure::Procedure;
 use crate::pg::xact;
+use crate::state::progress;
 
 #[pg_extern(sql = false)]
 fn partrep_subscribe(
@@ -23,33 +25,33 @@ fn partrep_subscribe(
     publications: Option<Text>,
     jobs: Option<i32>,
 ) {
-    let order = procedure.step(|| {
+    let arguments = procedure.step(|| {
         xact::require_writable("subscribe()");
-        Order {
+        SubscribeArguments {
             name: subscribe::checked_name(&required(name, "subscription").0),
             address: publisher_address(conninfo),
             publications: publication_names(publications),
             jobs: load::jobs(jobs.map(Into::into), available_parallelism().map_or(1, usize::from)).or_raise(),
         }
     });
-    subscribe::run(&procedure, &order, ensure_worker);
+    subscribe::run(&procedure, &arguments);
 }
 
 #[pg_extern(sql = false)]
 fn partrep_read_subscribe_progress(call: Call) {
     let visible = Subscription::all().into_iter().filter(Subscription::is_visible);
     call.return_rows(visible.flat_map(|subscription| {
-        progress::leaves(subscription.oid).into_iter().map(move |leaf| progress_row(&subscription.name, leaf))
+        progress::of_load(subscription.oid).into_iter().map(move |leaf| progress_row(&subscription.name, leaf))
     }));
 }
 
-fn progress_row(subscription: &str, leaf: progress::Leaf) -> [Value<'static>; 6] {
+fn progress_row(subscription: &str, (leaf, progress): (LeafCopy, Progress)) -> [Value<'static>; 6] {
     [
         Value::word(subscription),
         Value::printable(Some(leaf.name)),
-        Value::word(leaf.state),
+        Value::word(progress.phase),
         Value::count(leaf.bytes),
-        leaf.copy.and_then(|copy| copy.rows).map(Value::BigInt).into(),
-        leaf.copy.map(|copy| Value::word(copy.pid)).into(),
+        progress.rows_copied.map(Value::count).into(),
+        progress.pid.map(Value::word).into(),
     ]
 }

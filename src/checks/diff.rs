@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use partrep_core::checks::diff::{self, ColumnRule, Denial, LocalState, Probe};
 use partrep_core::model::{Bound, Description, Forest, Oid, Table};
 use partrep_core::plan::finding::Finding;
-use partrep_core::plan::{Mapping, OnRemove, Place};
+use partrep_core::plan::{Mapping, OnRemove, Place, Queued};
 
 use crate::catalog::apply_monitor;
 use crate::catalog::extras::extras;
@@ -19,7 +19,7 @@ use crate::pg::{partition, relation, role, spi, xact};
 
 use crate::state::following::Following;
 use crate::state::store;
-use crate::state::table_map::{self, Mappings, Queued};
+use crate::state::table_map::{self, Mappings};
 
 /// A subscription and its table map.
 type Subscribed<'a> = (&'a Subscription, &'a [Mapping]);

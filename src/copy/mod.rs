@@ -1,4 +1,5 @@
 //! Copying rows: filling, `verify` and `resync`, and the first load of `subscribe`.
 
+mod access;
 pub mod fill;
 pub mod subscribe;

@@ -3,8 +3,8 @@
 pub mod capture;
 pub mod control;
 pub mod executor;
+mod filler;
 pub mod launcher;
-
 pub mod reconcile;
 pub mod registration;
 pub mod steps;

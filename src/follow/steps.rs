@@ -6,7 +6,7 @@ use partrep_core::error::Result;
 use partrep_core::follow::Source;
 use partrep_core::model::{Name, Oid};
 use partrep_core::plan::Mapping;
-use partrep_core::plan::{Action, Role, Step, Task};
+use partrep_core::plan::{Action, Queued, Role, Step, Task};
 
 use partrep_core::sql::{identifier, identifiers};
 
@@ -16,7 +16,7 @@ use crate::pg::{relation, role, settings, spi, subscription as pg_subscription, 
 use crate::state::history;
 use crate::state::stand_in::StandIn;
 use crate::state::store;
-use crate::state::table_map::{self, Queued};
+use crate::state::table_map;
 
 /// Readers queue behind a lock that is waited for, so waits are short and repeated.
 pub const DDL_LOCK_TIMEOUT: Duration = Duration::from_millis(100);

@@ -2,7 +2,7 @@
 
 use partrep_core::follow::{Source, SourceOption};
 use partrep_core::model::Oid;
-use partrep_core::plan::{Backlog, Mapping, OnRemove, Place, Work};
+use partrep_core::plan::{Backlog, Mapping, OnRemove, Place, Queued, Work};
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::subscription::Subscription;
@@ -12,7 +12,6 @@ use crate::pg::process::{self};
 use crate::pg::xact;
 
 use crate::state::store::{self, NONE, Stored};
-use crate::state::table_map::Queued;
 
 /// Stored under no subscription, with the subscription's OID as its key.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use partrep_core::model::Oid;
-use partrep_core::plan::TableMap;
 use partrep_core::plan::statement::Function;
 use partrep_core::plan::{Backlog, Mapping, OnRemove, Work};
+use partrep_core::plan::{Queued, TableMap};
 use serde::{Deserialize, Serialize};
 
 use crate::state::store::{self, NONE, Stored};
@@ -17,13 +17,6 @@ impl Stored for Mapping {
     fn local(&self) -> Option<Oid> {
         self.local
     }
-}
-
-/// A backlog entry and when it was made, so that work which began earlier does not clear it.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Queued {
-    pub backlog: Backlog,
-    pub at: i64,
 }
 
 impl Stored for Queued {

@@ -133,6 +133,13 @@ pub struct Backlog {
     pub work: Work,
 }
 
+/// A stored backlog entry. Its time keeps work that began earlier from clearing it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Queued {
+    pub backlog: Backlog,
+    pub at: i64,
+}
+
 impl Backlog {
     /// Adds work that was queued earlier. A decision outranks a fill, since the `resync` that settles it fills too.
     pub fn merged_with(self, earlier: Option<Work>) -> Self {

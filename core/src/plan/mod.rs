@@ -27,7 +27,7 @@ mod unstick;
 mod walk;
 
 pub use level::Level;
-pub use mapping::{Backlog, Keys, Mapping, OnRemove, Place, TableMap, Work};
+pub use mapping::{Backlog, Keys, Mapping, OnRemove, Place, Queued, TableMap, Work};
 pub use overlay::Overlay;
 pub use request::{Evidence, Plan, Request, Timing};
 pub use statement::{Alteration, Statement};

@@ -50,7 +50,7 @@ impl Gauge {
 
     /// Beginning to make a slot logs the running transactions, upon which the publisher saves the
     /// subscription's. If it fails, that happens by itself within 15 seconds.
-    pub fn nudge(&self) {
+    pub fn force_slot_save(&self) {
         let sql = "SELECT pg_drop_replication_slot((pg_create_logical_replication_slot(
                        'pg_partrep_nudge_' || pg_backend_pid(), 'pgoutput', true)).slot_name)
                    FROM set_config('lock_timeout', '20ms', true)";
@@ -70,7 +70,7 @@ impl Gauge {
 
     /// The last resort: restarts the apply worker, and moves the origin to where it had come. The
     /// subscription is not changed, so a crash leaves nothing to undo.
-    pub fn pin_origin(&mut self) {
+    pub fn advance_origin(&mut self) {
         // Either wait can time out, and another round tries again.
         let _ = xact::subtransaction(|| {
             lock::table(lock::SUBSCRIPTIONS, Excluding::Everyone);

@@ -1,249 +1,220 @@
-//! Deleting the wrong rows and inserting the missing ones, in rounds that each hold apply briefly.
+//! Deleting the wrong rows and inserting the missing ones, in rounds that each lock apply out briefly.
+//!
+//! Apply skips a change to a row that is missing, and may get that change again after a crash. A row is therefore
+//! inserted only when no change to it can be replayed any more.
 
 use std::time::{Duration, Instant};
 
-use partrep_core::copy::shadow::{Cursor, Doomed, Kind, Outcome, Queue, Unit, Window};
+use partrep_core::copy::progress::Phase;
+use partrep_core::copy::shadow::{ChangeKind, Cursor, RepairSummary, ReplayableKeys, RowsToDelete};
 use partrep_core::error::{Result, sqlstate};
-use partrep_core::model::{Lsn, Table};
+use partrep_core::model::Lsn;
 
-use super::progress::Phase;
-use super::task::{HOLD_WAIT, Task, hold, is_awaited, out_of_reach};
-use super::{PATIENCE, POLL, as_owner, resources};
-use crate::catalog::apply_monitor;
-use crate::catalog::subscription::Subscription;
-use crate::pg::rows::{self, Deleted, Format, Load};
-use crate::pg::{process, settings, spi, subscription, xact};
+use super::local::{self, GIVE_UP_AFTER, ROUND_TIME, TABLE_LOCK_TIMEOUT, resources};
+use super::task::ShadowTask;
+use crate::pg::rows::{Deleted, Format, Load};
+use crate::pg::{process, settings, xact};
 
-/// How long a round goes on once it has the lock. The last rows and the commit come on top.
-const ROUND: Duration = Duration::from_millis(60);
-const DELETE_BATCH: usize = 200;
-/// Of rows, between two looks at the clock.
-const PIECE: u64 = 8 * 1024;
-/// What a round starts with at least, while the copy is still coming in.
-const READ_AHEAD: u64 = 16 * PIECE;
-const NUDGE_INTERVAL: Duration = Duration::from_millis(250);
-/// How long skipped changes may keep every row back before apply is restarted.
-const BEFORE_LAST_RESORT: Duration = Duration::from_secs(2);
-const COMPARISONS: u32 = 20;
-
-/// As in the apply worker, foreign keys and ordinary triggers stay out of it.
-fn as_apply<T>(subscription: &Subscription, table: &Table, body: impl FnOnce() -> T) -> T {
-    // A deferred trigger could not run at the commit, where we are no longer the owner.
-    spi::execute("SET CONSTRAINTS ALL IMMEDIATE");
-    let body = || subscription::under_origin(|| as_owner(subscription, table, body));
-    settings::with(&[("session_replication_role", "replica")], || settings::with_lock_timeout(HOLD_WAIT, body))
-}
-
-/// Returns false if there was nothing to do, or no lock. `follow` is as for [`rows::delete`].
-pub fn delete_round(
-    subscription: &Subscription,
-    unit: &Unit,
-    doomed: &mut Doomed,
-    follow: bool,
-    deleted: &mut Deleted,
-) -> bool {
-    if doomed.is_empty() || !hold(unit) {
-        return false;
-    }
-    let deadline = Instant::now() + ROUND;
-    while !doomed.is_empty() && Instant::now() < deadline {
-        let batch = doomed.take(DELETE_BATCH);
-        if let Some(leaf) = unit.leaves.iter().find(|leaf| leaf.oid == batch[0].table) {
-            as_apply(subscription, leaf, || rows::delete(leaf.oid, &batch, follow, deleted));
-        }
-    }
-    true
-}
-
-#[derive(Default)]
-struct Round {
-    rows: u64,
-
-    was_awaited: bool,
-}
+/// How many bytes of rows are inserted between two looks at the clock.
+const CHUNK_BYTES: u64 = 8 * 1024;
+/// How many bytes a round starts with at least, while the copy is still coming in.
+const READ_AHEAD_BYTES: u64 = 16 * CHUNK_BYTES;
+const POSITION_CHECK_INTERVAL: Duration = Duration::from_millis(5);
+const SLOT_SAVE_INTERVAL: Duration = Duration::from_millis(250);
+/// How long replayable changes may keep every row back before apply is restarted and its origin advanced.
+const ADVANCE_ORIGIN_AFTER: Duration = Duration::from_secs(2);
+const MAX_COMPARISONS: u32 = 20;
 
 /// Why a round inserted nothing.
 enum Obstacle {
     Lock,
-    /// Skipped changes could come again.
-    Position,
+    ReplayableChanges,
 }
 
-impl Task<'_, '_> {
-    pub fn repair(&mut self) -> Result<Outcome> {
-        let result = self
-            .delete_wrong_rows()
-            .and_then(|()| if self.policy.insert { self.insert_missing_rows() } else { Ok(()) });
-        let Outcome { found, inserted, deleted } = self.outcome;
+impl ShadowTask<'_, '_> {
+    pub fn repair(&mut self) -> Result<RepairSummary> {
+        let result = self.delete_wrong_rows().and_then(|()| self.insert_missing_rows());
+        let RepairSummary { found, inserted, deleted } = self.summary;
         if inserted + deleted > 0 {
-            xact::step(|| self.job.record(self.unit, &format!("-- {inserted} inserted, {deleted} deleted")))?;
+            xact::step(|| self.job.add_history(self.group, format!("-- {inserted} inserted, {deleted} deleted")))?;
         }
-        result.map(|()| self.outcome).map_err(|error| match error.is(sqlstate::UNIQUE_VIOLATION) && found.kept > 0 {
-            true => error.hint(format!(
-                "A row that only the subscriber has may be in the way: {}",
-                self.unit.fix(&self.job.subscription.name, true)
-            )),
-            false => error,
-        })
+        match result {
+            Err(error) if error.is(sqlstate::UNIQUE_VIOLATION) && found.kept > 0 => {
+                let fix = self.group.fix(&self.job.subscription.name, true);
+                Err(error.hint(format!("A row that only the subscriber has may be in the way: {fix}")))
+            }
+            result => result.map(|()| self.summary),
+        }
     }
 
+    /// If apply changes a wrong row before it is deleted, the tables are compared again.
     fn delete_wrong_rows(&mut self) -> Result<()> {
-        for comparison in 0..COMPARISONS {
-            let (mut deleted, mut rest) = (Deleted::default(), Doomed::new(resources()));
-            let counts = self.compare(|task, doomed| {
-                rest = doomed;
-                delete_round(task.job.subscription, task.unit, &mut rest, !task.unit.key.is_whole_row(), &mut deleted);
+        let (subscription, group) = (self.job.subscription, self.group);
+        for comparison in 0..MAX_COMPARISONS {
+            let (mut rest, mut first_round) = (RowsToDelete::new(resources()), None);
+            let found = self.compare(|_, to_delete| {
+                rest = to_delete;
+                if !rest.is_empty() {
+                    first_round = local::delete_round(subscription, group, &mut rest, !group.key.is_whole_row());
+                }
             })?;
             if comparison == 0 {
-                self.outcome.found = counts;
+                self.summary.found = found;
             }
-            self.outcome.found.kept = counts.kept;
-            let mut since = Instant::now();
-            loop {
-                self.outcome.deleted += std::mem::take(&mut deleted.rows);
-                if rest.is_empty() {
-                    break;
-                }
-                self.job.reporter.report(self.unit, Phase::Deleting, 0, 0);
-                self.let_apply_catch_up()?;
-                let round = || {
-                    self.require_same_shape();
-                    delete_round(self.job.subscription, self.unit, &mut rest, false, &mut deleted)
-                };
-                if xact::step(round)? {
-                    since = Instant::now();
-                } else if since.elapsed() > PATIENCE {
-                    return Err(out_of_reach(self.unit));
-                }
+            self.summary.found.kept = found.kept;
+            let Deleted { rows, mut were_changed } = first_round.unwrap_or_default();
+            self.summary.deleted += rows;
+            while !rest.is_empty() {
+                let round = local::retry(group, || {
+                    self.report(Phase::Deleting);
+                    self.let_apply_catch_up()?;
+                    xact::step(|| {
+                        self.require_no_ddl();
+                        local::delete_round(subscription, group, &mut rest, false)
+                    })
+                })?;
+                self.summary.deleted += round.rows;
+                were_changed |= round.were_changed;
             }
-            if !deleted.were_changed {
+            if !were_changed {
                 return Ok(());
             }
         }
-        Err(out_of_reach(self.unit))
+        Err(local::gave_up(group))
     }
 
     fn insert_missing_rows(&mut self) -> Result<()> {
+        if !self.policy.insert {
+            return Ok(());
+        }
         self.shadow.begin_filling();
-        let mut settled = Queue::start(self.lane);
-        let (mut since, mut nudged, mut pinned) = (Instant::now(), None::<Instant>, Instant::now());
-        while self.shadow.wanted() > 0 || !self.source.is_done() {
-            self.job.reporter.report(self.unit, Phase::Inserting, self.outcome.inserted, 0);
-            let pin = since.elapsed().min(pinned.elapsed()) > BEFORE_LAST_RESORT;
-            let round = xact::step(|| {
-                self.load(READ_AHEAD.saturating_sub(self.shadow.wanted_bytes()));
-                let applied = self.job.gauge.applied();
-                self.roll(applied, None);
-                self.insert_round(&mut settled, pin)
-            })?;
-            pinned = if pin { Instant::now() } else { pinned };
+        let mut replayable_from = self.first;
+        let (mut inserted_at, mut advanced_at, mut saved_at) = (Instant::now(), Instant::now(), None::<Instant>);
+        while self.shadow.missing() > 0 || !self.source.is_done() {
+            self.report(Phase::Inserting);
+            let advance_origin = inserted_at.max(advanced_at).elapsed() > ADVANCE_ORIGIN_AFTER;
+            let round = xact::step(|| self.insert_round(&mut replayable_from, advance_origin))?;
+            advanced_at = if advance_origin { Instant::now() } else { advanced_at };
             match round {
-                Ok(Round { rows, was_awaited }) => {
-                    self.outcome.inserted += rows;
-                    since = Instant::now();
-                    if was_awaited {
+                Ok((rows, had_waiters)) => {
+                    self.summary.inserted += rows;
+                    inserted_at = Instant::now();
+                    if had_waiters {
                         self.let_apply_catch_up()?;
                     }
                 }
-                Err(_) if since.elapsed() > PATIENCE => return Err(out_of_reach(self.unit)),
-                Err(Obstacle::Lock) => process::pause(ROUND),
-                Err(Obstacle::Position) if nudged.is_some_and(|at| at.elapsed() < NUDGE_INTERVAL) => {
-                    process::pause(POLL)
+                Err(_) if inserted_at.elapsed() > GIVE_UP_AFTER => return Err(local::gave_up(self.group)),
+                Err(Obstacle::Lock) => process::pause(ROUND_TIME),
+                Err(_) if saved_at.is_some_and(|at| at.elapsed() < SLOT_SAVE_INTERVAL) => {
+                    process::pause(POSITION_CHECK_INTERVAL)
                 }
-                Err(Obstacle::Position) => {
-                    xact::step(|| self.job.gauge.nudge())?;
-                    nudged = Some(Instant::now());
+                Err(Obstacle::ReplayableChanges) => {
+                    xact::step(|| self.job.gauge.force_slot_save())?;
+                    saved_at = Some(Instant::now());
                 }
             }
         }
-        // A copy of a table that had just been truncated is empty, without an error.
-        xact::step(|| self.require_same_shape())?;
-        if self.outcome.found.missing + self.outcome.found.different < self.outcome.inserted {
-            self.outcome.found.missing = self.outcome.inserted - self.outcome.found.different;
-        }
+        // The COPY of a table that was just truncated is empty, and gives no error.
+        xact::step(|| self.require_no_ddl())?;
+        // Rows that went straight into an empty table were not counted by the comparison.
+        let found = &mut self.summary.found;
+        found.missing = found.missing.max(self.summary.inserted.saturating_sub(found.different));
         Ok(())
     }
 
-    fn insert_round(&mut self, settled: &mut Cursor, pin: bool) -> std::result::Result<Round, Obstacle> {
-        self.shadow.seek_wanted();
-        if self.shadow.wanted() == 0 {
-            return Ok(Round::default());
+    /// Returns how many rows it inserted, and whether another process waited for the lock.
+    fn insert_round(
+        &mut self,
+        cursor: &mut Cursor,
+        advance_origin: bool,
+    ) -> std::result::Result<(u64, bool), Obstacle> {
+        self.load(READ_AHEAD_BYTES.saturating_sub(self.shadow.unread_bytes()));
+        let applied = self.job.gauge.applied();
+        self.roll(applied, None);
+        self.shadow.seek_missing();
+        if self.shadow.missing() == 0 {
+            return Ok((0, false));
         }
-        self.settle(settled);
-        let gauge = &mut self.job.gauge;
-        if gauge.monitor.durable < self.job.feed.from && !pin {
+        self.skip_durable_changes(cursor);
+        // The stream must cover every change that could be replayed.
+        let (gauge, stream_start) = (&mut self.job.gauge, self.job.stream.from);
+        if gauge.monitor.durable < stream_start && !advance_origin {
             gauge.read();
-            if gauge.monitor.durable < self.job.feed.from {
-                return Err(Obstacle::Position);
+            if gauge.monitor.durable < stream_start {
+                return Err(Obstacle::ReplayableChanges);
             }
         }
-        if !hold(self.unit) {
-            return Err(Obstacle::Lock);
-        }
-        let deadline = Instant::now() + ROUND;
-        if pin && gauge.would_restart_at_once() {
-            settings::with_lock_timeout(HOLD_WAIT, || gauge.pin_origin());
+        local::try_lock(self.group).ok_or(Obstacle::Lock)?;
+        let deadline = Instant::now() + ROUND_TIME;
+        if advance_origin && gauge.would_restart_at_once() {
+            settings::with_lock_timeout(TABLE_LOCK_TIMEOUT, || gauge.advance_origin());
         }
         let positions = gauge.read();
         let reach =
-            positions.reach().filter(|_| gauge.monitor.durable >= self.job.feed.from).ok_or(Obstacle::Position)?;
-        self.require_same_shape();
-        // Whatever the above took, some rows get through.
-        let deadline = deadline.max(Instant::now() + ROUND / 4);
+            positions.reach().filter(|_| gauge.monitor.durable >= stream_start).ok_or(Obstacle::ReplayableChanges)?;
+        self.require_no_ddl();
+        // However long the steps before it took, each further one gets some time.
+        let deadline = deadline.max(Instant::now() + ROUND_TIME / 4);
         self.roll(positions.applied(), Some(deadline));
-        self.settle(settled);
-        let window = self.window(*settled, reach.max(self.position), deadline).ok_or(Obstacle::Position)?;
+        self.skip_durable_changes(cursor);
+        let held_back = self.replayable_keys(*cursor, reach.max(self.position), deadline)?;
+        match self.insert(&held_back, deadline.max(Instant::now() + ROUND_TIME / 4)) {
+            0 if !held_back.is_empty() => Err(Obstacle::ReplayableChanges),
+            rows => Ok((rows, local::has_lock_waiters(self.group))),
+        }
+    }
 
-        let mut end = self.shadow.end();
-        let (deadline, mut more) = (deadline.max(Instant::now() + ROUND / 4), true);
-        let load = Load { table: self.unit.local.oid, columns: &self.unit.columns, format: Format::Text };
-        let rows = as_apply(self.job.subscription, &self.unit.local, || {
+    fn insert(&mut self, held_back: &ReplayableKeys, deadline: Instant) -> u64 {
+        let (group, mut end, mut more) = (self.group, self.shadow.end(), true);
+        let load = Load { table: group.local.oid, columns: &group.columns, format: Format::Text };
+        local::write(self.job.subscription, &group.local, || {
             load.run(|lines| {
                 while more && lines.is_empty() {
-                    if window.is_empty() && self.shadow.wanted_bytes() <= 2 * PIECE {
-                        self.source.load(&self.job.reader, &mut self.shadow, 4 * PIECE, true);
+                    if held_back.is_empty() && self.shadow.unread_bytes() <= 2 * CHUNK_BYTES {
+                        self.source.load(&self.job.reader, &mut self.shadow, 4 * CHUNK_BYTES, false);
                         end = self.shadow.end();
                     }
-                    more = self.shadow.take_wanted(&window, end, PIECE, lines) && Instant::now() < deadline;
+                    more = self.shadow.take_missing(held_back, end, CHUNK_BYTES, lines) && Instant::now() < deadline;
                 }
             })
-        });
-        if rows == 0 && !window.is_empty() {
-            return Err(Obstacle::Position);
-        }
-        Ok(Round { rows, was_awaited: is_awaited(self.unit) })
+        })
     }
 
-    /// Passes the changes that are in the shadow and will never be sent to apply again.
-    fn settle(&mut self, settled: &mut Cursor) {
-        while *settled < self.rolled {
-            let Some((_, next)) = self.job.feed.queue.next(*settled, self.job.gauge.monitor.durable) else { break };
-            *settled = next;
+    /// Moves the cursor past the changes that are in the shadow and will never be sent to apply again.
+    fn skip_durable_changes(&mut self, cursor: &mut Cursor) {
+        while *cursor < self.rolled
+            && let Some((_, next)) = self.job.stream.queue.next(*cursor, self.job.gauge.monitor.durable)
+        {
+            *cursor = next;
         }
     }
 
-    /// `None` if the changes up to `reach` are too many, or not yet known.
-    fn window(&mut self, mut cursor: Cursor, reach: Lsn, deadline: Instant) -> Option<Window> {
+    /// The keys of the changes from `cursor` to `until`. Fails if they are too many, or not yet known.
+    fn replayable_keys(
+        &mut self,
+        mut cursor: Cursor,
+        until: Lsn,
+        deadline: Instant,
+    ) -> std::result::Result<ReplayableKeys, Obstacle> {
         const BYTES_PER_KEY: usize = 48;
-        let (mut window, limit) = (Window::default(), resources().memory / 8 / BYTES_PER_KEY);
-        self.job.feed.read_to(reach, Some(deadline)).then_some(())?;
-        while let Some((change, next)) = self.job.feed.queue.next(cursor, reach) {
-            if change.kind == Kind::Opaque || window.len() > limit || Instant::now() > deadline {
-                return None;
+        let (mut keys, limit) = (ReplayableKeys::new(), resources().memory / 8 / BYTES_PER_KEY);
+        self.job.stream.read_to(until, Some(deadline)).then_some(()).ok_or(Obstacle::ReplayableChanges)?;
+        while let Some((change, next)) = self.job.stream.queue.next(cursor, until) {
+            if change.kind == ChangeKind::Opaque || keys.len() > limit || Instant::now() > deadline {
+                return Err(Obstacle::ReplayableChanges);
             }
-            self.shadow.widen(&mut window, &change);
+            keys.extend(self.shadow.keys_of(&change));
             cursor = next;
         }
-        Some(window)
+        Ok(keys)
     }
 
-    /// Otherwise apply would get one transaction in between two rounds.
+    /// Without this pause, apply would get only one transaction in between two rounds.
     fn let_apply_catch_up(&mut self) -> Result<()> {
-        let deadline = Instant::now() + 2 * ROUND;
-        let flushed =
-            xact::step(|| apply_monitor::position(&self.job.gauge.publisher, self.job.subscription).log.flushed)?;
+        let deadline = Instant::now() + 2 * ROUND_TIME;
+        let flushed = xact::step(|| self.job.gauge.read().log.flushed)?;
         while xact::step(|| self.job.gauge.applied())? < flushed && Instant::now() < deadline {
-            process::pause(POLL / 2);
+            process::pause(POSITION_CHECK_INTERVAL / 2);
         }
         Ok(())
     }

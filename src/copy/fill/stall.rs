@@ -1,138 +1,100 @@
-//! When apply does not reach the snapshot: it is disabled, or fails, perhaps on the very rows that
-//! are to be repaired.
+//! When apply does not reach the snapshot: it is disabled, or it fails, perhaps on the very rows that are to be
+//! repaired.
 
 use std::time::{Duration, Instant};
 
-use partrep_core::copy::shadow::{Arrivals, Collision, Doomed, Kind, Queue, Unit};
+use partrep_core::copy::fill::{ApplyWait, Expecting};
+use partrep_core::copy::shadow::{ChangeQueue, LeafGroup, PendingChanges, RowsToDelete, WorkItem};
 use partrep_core::error::{Error, Result};
 use partrep_core::model::Lsn;
 
 use super::gauge::Gauge;
-use super::job::{Job, Order, Purpose};
-use super::repair::delete_round;
-use super::task::{hold, out_of_reach, release};
-use super::{PATIENCE, POLL, as_owner, resources};
-use crate::catalog::apply_monitor;
+use super::job::ShadowJob;
+use super::local::{self, resources};
 use crate::catalog::subscription::Subscription;
-use crate::pg::rows::{Deleted, Snapshot};
+use crate::pg::rows::Snapshot;
 use crate::pg::{process, settings, xact};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Expecting {
-    /// It should be running now.
-    Flow,
-    /// The launcher should start it again.
-    Restart,
-    /// The same, and one more failure may be under way.
-    Cure,
-}
+const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
 /// Waits for as long as apply is at work. Returns whether it has passed `position`.
-pub fn await_apply(
+pub fn wait_for_apply(
     subscription: &Subscription,
     gauge: &mut Gauge,
     position: Lsn,
     expecting: Expecting,
 ) -> Result<bool> {
-    let (mut errors, mut last_alive, mut pause) = (None, Instant::now(), POLL / 5);
+    let retry_interval = xact::step(|| settings::value("wal_retrieve_retry_interval")?.parse().ok())?;
+    let mut wait = ApplyWait::new(expecting, Duration::from_millis(retry_interval.unwrap_or(0)), Instant::now());
+    let mut pause = SHORTEST_PAUSE;
     loop {
-        let verdict = xact::step(|| {
-            if gauge.read().applied() >= position {
-                return Some(true);
-            }
-            let progress = apply_monitor::status(subscription.oid);
-            let failures = progress.errors.saturating_sub(*errors.get_or_insert(progress.errors));
-            let retry = settings::value("wal_retrieve_retry_interval").and_then(|value| value.parse().ok());
-            let retry = Duration::from_millis(retry.filter(|_| expecting != Expecting::Flow).unwrap_or(0));
-            last_alive = if progress.pid.is_some() { Instant::now() } else { last_alive };
-            let is_down = failures > u64::from(expecting == Expecting::Cure)
-                || last_alive.elapsed() > 2 * retry + Duration::from_millis(500)
-                || !Subscription::with_oid(subscription.oid).is_some_and(|now| now.enabled);
-            is_down.then_some(false)
-        })?;
-        if let Some(has_passed) = verdict {
-            return Ok(has_passed);
+        let (now, is_enabled) = xact::step(|| (gauge.read(), is_enabled(subscription)))?;
+        if now.applied() >= position || wait.gives_up(&now.apply, now.at) || !is_enabled {
+            return Ok(now.applied() >= position);
         }
         process::pause(pause);
-        pause = (pause + pause / 4).min(20 * POLL);
+        pause = (pause + pause / 4).min(LONGEST_PAUSE);
     }
 }
 
-/// Clears apply's way where the orders allow it, and gives it the time to come back.
-pub fn overcome(job: &mut Job, orders: &[Order]) -> Result<()> {
-    let until = job.snapshot_at;
-    xact::step(|| job.feed.read_to(until, None))?;
-    let mut expecting = None;
-    for (lane, order) in orders.iter().enumerate() {
-        if xact::step(|| job.feed.queue.next(Queue::start(lane), until))?.is_some() {
+fn is_enabled(subscription: &Subscription) -> bool {
+    Subscription::with_oid(subscription.oid).is_some_and(|now| now.enabled)
+}
+
+/// Deletes the rows that apply fails on, where the policy allows it, and gives apply the time to come back.
+pub fn unblock_apply(job: &mut ShadowJob, items: &[WorkItem]) -> Result<()> {
+    let (until, mut expecting) = (job.snapshot_at, None);
+    xact::step(|| job.stream.read_to(until, None))?;
+    for (number, item) in items.iter().enumerate() {
+        if xact::step(|| job.stream.queue.next(ChangeQueue::start(number), until))?.is_some() {
             expecting.get_or_insert(Expecting::Restart);
-            if job.purpose != Purpose::Verify && order.unit.is_registered && delete_collisions(job, lane, order)? > 0 {
-                expecting = Some(Expecting::Cure);
+            if job.repairs() && item.group.is_registered && delete_collisions(job, number, item)? > 0 {
+                expecting = Some(Expecting::RestartAfterRepair);
             }
         }
     }
-    expecting.map_or(Ok(()), |expecting| await_apply(job.subscription, &mut job.gauge, until, expecting).map(drop))
+    expecting.map_or(Ok(()), |expecting| wait_for_apply(job.subscription, &mut job.gauge, until, expecting).map(drop))
 }
 
-fn delete_collisions(job: &mut Job, lane: usize, order: &Order) -> Result<u64> {
-    let (deadline, mut deleted) = (Instant::now() + PATIENCE, Deleted::default());
-    let mut doomed = None;
-    while doomed.as_ref().is_none_or(|doomed: &Doomed| !doomed.is_empty()) {
-        let moved = xact::step(|| match &mut doomed {
-            Some(doomed) => delete_round(job.subscription, &order.unit, doomed, false, &mut deleted),
-            None => {
-                hold(&order.unit)
-                    && doomed.replace(Snapshot::with(|snapshot| collisions(job, lane, order, snapshot))).is_none()
+fn delete_collisions(job: &mut ShadowJob, number: usize, item: &WorkItem) -> Result<u64> {
+    let (subscription, group, mut deleted) = (job.subscription, &item.group, 0);
+    let mut rest = local::retry(group, || xact::step(|| find_collisions(job, number, item)))?;
+    while !rest.is_empty() {
+        deleted +=
+            local::retry(group, || xact::step(|| local::delete_round(subscription, group, &mut rest, false)))?.rows;
+        process::pause(SHORTEST_PAUSE);
+    }
+    if deleted > 0 {
+        xact::step(|| job.add_history(group, format!("-- {deleted} deleted, which stopped apply")))?;
+    }
+    Ok(deleted)
+}
+
+/// Returns `None` if it got no lock.
+fn find_collisions(job: &mut ShadowJob, number: usize, WorkItem { group, policy }: &WorkItem) -> Option<RowsToDelete> {
+    local::try_lock(group)?;
+    Snapshot::with(|snapshot| {
+        let unapplied = job.gauge.applied()..job.snapshot_at;
+        local::unlock(group);
+        let mut pending = PendingChanges::new(resources(), group.key.clone(), group.unique_indexes());
+        pending.read(&mut job.stream.queue, number, unapplied);
+        let mut to_delete = RowsToDelete::new(resources());
+        local::scan(job.subscription, group, snapshot, |line, version| {
+            if pending.collision(line).is_some_and(|collision| policy.deletes(collision, version.table)) {
+                to_delete.push(version);
             }
-        })?;
-        if !moved && Instant::now() > deadline {
-            return Err(out_of_reach(&order.unit));
-        }
-        process::pause(POLL);
-    }
-    if deleted.rows > 0 {
-        xact::step(|| job.record(&order.unit, &format!("-- {} deleted, which stopped apply", deleted.rows)))?;
-    }
-    Ok(deleted.rows)
-}
-
-/// The unit must be held, and is released.
-fn collisions(job: &mut Job, lane: usize, Order { unit, policy }: &Order, snapshot: &Snapshot) -> Doomed {
-    let applied = job.gauge.applied();
-    release(unit);
-    let (mut arrivals, mut cursor) =
-        (Arrivals::new(resources(), unit.key.clone(), unit.unique_indexes()), Queue::start(lane));
-    while let Some((change, next)) = job.feed.queue.next(cursor, job.snapshot_at) {
-        match change.kind {
-            _ if change.commit < applied => {}
-            Kind::Opaque => break,
-            _ => arrivals.note(&change),
-        }
-        cursor = next;
-    }
-    let mut doomed = Doomed::new(resources());
-    for leaf in &unit.leaves {
-        let may_delete = policy.delete_extra_in.contains(&leaf.oid);
-        as_owner(job.subscription, leaf, || {
-            snapshot.scan(leaf.oid, &unit.columns, |line, place| match arrivals.collision(line) {
-                Some(collision) if may_delete || collision == Collision::SameKey && policy.clear_way => {
-                    doomed.push(place)
-                }
-                _ => {}
-            });
         });
-    }
-    doomed
+        Some(to_delete)
+    })
 }
 
-pub fn not_applying(subscription: &Subscription, unit: &Unit) -> Error {
-    let message = format!("changes to table {} are waiting for apply", unit.local.name);
-    let error = error!(NOT_IN_PREREQUISITE_STATE, "{message}");
-    if !Subscription::with_oid(subscription.oid).is_some_and(|now| now.enabled) {
+pub fn not_applying(subscription: &Subscription, group: &LeafGroup) -> Error {
+    let error = error!(NOT_IN_PREREQUISITE_STATE, "changes to table {} are waiting for apply", group.local.name);
+    if !is_enabled(subscription) {
         return error.detail("The subscription is disabled.").hint("Enable it, and try again.");
     }
-    error.detail("The apply worker is not running, or keeps failing.").hint(format!(
-        "The server log has its error. If that is a duplicate key in this table: {}",
-        unit.fix(&subscription.name, true)
-    ))
+    let fix = group.fix(&subscription.name, true);
+    let hint = format!("The server log has its error. If that is a duplicate key in this table: {fix}");
+    error.detail("The apply worker is not running, or keeps failing.").hint(hint)
 }

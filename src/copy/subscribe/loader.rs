@@ -1,57 +1,70 @@
-//! Loading batches under the slot's snapshot.
+//! Loading batches under the slot's snapshot, in a worker or in the session that called `subscribe`.
 
-use partrep_core::copy::load::{Batch, Piece};
+use std::ops::Range;
+
+use partrep_core::copy::load::{Batch, LoadPlan};
+use partrep_core::copy::source::LeafCopy;
 use partrep_core::error::sqlstate;
 use partrep_core::model::Oid;
+use partrep_core::plan::Queued;
 use partrep_core::sql::literal;
 
-use super::job::{self, Job, Unfinished};
+use super::setup;
 use crate::catalog::publisher::Reader;
 use crate::catalog::subscription::Subscription;
-use crate::catalog::{oid_array, oids};
-use crate::follow::steps::acting_as;
-use crate::pg::error::raise;
+use crate::catalog::{oid_array, oids, to_json};
+use crate::copy::access::{as_owner, as_replica};
+use crate::pg::error::{log, raise};
 use crate::pg::lock::{self, Excluding, Purpose};
+use crate::pg::process::{self, Assignment, Worker};
 use crate::pg::rows::{Format, Load};
-use crate::pg::{process, role, settings, spi, subscription, xact};
-use crate::state::store;
-use crate::state::table_map::Queued;
+use crate::pg::{role, settings, spi, xact};
+use crate::state::store::{self, NONE};
 
 const BUFFER_BYTES: usize = 64 * 1024;
-/// As in the apply worker, foreign keys and ordinary triggers stay out of it. Binary text is in the client's encoding.
-const SETTINGS: [(&str, &str); 2] = [("session_replication_role", "replica"), ("client_encoding", "UTF8")];
+
+pub const LOADER: Worker = Worker { function: "partrep_loader_main", kind: "pg_partrep loader", restart: false };
+
+// After an error a worker only logs it and ends. The caller then tries that batch itself, and so gets the error.
+worker_main!("partrep_loader_main", |Assignment { subscription, .. }| {
+    let load_all = |loader: Loader| loader.batch_numbers().try_for_each(|at| xact::transaction(|| loader.load(at)));
+    let result = xact::transaction(|| Loader::open(subscription)).and_then(|loader| loader.map_or(Ok(()), load_all));
+    result.unwrap_or_else(|error| log(&error));
+});
 
 pub struct Loader {
     subscription: Subscription,
-    job: Job,
+    plan: LoadPlan,
     reader: Reader,
 }
 
 impl Loader {
     pub fn open(subscription: Oid) -> Option<Self> {
-        let (subscription, job) = (Subscription::with_oid(subscription)?, Job::of(subscription)?);
-        Some(Self { reader: Reader::open(&subscription.address(), &job.snapshot), subscription, job })
+        let plan = store::get::<LoadPlan>(subscription, NONE)?;
+        let subscription = Subscription::with_oid(subscription)?;
+        Some(Self { reader: Reader::open(&subscription.address(), &plan.snapshot), subscription, plan })
     }
 
-    pub fn batches(&self) -> usize {
-        self.job.batches.len()
+    pub fn batch_numbers(&self) -> Range<usize> {
+        0..self.plan.batches.len()
     }
 
-    /// One transaction's work. It passes over a batch that is loaded, or that another has taken.
+    /// Loads a batch in the current transaction, unless it is loaded already or another process has taken it.
     pub fn load(&self, number: usize) {
-        let (own, batch) = (self.subscription.oid, &self.job.batches[number]);
-        if !lock::try_exclusive(Purpose::Batch, job::lock_key((own, number))) || !self.may_load() {
+        let (own, batch) = (self.subscription.oid, &self.plan.batches[number]);
+        if !lock::try_exclusive(Purpose::Batch, setup::lock_key((own, number))) || !self.may_load() {
             return;
         }
-        let mut pieces: Vec<_> =
-            batch.pieces.iter().filter(|piece| store::get::<Queued>(own, piece.leaf).is_some()).collect();
+        let mut copies: Vec<_> =
+            batch.copies.iter().filter(|copy| store::get::<Queued>(own, copy.leaf).is_some()).collect();
         // A leaf that is truncated, rewritten, renamed or moved under us stays queued for the filler.
-        let mut changed = self.changed(&pieces);
+        let mut changed = self.changed(&copies);
         loop {
-            pieces.retain(|piece| !changed.contains(&piece.leaf));
+            copies.retain(|copy| !changed.contains(&copy.leaf));
             let copied = xact::subtransaction(|| {
-                subscription::under_origin(|| settings::with(&SETTINGS, || self.copy_all(batch, &pieces)));
-                if !self.changed(&pieces).is_empty() {
+                // In binary format, text is read in the client's encoding.
+                as_replica(|| settings::with(&[("client_encoding", "UTF8")], || self.copy_all(batch, &copies)));
+                if !self.changed(&copies).is_empty() {
                     raise(error!(SERIALIZATION_FAILURE, "a table was altered on the publisher during its copy"));
                 }
             });
@@ -59,44 +72,46 @@ impl Loader {
             if !error.is(sqlstate::SERIALIZATION_FAILURE) && !error.is(sqlstate::UNDEFINED_TABLE) {
                 raise(error);
             }
-            // After an error of our own in mid-copy, the connection is spent.
+            // After an error of our own in mid-copy, the connection takes no command, and this finds nothing.
             changed = xact::subtransaction(|| {
                 self.reader.reset();
-                self.changed(&pieces)
+                self.changed(&copies)
             })
             .unwrap_or_default();
             if changed.is_empty() {
                 raise(error);
             }
         }
-        pieces.iter().for_each(|piece| store::remove::<Queued>(own, piece.leaf));
+        copies.iter().for_each(|copy| store::remove::<Queued>(own, copy.leaf));
     }
 
+    /// Whether rows as of the snapshot are still right.
     /// Holds off `follow`, a second call and ALTER SUBSCRIPTION until the transaction ends.
     fn may_load(&self) -> bool {
         let own = self.subscription.oid;
         lock::shared(Purpose::Trees, own);
         lock::keep_subscription(own);
-        process::is_running(self.job.caller)
-            && Unfinished::of(own).is_some_and(|unfinished| unfinished.is_current(&self.job.snapshot))
+        process::is_running(self.plan.caller) && setup::usable_snapshot(own).as_ref() == Some(&self.plan.snapshot)
     }
 
-    fn changed(&self, pieces: &[&Piece]) -> Vec<Oid> {
-        if pieces.is_empty() {
+    /// The leaves that can no longer be read as of the snapshot.
+    fn changed(&self, copies: &[&LeafCopy]) -> Vec<Oid> {
+        if copies.is_empty() {
             return Vec::new();
         }
-        let leaves = oid_array(pieces.iter().map(|piece| piece.leaf));
-        let read_from = oid_array(pieces.iter().map(|piece| piece.read_from));
-        let changed = oids(&self.reader, include_str!("sql/changed.sql"), &[&leaves, &read_from]);
+        let leaves = oid_array(copies.iter().map(|copy| copy.leaf));
+        let read_from = oid_array(copies.iter().map(|copy| copy.read_from));
+        let constraints = to_json(&Vec::from_iter(copies.iter().map(|copy| &copy.constraint)));
+        let changed = oids(&self.reader, include_str!("sql/changed.sql"), &[&leaves, &read_from, &constraints]);
         self.reader.reset();
         changed
     }
 
-    fn copy_all(&self, batch: &Batch, pieces: &[&Piece]) {
-        let rebuilt = pieces.first().filter(|_| batch.rebuild).map(|piece| piece.into);
+    fn copy_all(&self, batch: &Batch, copies: &[&LeafCopy]) {
+        let rebuilt = copies.first().filter(|_| batch.rebuild).map(|copy| copy.into);
         let indexes = rebuilt.map(suspend_indexes).unwrap_or_default();
-        for piece in pieces {
-            role::run_as(acting_as(&self.subscription, &piece.owner), || self.copy(piece));
+        for copy in copies {
+            as_owner(&self.subscription, &copy.owner, || self.copy(copy));
         }
         // The server builds an index as its table's owner.
         for index in indexes {
@@ -104,11 +119,11 @@ impl Loader {
         }
     }
 
-    fn copy(&self, piece: &Piece) {
-        let format = if piece.binary { Format::Binary } else { Format::Text };
-        self.reader.start_copy(&piece.statement);
+    fn copy(&self, copy: &LeafCopy) {
+        let format = if copy.binary { Format::Binary } else { Format::Text };
+        self.reader.start_copy(&copy.statement);
         let mut rows = std::iter::from_fn(|| self.reader.next_row()).fuse();
-        Load { table: piece.into, columns: &piece.columns, format }.run(|buffer| {
+        Load { table: copy.into, columns: &copy.columns, format }.run(|buffer| {
             while buffer.len() < BUFFER_BYTES
                 && let Some(row) = rows.next()
             {
@@ -117,12 +132,13 @@ impl Loader {
         });
         // The server may stop at the trailer of a binary copy.
         if rows.next().is_some() {
-            raise(error!(PROTOCOL_VIOLATION, "the copy of table {} ended early", piece.name));
+            raise(error!(PROTOCOL_VIOLATION, "the copy of table {} ended early", copy.name));
         }
     }
 }
 
-/// Returns their names. Nobody else sees this: the indexes are rebuilt in the same transaction.
+/// Stops inserts into the table's indexes, and returns their names. No other session sees this:
+/// the indexes are rebuilt in the same transaction.
 fn suspend_indexes(table: Oid) -> Vec<String> {
     lock::table(table, Excluding::Writers);
     let table = table.to_string();

@@ -1,23 +1,32 @@
-//! The subscription itself, and its slot.
+//! The subscription, its slot, and the stored mark that its copy is unfinished.
 
 use std::collections::BTreeSet;
+use std::hash::{DefaultHasher, Hash, Hasher};
 
-use partrep_core::copy::load;
+use partrep_core::copy::load::{self, LoadPlan, UnfinishedSubscribe};
 use partrep_core::error::{Error, Result};
+use partrep_core::model::Oid;
 use partrep_core::sql::{identifier, identifiers, literal};
 
-use super::Order;
-use super::job::{self, Job, Unfinished};
 use crate::catalog::apply_monitor;
 use crate::catalog::publisher::Publisher;
 use crate::catalog::subscription::Subscription;
 use crate::catalog::{STREAM_PUBLICATION, Server, trees};
 use crate::checks::diff;
 use crate::pg::error::{OrRaise, raise};
-use crate::pg::lock::{self, Purpose};
+use crate::pg::libpq::Address;
+use crate::pg::lock::{self, Purpose, SessionLock};
 use crate::pg::{role, settings, spi, text, xact};
-use crate::state::following;
-use crate::state::table_map;
+use crate::state::following::{self, Following};
+use crate::state::store::{self, NONE};
+use crate::state::{copying, table_map};
+
+pub struct SubscribeArguments {
+    pub name: String,
+    pub address: Address,
+    pub publications: Vec<String>,
+    pub jobs: usize,
+}
 
 /// The name, read as an identifier. The slot gets the same, and allows fewer characters.
 pub fn checked_name(name: &str) -> String {
@@ -31,20 +40,65 @@ pub fn checked_name(name: &str) -> String {
     }
 }
 
+/// A number to lock, for something that has no OID.
+pub fn lock_key(what: impl Hash) -> Oid {
+    let mut hasher = DefaultHasher::new();
+    what.hash(&mut hasher);
+    hasher.finish() as Oid
+}
+
+/// Keeps out a second call for the same subscription.
+pub fn lock_name(name: &str) -> SessionLock {
+    SessionLock::try_acquire(Purpose::Subscribing, lock_key(name)).unwrap_or_else(|| {
+        let error = error!(OBJECT_IN_USE, "subscription \"{name}\" is being copied by another session");
+        raise(error.hint("partrep.subscribe_progress shows how far it is."))
+    })
+}
+
+fn row_version(subscription: Oid) -> Option<String> {
+    role::as_superuser(|| spi::query("SELECT xmin FROM pg_subscription WHERE oid = $1::oid", &[&subscription]).pop())
+}
+
+fn mark_unfinished(subscription: Oid, snapshot: &str) {
+    let mark = UnfinishedSubscribe { subscription, version: row_version(subscription), snapshot: snapshot.into() };
+    store::put(NONE, subscription, &mark);
+}
+
+/// The snapshot that rows may be loaded under. Returns `None` if apply may have run since it was taken.
+pub fn usable_snapshot(subscription: Oid) -> Option<String> {
+    let mark = store::get::<UnfinishedSubscribe>(NONE, subscription)?;
+    (mark.version == row_version(subscription) && Following::of(subscription).is_none()).then_some(mark.snapshot)
+}
+
+pub fn forget(subscription: Oid) {
+    store::remove::<LoadPlan>(subscription, NONE);
+    store::remove::<UnfinishedSubscribe>(NONE, subscription);
+}
+
+/// An unfinished subscription has no worker, which would notice that it was dropped.
+fn forget_dropped() {
+    for UnfinishedSubscribe { subscription, .. } in store::all(NONE) {
+        if Subscription::with_oid(subscription).is_none() {
+            following::forget(subscription);
+            forget(subscription);
+        }
+    }
+}
+
 /// The subscription of a call that did not finish. Raises for any other of this name.
-pub fn earlier_attempt(order: &Order) -> Option<Subscription> {
-    Unfinished::forget_dropped();
-    let name = &order.name;
+pub fn earlier_attempt(arguments: &SubscribeArguments) -> Option<Subscription> {
+    forget_dropped();
+    let name = &arguments.name;
     Subscription::all().iter().find(|subscription| subscription.name == *name)?;
     let subscription = Subscription::owned(name);
     let exists = error!(DUPLICATE_OBJECT, "subscription \"{name}\" already exists");
-    if Unfinished::of(subscription.oid).is_none() {
+    if store::get::<UnfinishedSubscribe>(NONE, subscription.oid).is_none() {
         raise(exists.hint("To follow its partitions, call partrep.follow()."));
     }
     let listed =
         |names: &[String]| names.iter().filter(|&name| name != STREAM_PUBLICATION).cloned().collect::<BTreeSet<_>>();
-    if subscription.address().conninfo != order.address.conninfo
-        || listed(&subscription.publications) != listed(&order.publications)
+    if subscription.address().conninfo != arguments.address.conninfo
+        || listed(&subscription.publications) != listed(&arguments.publications)
     {
         let detail = "Its copy is unfinished, and was begun with another connection string or other publications.";
         raise(exists.detail(detail).hint("Give the same arguments to finish it, or drop the subscription."));
@@ -60,12 +114,12 @@ fn has_slot(publisher: &Publisher, name: &str) -> bool {
 pub fn can_start_over(subscription: &Subscription, publisher: &Publisher) -> bool {
     // A loader of that call may still be at work.
     lock::exclusive(Purpose::Trees, subscription.oid);
-    let queued = job::queued(subscription.oid);
-    let batches = Job::of(subscription.oid).map(|job| job.batches).unwrap_or_default();
-    let loaded = batches.iter().flat_map(|batch| &batch.pieces).any(|piece| !queued.contains(&piece.leaf));
-    if !loaded && Unfinished::of(subscription.oid).is_some_and(|unfinished| unfinished.is_untouched()) {
+    let queued = copying::unfilled_tables(subscription.oid);
+    let batches = store::get::<LoadPlan>(subscription.oid, NONE).map(|plan| plan.batches).unwrap_or_default();
+    let loaded = batches.iter().flat_map(|batch| &batch.copies).any(|copy| !queued.contains(&copy.leaf));
+    if !loaded && usable_snapshot(subscription.oid).is_some() {
         // With no snapshot, that loader takes no further batch.
-        Unfinished::store(subscription.oid, "");
+        mark_unfinished(subscription.oid, "");
         return true;
     }
     if apply_monitor::position(publisher, subscription).log.slot.is_none() {
@@ -79,38 +133,38 @@ pub fn can_start_over(subscription: &Subscription, publisher: &Publisher) -> boo
     false
 }
 
-pub fn check(order: &Order, publisher: &Publisher, owns_slot: bool) {
-    if !owns_slot && has_slot(publisher, &order.name) {
-        let message = format!("replication slot \"{}\" already exists on the publisher", order.name);
+pub fn check(arguments: &SubscribeArguments, publisher: &Publisher, owns_slot: bool) {
+    if !owns_slot && has_slot(publisher, &arguments.name) {
+        let message = format!("replication slot \"{}\" already exists on the publisher", arguments.name);
         raise(error!(DUPLICATE_OBJECT, "{message}").hint("Choose another name for the subscription."));
     }
-    load::check_findings(&order.name, &diff::compare(publisher, &order.publications, None)).or_raise();
+    load::check_findings(&arguments.name, &diff::compare(publisher, &arguments.publications, None)).or_raise();
 }
 
-/// Disabled, and with no tables.
-pub fn create(order: &Order) -> Subscription {
-    let (name, conninfo) = (identifier(&order.name), literal(&order.address.conninfo));
-    let publications = identifiers(&order.publications);
+/// Creates the subscription disabled, and with no tables.
+pub fn create(arguments: &SubscribeArguments) -> Subscription {
+    let (name, conninfo) = (identifier(&arguments.name), literal(&arguments.address.conninfo));
+    let publications = identifiers(&arguments.publications);
     let statement =
         format!("CREATE SUBSCRIPTION {name} CONNECTION {conninfo} PUBLICATION {publications} WITH (connect = false)");
     // The context of its warning, or of an error, would quote the connection string.
     let quiet = [("client_min_messages", "error"), ("log_min_messages", "error")];
     xact::subtransaction(|| settings::with(&quiet, || spi::execute(&statement))).or_raise();
-    Subscription::named(&order.name)
+    Subscription::named(&arguments.name)
 }
 
-/// Clears what an earlier call left.
+/// Clears what an earlier call left, and marks the copy as unfinished.
 pub fn begin(subscription: &Subscription, publisher: &Publisher, snapshot: &str) {
     lock::exclusive(Purpose::Trees, subscription.oid);
-    if Unfinished::of(subscription.oid).is_some() {
+    if store::get::<UnfinishedSubscribe>(NONE, subscription.oid).is_some() {
         following::forget(subscription.oid);
     }
-    Unfinished::store(subscription.oid, snapshot);
+    mark_unfinished(subscription.oid, snapshot);
     table_map::adopt_publisher(subscription.oid, &subscription.name, &trees::capture(publisher).identity);
 }
 
-/// Makes a lasting copy of the temporary slot. If the publisher refuses, the subscription is dropped.
-pub fn keep_slot(subscription: &Subscription, publisher: &Publisher, scratch: &str, replace: bool) -> Result<()> {
+/// Makes a permanent copy of the temporary slot. If the publisher refuses, the subscription is dropped.
+pub fn keep_slot(subscription: &Subscription, publisher: &Publisher, temporary: &str, replace: bool) -> Result<()> {
     let slot = &subscription.name;
     if replace {
         publisher.query(
@@ -119,7 +173,7 @@ pub fn keep_slot(subscription: &Subscription, publisher: &Publisher, scratch: &s
         );
     }
     let copy = "SELECT lsn FROM pg_copy_logical_replication_slot($1::name, $2::name, false)";
-    match xact::subtransaction(|| publisher.query(copy, &[&scratch, &slot])) {
+    match xact::subtransaction(|| publisher.query(copy, &[&temporary, &slot])) {
         Ok(_) => Ok(()),
         // The slot may have been made, so the subscription has to stay.
         Err(error) if error.sqlstate.starts_with("08") => Err(error),
@@ -136,5 +190,5 @@ fn drop_without_slot(subscription: &Subscription) {
         spi::execute(&format!("ALTER SUBSCRIPTION {name} SET (slot_name = NONE)"));
         spi::execute(&format!("DROP SUBSCRIPTION {name}"));
     });
-    Unfinished::forget_dropped();
+    forget_dropped();
 }

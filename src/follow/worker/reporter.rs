@@ -5,17 +5,15 @@ use std::time::Instant;
 use partrep_core::error::Error;
 use partrep_core::follow::{ApplyMonitor, CatalogSource, Observation, Position, Problem, SourceOption};
 use partrep_core::model::{Name, OWN_SCHEMA};
-use partrep_core::plan::Work;
+use partrep_core::plan::{Queued, Work};
 
 use crate::catalog::subscription::Subscription;
-use crate::copy::fill::{self, Filling};
 use crate::pg::lock::{self, Purpose};
 use crate::pg::{process, relation, xact};
 use crate::state::following::Following;
 use crate::state::report::{self, Report};
 use crate::state::stand_in::StandIn;
 use crate::state::store;
-use crate::state::table_map::Queued;
 
 pub struct Round<'a> {
     pub subscription: &'a Subscription,
@@ -25,6 +23,7 @@ pub struct Round<'a> {
     pub apply: &'a ApplyMonitor,
     pub source: &'a CatalogSource,
     pub failure: Option<&'a Error>,
+    pub fill_problem: Option<Problem>,
 }
 
 #[derive(Default)]
@@ -80,13 +79,10 @@ fn observe(round: &Round, backlog: &[Queued], pending: usize) -> Observation {
     });
     let is_local_table = |name: &&Name| name.schema != OWN_SCHEMA && relation::named(name).is_some();
     let undecided = || backlog.iter().find_map(problem_of);
-    let (filling, fill_problem) = match fill::supervise(subscription, backlog) {
-        Filling::Idle => (false, None),
-        Filling::UnderWay => (true, None),
-        // A fill fails because of a stall, whose own cause says more.
-        Filling::Blocked(_) if round.apply.is_stalled() && source.summary.attention.is_some() => (true, None),
-        Filling::Blocked(problem) => (true, Some(problem)),
-    };
+    let filling = backlog.iter().any(|queued| matches!(queued.backlog.work, Work::Fill { .. }));
+    // A fill fails because of a stall, whose own cause says more.
+    let stall_has_cause = round.apply.is_stalled() && source.summary.attention.is_some();
+    let fill_problem = round.fill_problem.clone().filter(|_| filling && !stall_has_cause);
     Observation {
         enabled: subscription.enabled,
         unreachable: failure.clone().filter(|_| is_connection),

@@ -1,4 +1,4 @@
-//! Each round the worker looks at apply and at the publisher, reconciles if that is due, and reports.
+//! Each round the worker looks at apply and at the publisher, reconciles and starts the filler if due, and reports.
 
 use std::time::{Duration, Instant};
 
@@ -13,6 +13,7 @@ use crate::catalog::STREAM_PUBLICATION;
 use crate::catalog::apply_monitor;
 use crate::catalog::publisher::Publisher;
 use crate::catalog::subscription::Subscription;
+use crate::follow::filler;
 use crate::follow::reconcile::Reconciler;
 use crate::pg::error::log;
 use crate::pg::lock::{self, Purpose};
@@ -100,9 +101,17 @@ impl Follower {
         if position.is_some() {
             self.failure = None;
         }
+        let fill_problem = step(|| filler::start_if_due(subscription)).map_err(|error| self.note_failure(error));
         let Self { reporter, apply, poller: Poller { state: source, .. }, failure, .. } = self;
-        let seen =
-            reporter::Round { subscription, following: &following, position, apply, source, failure: failure.as_ref() };
+        let seen = reporter::Round {
+            subscription,
+            following: &following,
+            position,
+            apply,
+            source,
+            failure: failure.as_ref(),
+            fill_problem: fill_problem.unwrap_or_default(),
+        };
         if let Err(error) = step(|| reporter.report(&seen)) {
             self.reporter = Reporter::default();
             self.note_failure(error);

@@ -1,6 +1,6 @@
 //! Deleting rows by their places, as the apply worker deletes: with row triggers, and nothing else.
 
-use partrep_core::copy::shadow::Place;
+use partrep_core::copy::shadow::RowVersion;
 use partrep_core::model::Oid;
 use pgrx::pg_sys;
 
@@ -17,7 +17,7 @@ pub struct Deleted {
 /// Deletes rows of a plain table, as its owner and with writers locked out. With `follow`, the
 /// latest version of an updated row goes too. The snapshot that saw the rows must then still be
 /// held, or their places may have been reused.
-pub fn delete(oid: Oid, places: &[Place], follow: bool, deleted: &mut Deleted) {
+pub fn delete(oid: Oid, places: &[RowVersion], follow: bool, deleted: &mut Deleted) {
     // SAFETY: the table is a plain one, and each place is checked to lie within it before it is read.
     executor::modify(oid, |target| unsafe {
         assert_eq!(target.table.kind(), pg_sys::RELKIND_RELATION);

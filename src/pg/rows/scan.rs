@@ -2,7 +2,7 @@
 
 use std::ptr::null_mut;
 
-use partrep_core::copy::shadow::{Place, row};
+use partrep_core::copy::shadow::{RowVersion, row};
 use partrep_core::model::Oid;
 use pgrx::pg_sys;
 
@@ -20,7 +20,7 @@ pub(super) unsafe fn xmin(slot: *mut pg_sys::TupleTableSlot) -> u32 {
 impl Snapshot {
     /// Gives `each` these columns of every row of a plain table, without a line end. It checks no
     /// privilege and no policy.
-    pub fn scan(&self, oid: Oid, columns: &[String], mut each: impl FnMut(&[u8], Place)) {
+    pub fn scan(&self, oid: Oid, columns: &[String], mut each: impl FnMut(&[u8], RowVersion)) {
         // SAFETY: the table is a plain one, and the slot has its columns. What a row allocates is
         // freed after it.
         xact::temp_context(|| unsafe {
@@ -49,7 +49,7 @@ impl Snapshot {
                 }
                 let (block, offset) = pgrx::itemptr::item_pointer_get_both((*slot).tts_tid);
                 pg_sys::CurrentMemoryContext = outer;
-                each(&line, Place { table: oid, block, offset, xmin: xmin(slot) });
+                each(&line, RowVersion { table: oid, block, offset, xmin: xmin(slot) });
                 pg_sys::MemoryContextReset(per_row);
             }
             pg_sys::ExecDropSingleTupleTableSlot(slot);

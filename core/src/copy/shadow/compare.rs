@@ -1,24 +1,22 @@
-//! The shadow beside the local rows, as multisets.
+//! Comparing the shadow with the local rows, as multisets.
 
-use serde::{Deserialize, Serialize};
-
-use super::copy::{Digest, Shadow, State};
-use super::outcome::Policy;
-use super::row::{self, Hash, Key};
-use super::store::{Resources, Store};
-use super::tally::Tally;
+use super::buffer::{Resources, SpillBuffer};
+use super::copy::{Digest, RowState, Shadow};
+use super::map::SpillMap;
+use super::policy::{Differences, RepairPolicy};
+use super::row::{self, Hash, RowKey};
 use crate::model::Oid;
 
 /// One version of a local row. Its block and offset alone may be reused after VACUUM.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Place {
+pub struct RowVersion {
     pub table: Oid,
     pub block: u32,
     pub offset: u16,
     pub xmin: u32,
 }
 
-impl Place {
+impl RowVersion {
     fn packed(self) -> u128 {
         [self.table, self.block, self.offset.into(), self.xmin]
             .into_iter()
@@ -33,55 +31,55 @@ impl Place {
 const WORD: u64 = size_of::<u128>() as u64;
 
 /// Local rows to delete, in the order of their tables.
-pub struct Doomed {
-    places: Store,
+pub struct RowsToDelete {
+    versions: SpillBuffer,
     taken: u64,
 }
 
-impl Doomed {
+impl RowsToDelete {
     pub fn new(resources: Resources) -> Self {
-        Self { places: Store::new(resources, 64), taken: 0 }
+        Self { versions: SpillBuffer::new(resources, 64), taken: 0 }
     }
 
-    pub fn push(&mut self, place: Place) {
-        self.places.append(&place.packed().to_ne_bytes());
+    pub fn push(&mut self, version: RowVersion) {
+        self.versions.append(&version.packed().to_ne_bytes());
     }
 
     pub fn is_empty(&self) -> bool {
-        self.taken == self.places.end()
+        self.taken == self.versions.end()
     }
 
-    /// The next ones, all of one table.
-    pub fn take(&mut self, at_most: usize) -> Vec<Place> {
-        let mut batch: Vec<Place> = Vec::new();
+    /// Removes and returns the next rows, which are all in one table.
+    pub fn take(&mut self, at_most: usize) -> Vec<RowVersion> {
+        let mut batch: Vec<RowVersion> = Vec::new();
         while !self.is_empty() && batch.len() < at_most {
-            let place = Place::unpacked(u128::from_ne_bytes(self.places.array(self.taken)));
-            if batch.first().is_some_and(|first| first.table != place.table) {
+            let version = RowVersion::unpacked(u128::from_ne_bytes(self.versions.array(self.taken)));
+            if batch.first().is_some_and(|first| first.table != version.table) {
                 break;
             }
-            batch.push(place);
+            batch.push(version);
             self.taken += WORD;
         }
         batch
     }
 }
 
-/// The hash, the key and the place of each local row.
+/// The hash, the key and the version of each local row.
 pub struct LocalRows {
-    key: Key,
-    entries: Store,
+    key: RowKey,
+    entries: SpillBuffer,
     digest: Digest,
 }
 
 impl LocalRows {
-    pub fn new(resources: Resources, key: Key) -> Self {
-        Self { key, entries: Store::new(resources, 16), digest: Digest::default() }
+    pub fn new(resources: Resources, key: RowKey) -> Self {
+        Self { key, entries: SpillBuffer::new(resources, 16), digest: Digest::default() }
     }
 
-    pub fn push(&mut self, line: &[u8], place: Place) {
+    pub fn push(&mut self, line: &[u8], version: RowVersion) {
         let hash = row::hash(line);
         let key = if self.key.is_whole_row() { hash } else { self.key.hash(line) };
-        self.entries.append([hash, key, place.packed()].map(u128::to_ne_bytes).as_flattened());
+        self.entries.append([hash, key, version.packed()].map(u128::to_ne_bytes).as_flattened());
         self.digest.add(hash);
     }
 
@@ -89,26 +87,16 @@ impl LocalRows {
         self.digest.rows
     }
 
-    fn each(&mut self, mut visit: impl FnMut(Hash, Hash, Place)) {
+    fn each(&mut self, mut visit: impl FnMut(Hash, Hash, RowVersion)) {
         for at in (0..self.entries.end()).step_by(3 * WORD as usize) {
-            let [hash, key, place] = [0, 1, 2].map(|word| u128::from_ne_bytes(self.entries.array(at + word * WORD)));
-            visit(hash, key, Place::unpacked(place));
+            let [hash, key, version] = [0, 1, 2].map(|word| u128::from_ne_bytes(self.entries.array(at + word * WORD)));
+            visit(hash, key, RowVersion::unpacked(version));
         }
     }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Counts {
-    pub missing: u64,
-    /// Pairs of rows with the same key and other values.
-    pub different: u64,
-    pub extra: u64,
-    /// Those of the extra rows that the policy leaves.
-    pub kept: u64,
-}
-
-/// The balance of the two sides' rows, by a few bits of their hashes. Where it is zero, the rows
-/// need no closer look, so a few differences in a large table take little memory.
+/// For each value of a few bits of the hash, the sum of the local rows' hashes less that of the shadow's. Rows in a
+/// bucket whose sum is zero need no closer look, so a few differences in a large table take little memory.
 struct Buckets(Vec<u64>);
 
 impl Buckets {
@@ -123,19 +111,19 @@ impl Buckets {
 }
 
 impl Shadow {
-    /// Leaves wanted the rows that are to be inserted, once the doomed ones have been deleted.
-    pub fn compare(&mut self, mut local: LocalRows, policy: &Policy) -> (Counts, Doomed) {
-        let (resources, mut counts) = (self.resources, Counts::default());
-        let mut doomed = Doomed::new(resources);
+    /// Returns the counts and the local rows to delete. The rows to insert after that stay marked as missing.
+    pub fn compare(&mut self, mut local: LocalRows, policy: &RepairPolicy) -> (Differences, RowsToDelete) {
+        let (resources, mut counts) = (self.resources, Differences::default());
+        let mut to_delete = RowsToDelete::new(resources);
         self.drop_index();
-        self.local_copies = Tally::new(resources, 8, 0);
+        self.local_copies = SpillMap::new(resources, 8, 0);
         if local.digest == self.digest {
-            // The states are left as they are, since nothing is read once nothing is wanted.
-            self.wanted = 0;
-            return (counts, doomed);
+            // The states are left as they are, since none is read when no row is missing.
+            self.missing = 0;
+            return (counts, to_delete);
         }
-        if local.count() == 0 && self.wanted == self.rows() {
-            return (Counts { missing: self.wanted, ..counts }, doomed);
+        if local.count() == 0 && self.missing == self.rows() {
+            return (Differences { missing: self.missing, ..counts }, to_delete);
         }
 
         let size = (local.count().min(resources.memory as u64 / 256) as usize).next_power_of_two();
@@ -143,7 +131,7 @@ impl Shadow {
         local.each(|hash, _, _| buckets.shift(hash, u64::wrapping_add));
         self.each(|_, _, _, line| buckets.shift(row::hash(line), u64::wrapping_sub));
 
-        let (mut unmatched, mut wanted_keys) = (Tally::new(resources, 4, 0), Tally::new(resources, 8, 0));
+        let (mut unmatched, mut missing_keys) = (SpillMap::new(resources, 4, 0), SpillMap::new(resources, 8, 0));
         local.each(|hash, _, _| {
             if *buckets.of(hash) != 0 {
                 unmatched.add(hash);
@@ -153,25 +141,25 @@ impl Shadow {
         self.each(|shadow, at, state, line| {
             let hash = row::hash(line);
             let present = *buckets.of(hash) == 0 || unmatched.take(hash);
-            shadow.set_state(at, state, if present { State::Present } else { State::Wanted });
+            shadow.set_state(at, state, if present { RowState::Present } else { RowState::Missing });
             matched += u64::from(present);
         });
-        counts.missing = self.wanted;
+        counts.missing = self.missing;
         if matched == local.count() {
-            return (counts, doomed);
+            return (counts, to_delete);
         }
 
         if !self.key.is_whole_row() {
-            self.each_wanted_key(|_, _, key| wanted_keys.add(key));
+            self.each_missing_key(|_, _, key| missing_keys.add(key));
         }
-        local.each(|hash, key, place| {
+        local.each(|hash, key, version| {
             if *buckets.of(hash) == 0 || !unmatched.take(hash) {
                 return;
             }
-            let is_different = wanted_keys.take(key);
+            let is_different = missing_keys.take(key);
             *(if is_different { &mut counts.different } else { &mut counts.extra }) += 1;
-            if if is_different { policy.replace } else { policy.delete_extra_in.contains(&place.table) } {
-                doomed.push(place);
+            if if is_different { policy.replace } else { policy.delete_extra_in.contains(&version.table) } {
+                to_delete.push(version);
             } else if !is_different {
                 counts.kept += 1;
                 if self.key.is_whole_row() {
@@ -181,18 +169,18 @@ impl Shadow {
         });
         counts.missing -= counts.different;
         if counts.different > 0 && !policy.replace {
-            self.each_wanted_key(|shadow, at, key| {
-                if !wanted_keys.take(key) {
-                    shadow.set_state(at, State::Wanted, State::Present);
+            self.each_missing_key(|shadow, at, key| {
+                if !missing_keys.take(key) {
+                    shadow.set_state(at, RowState::Missing, RowState::Present);
                 }
             });
         }
-        (counts, doomed)
+        (counts, to_delete)
     }
 
-    fn each_wanted_key(&mut self, mut visit: impl FnMut(&mut Self, u64, Hash)) {
+    fn each_missing_key(&mut self, mut visit: impl FnMut(&mut Self, u64, Hash)) {
         self.each(|shadow, at, state, line| {
-            if state == State::Wanted {
+            if state == RowState::Missing {
                 let key = shadow.key.hash(line);
                 visit(shadow, at, key);
             }

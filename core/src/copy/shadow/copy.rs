@@ -1,29 +1,34 @@
-//! The publisher's rows of one unit, at some position of the stream.
+//! The publisher's rows of one group, at some position of the stream.
 
 use std::collections::HashSet;
 
-use super::outdated;
-use super::queue::{Change, Kind};
-use super::row::{self, Hash, Key};
-use super::store::{Resources, Store};
-use super::tally::Tally;
-use crate::error::Result;
+use super::buffer::{Resources, SpillBuffer};
+use super::map::SpillMap;
+use super::queue::{Change, ChangeKind};
+use super::row::{self, Hash, RowKey};
+use crate::error::{Error, Result};
+
+/// The error for a shadow that no longer shows the publisher's table. The job then takes a new snapshot.
+pub fn outdated(why: &str) -> Error {
+    error!(SERIALIZATION_FAILURE, "could not get a steady view of the table").detail(why)
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
-pub(super) enum State {
+pub(super) enum RowState {
+    /// Deleted, or replaced by a later entry.
     Gone,
     /// Not known to be on the subscriber.
-    Wanted,
+    Missing,
     Present,
 }
 
-/// A record is its state, the row's length, a link to an earlier record with the same key, and the row.
+/// An entry is its state, the row's length, a link to an earlier entry with the same key, and the row.
 const LENGTH: u64 = 1;
 const LINK: u64 = 5;
 const ROW: u64 = 13;
 
-/// The same for the same rows in any order.
+/// A checksum of a set of rows, whatever their order.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Digest {
     pub rows: u64,
@@ -40,49 +45,38 @@ impl Digest {
     }
 }
 
-/// The keys of changes that apply has skipped and may meet again. Rows with these must wait.
-#[derive(Default)]
-pub struct Window(HashSet<Hash>);
-
-impl Window {
-    pub fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-}
+/// The keys of changes that apply has skipped and may meet again. Rows with these keys are not inserted yet.
+pub type ReplayableKeys = HashSet<Hash>;
 
 pub struct Shadow {
     pub(super) resources: Resources,
-    pub(super) key: Key,
-    records: Store,
+    pub(super) key: RowKey,
+    entries: SpillBuffer,
     pub(super) digest: Digest,
-    /// From a key to one past its latest record. A quiet table never needs it.
-    index: Option<Tally>,
-    /// From then on it tracks only the rows that the subscriber lacks.
+    /// From a key to one past its latest entry. It is built at the first update or delete.
+    index: Option<SpillMap>,
+    /// Whether inserting has begun. From then on the shadow tracks only the rows that the subscriber lacks.
     filling: bool,
-    pub(super) wanted: u64,
-    /// No record before this one is wanted.
-    next_wanted: u64,
-    /// Without a key: how many of each row the subscriber has, since apply changes those first.
-    /// Present records are counted when the index is built.
-    pub(super) local_copies: Tally,
+    pub(super) missing: u64,
+    /// No entry before this one is missing.
+    next_missing: u64,
+    /// For a table without a key: how many copies of each row the subscriber has. Apply changes one of those first.
+    /// Present entries are counted when the index is built.
+    pub(super) local_copies: SpillMap,
 }
 
 impl Shadow {
-    pub fn new(resources: Resources, key: Key) -> Self {
+    pub fn new(resources: Resources, key: RowKey) -> Self {
         Self {
             resources,
             key,
-            records: Store::new(resources, 16),
+            entries: SpillBuffer::new(resources, 16),
             digest: Digest::default(),
             index: None,
             filling: false,
-            wanted: 0,
-            next_wanted: 0,
-            local_copies: Tally::new(resources, 8, 0),
+            missing: 0,
+            next_missing: 0,
+            local_copies: SpillMap::new(resources, 8, 0),
         }
     }
 
@@ -91,51 +85,51 @@ impl Shadow {
     }
 
     /// How many rows are still to be inserted.
-    pub fn wanted(&self) -> u64 {
-        self.wanted
+    pub fn missing(&self) -> u64 {
+        self.missing
     }
 
-    /// About how many bytes of them are at hand.
-    pub fn wanted_bytes(&self) -> u64 {
-        self.records.end() - self.next_wanted
+    /// The size of the entries that inserting has yet to look at.
+    pub fn unread_bytes(&self) -> u64 {
+        self.entries.end() - self.next_missing
     }
 
     pub fn push(&mut self, line: &[u8]) {
-        let at = self.records.end();
+        let at = self.entries.end();
         let link = self.index.as_mut().map_or(0, |index| index.update(self.key.hash(line), |_| at + 1));
-        let mut header = [State::Wanted as u8; ROW as usize];
+        let mut header = [RowState::Missing as u8; ROW as usize];
         header[LENGTH as usize..LINK as usize].copy_from_slice(&(line.len() as u32).to_ne_bytes());
         header[LINK as usize..].copy_from_slice(&link.to_ne_bytes());
-        self.records.append(&header);
-        self.records.append(line);
+        self.entries.append(&header);
+        self.entries.append(line);
         self.digest.add(row::hash(line));
-        self.wanted += 1;
+        self.missing += 1;
     }
 
-    /// Its state, and where the next record is.
-    fn header(&mut self, at: u64) -> (State, u64) {
-        let [state, length @ ..]: [u8; LINK as usize] = self.records.array(at);
-        let state = [State::Gone, State::Wanted, State::Present][usize::from(state)];
+    /// The state of the entry at this offset, and the offset of the next.
+    fn header(&mut self, at: u64) -> (RowState, u64) {
+        let [state, length @ ..]: [u8; LINK as usize] = self.entries.array(at);
+        let state = [RowState::Gone, RowState::Missing, RowState::Present][usize::from(state)];
         (state, at + ROW + u64::from(u32::from_ne_bytes(length)))
     }
 
     fn read_onto(&mut self, at: u64, next: u64, onto: &mut Vec<u8>) {
-        self.records.read_onto(at + ROW, (next - at - ROW) as usize, onto);
+        self.entries.read_onto(at + ROW, (next - at - ROW) as usize, onto);
     }
 
-    pub(super) fn set_state(&mut self, at: u64, from: State, to: State) {
+    pub(super) fn set_state(&mut self, at: u64, from: RowState, to: RowState) {
         if from != to {
-            self.records.write(at, &[to as u8]);
-            self.wanted = self.wanted + u64::from(to == State::Wanted) - u64::from(from == State::Wanted);
+            self.entries.write(at, &[to as u8]);
+            self.missing = self.missing + u64::from(to == RowState::Missing) - u64::from(from == RowState::Missing);
         }
     }
 
-    /// Visits each record that is not gone.
-    pub(super) fn each(&mut self, mut visit: impl FnMut(&mut Self, u64, State, &[u8])) {
-        let (mut at, mut line) = (self.records.start(), Vec::new());
-        while at < self.records.end() {
+    /// Visits each entry that is not gone.
+    pub(super) fn each(&mut self, mut visit: impl FnMut(&mut Self, u64, RowState, &[u8])) {
+        let (mut at, mut line) = (self.entries.start(), Vec::new());
+        while at < self.entries.end() {
             let (state, next) = self.header(at);
-            if state != State::Gone {
+            if state != RowState::Gone {
                 line.clear();
                 self.read_onto(at, next, &mut line);
                 visit(self, at, state, &line);
@@ -146,7 +140,7 @@ impl Shadow {
 
     /// Whether applying the change needs every row to be here, and the index.
     pub fn needs_index(&self, change: &Change) -> bool {
-        self.index.is_none() && change.kind != Kind::Insert
+        self.index.is_none() && change.kind != ChangeKind::Insert
     }
 
     pub(super) fn drop_index(&mut self) {
@@ -154,11 +148,11 @@ impl Shadow {
     }
 
     fn build_index(&mut self) {
-        let mut index = Tally::new(self.resources, 4, if self.filling { self.wanted } else { self.rows() });
+        let mut index = SpillMap::new(self.resources, 4, if self.filling { self.missing } else { self.rows() });
         self.each(|shadow, at, state, line| {
-            if state == State::Wanted || !shadow.filling {
+            if state == RowState::Missing || !shadow.filling {
                 let link = index.update(shadow.key.hash(line), |_| at + 1);
-                shadow.records.write(at + LINK, &link.to_ne_bytes());
+                shadow.entries.write(at + LINK, &link.to_ne_bytes());
             } else if shadow.key.is_whole_row() {
                 shadow.local_copies.add(row::hash(line));
             }
@@ -169,30 +163,30 @@ impl Shadow {
     /// Removes a row with this key, and returns it.
     fn remove(&mut self, key: Hash) -> Option<Vec<u8>> {
         loop {
-            let records = &mut self.records;
-            let earlier = |link: u64| link.checked_sub(1).map_or(0, |at| records.number(at + LINK));
+            let entries = &mut self.entries;
+            let earlier = |link: u64| link.checked_sub(1).map_or(0, |at| entries.number(at + LINK));
             let at = self.index.as_mut()?.update(key, earlier).checked_sub(1)?;
             let (state, next) = self.header(at);
-            if state == State::Wanted || state == State::Present && !self.filling {
+            if state == RowState::Missing || state == RowState::Present && !self.filling {
                 let mut line = Vec::new();
                 self.read_onto(at, next, &mut line);
-                self.set_state(at, state, State::Gone);
+                self.set_state(at, state, RowState::Gone);
                 self.digest.remove(row::hash(&line));
                 return Some(line);
             }
         }
     }
 
-    /// Does what apply does with the change. One that finds no row is another unit's.
+    /// Does what apply does with the change. A change that finds no row is ignored.
     pub fn apply(&mut self, change: &Change) -> Result<()> {
-        if change.kind == Kind::Opaque {
+        if change.kind == ChangeKind::Opaque {
             return Err(outdated("It was truncated or altered on the publisher."));
         }
         if self.needs_index(change) {
             self.build_index();
         }
         let counts_copies = self.filling && self.key.is_whole_row();
-        if change.kind == Kind::Insert {
+        if change.kind == ChangeKind::Insert {
             if counts_copies {
                 self.local_copies.add(row::hash(&change.new));
             } else if !self.filling {
@@ -204,7 +198,7 @@ impl Shadow {
             }
             return Ok(());
         }
-        let (key, stays) = (self.key.hash(&change.old), change.kind == Kind::Update);
+        let (key, stays) = (self.key.hash(&change.old), change.kind == ChangeKind::Update);
         if counts_copies && self.local_copies.take(key) {
             if stays {
                 self.local_copies.add(row::hash(&row::merged(&change.old, &change.new)));
@@ -215,67 +209,66 @@ impl Shadow {
         Ok(())
     }
 
-    /// After the last comparison, and before any further change.
+    /// Call it after the last comparison, and before any further change.
     pub fn begin_filling(&mut self) {
         (self.filling, self.index) = (true, None);
     }
 
-    /// Puts the keys that the change touches in the window.
-    pub fn widen(&self, window: &mut Window, change: &Change) {
-        let lines = match change.kind {
-            Kind::Update => [&change.old, &row::merged(&change.old, &change.new)].map(|line| self.key.hash(line)),
-            Kind::Delete => [self.key.hash(&change.old); 2],
-            Kind::Insert | Kind::Opaque => [self.key.hash(&change.new); 2],
-        };
-        window.0.extend(lines);
+    /// The keys of the row before and after the change.
+    pub fn keys_of(&self, change: &Change) -> [Hash; 2] {
+        match change.kind {
+            ChangeKind::Update => [&change.old, &row::merged(&change.old, &change.new)].map(|line| self.key.hash(line)),
+            ChangeKind::Delete => [self.key.hash(&change.old); 2],
+            ChangeKind::Insert | ChangeKind::Opaque => [self.key.hash(&change.new); 2],
+        }
     }
 
-    /// Of the records that are here now.
+    /// The offset after the last entry.
     pub fn end(&self) -> u64 {
-        self.records.end()
+        self.entries.end()
     }
 
-    /// Passes the rows that need no inserting.
-    pub fn seek_wanted(&mut self) {
-        while self.next_wanted < self.records.end() {
-            match self.header(self.next_wanted) {
-                (State::Wanted, _) => break,
-                (_, next) => self.next_wanted = next,
+    /// Skips to the first missing row.
+    pub fn seek_missing(&mut self) {
+        while self.next_missing < self.entries.end() {
+            match self.header(self.next_missing) {
+                (RowState::Missing, _) => break,
+                (_, next) => self.next_missing = next,
             }
         }
     }
 
-    /// Looks at about `bytes` of records before `end`, and appends the wanted rows as lines, which
-    /// count as present from then on. Those in the window go to the back. Returns false if none was left.
-    pub fn take_wanted(&mut self, window: &Window, end: u64, bytes: u64, lines: &mut Vec<u8>) -> bool {
-        if self.next_wanted >= end {
+    /// Looks at about `bytes` of entries before `end`, and appends the missing rows to `lines`. They count as present
+    /// from then on. Rows that are held back move to the end of the shadow. Returns false if no entry was left.
+    pub fn take_missing(&mut self, held_back: &ReplayableKeys, end: u64, bytes: u64, lines: &mut Vec<u8>) -> bool {
+        if self.next_missing >= end {
             return false;
         }
-        let stop = end.min(self.next_wanted + bytes);
-        while self.next_wanted < stop {
-            let at = self.next_wanted;
+        let stop = end.min(self.next_missing + bytes);
+        while self.next_missing < stop {
+            let at = self.next_missing;
             let (state, next) = self.header(at);
-            self.next_wanted = next;
-            if state != State::Wanted {
+            self.next_missing = next;
+            if state != RowState::Missing {
                 continue;
             }
             let start = lines.len();
             self.read_onto(at, next, lines);
-            if !window.is_empty() && window.0.contains(&self.key.hash(&lines[start..])) {
-                self.set_state(at, state, State::Gone);
+            if !held_back.is_empty() && held_back.contains(&self.key.hash(&lines[start..])) {
+                self.set_state(at, state, RowState::Gone);
                 self.digest.remove(row::hash(&lines[start..]));
                 self.push(&lines.split_off(start));
                 continue;
             }
-            self.set_state(at, state, State::Present);
+            self.set_state(at, state, RowState::Present);
             if self.index.is_some() && self.key.is_whole_row() {
                 self.local_copies.add(row::hash(&lines[start..]));
             }
             lines.push(b'\n');
         }
-        // Rows that pass straight through then never reach the file.
+        // Nothing reads these entries again, so they need never be written to the file.
         if self.index.is_none() && !self.key.is_whole_row() {
-            self.records.forget_before(self.next_wanted);
+            self.entries.forget_before(self.next_missing);
         }
         true
     }

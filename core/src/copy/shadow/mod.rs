@@ -1,38 +1,28 @@
 //! The shadow copy behind filling, `verify` and `resync`.
 //!
-//! A [`Unit`] pairs some of the publisher's leaves with the local tables that hold their rows. Its
-//! [`Shadow`] starts as a copy of those leaves under a slot's snapshot. Changes from the slot wait
-//! in a [`Queue`], and roll the shadow forward to wherever apply stands, so that the two sides can
-//! be compared exactly. All of these spill to files.
+//! A [`LeafGroup`] pairs some of the publisher's leaves with the local tables that hold their rows. Its [`Shadow`]
+//! starts as a copy of those leaves under a slot's snapshot. Changes from the slot wait in a [`ChangeQueue`], and
+//! roll the shadow forward to apply's position, so that the two sides can be compared exactly. All spill to files.
 
+mod buffer;
 mod collision;
 mod compare;
 mod copy;
-mod outcome;
+mod group;
+mod map;
 mod pairing;
-
+mod policy;
 mod queue;
 pub mod row;
-mod store;
-mod tally;
-mod unit;
 
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;
 
-pub use collision::{Arrivals, Collision};
-pub use compare::{Counts, Doomed, LocalRows, Place};
-pub use copy::{Shadow, Window};
-pub use outcome::{Outcome, Policy};
-pub use pairing::{Gap, Pairing};
-
-pub use queue::{Change, Cursor, Kind, Queue};
-pub use store::{File, Resources};
-pub use unit::Unit;
-
-use crate::error::Error;
-
-/// What the shadow says no longer holds. A new snapshot cures it.
-pub fn outdated(why: &str) -> Error {
-    error!(SERIALIZATION_FAILURE, "could not get a steady view of the table").detail(why)
-}
+pub use buffer::{File, Resources};
+pub use collision::PendingChanges;
+pub use compare::{LocalRows, RowVersion, RowsToDelete};
+pub use copy::{ReplayableKeys, Shadow, outdated};
+pub use group::LeafGroup;
+pub use pairing::{Grouping, Uncomparable};
+pub use policy::{Differences, RepairPolicy, RepairSummary, WorkItem};
+pub use queue::{Change, ChangeKind, ChangeQueue, Cursor};

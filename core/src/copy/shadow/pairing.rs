@@ -1,10 +1,10 @@
-//! Finds the units, by walking both trees down from the table that changes are sent as.
+//! Finds the groups, by walking both trees down from the table that changes are sent as.
 
 use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
 
-use super::row::Key;
-use super::unit::{Unit, positions};
+use super::group::{LeafGroup, positions};
+use super::row::RowKey;
 use crate::error::{Error, Result};
 use crate::model::types::hashes_alike;
 use crate::model::{Action, Actions, Forest, Identity, KeyPart, Kind, Oid, Strategy, Table};
@@ -13,7 +13,7 @@ use crate::sql::identifier;
 
 /// Leaves of the publisher that cannot be compared.
 #[derive(Debug, Clone)]
-pub struct Gap {
+pub struct Uncomparable {
     pub sources: Vec<Oid>,
     pub local: Option<Oid>,
     /// The nearest table above that is here, if it is not here itself.
@@ -27,21 +27,27 @@ fn unfit(message: String) -> Error {
     error!(NOT_IN_PREREQUISITE_STATE, "{message}")
 }
 
-pub struct Pairing<'a> {
+pub struct Grouping<'a> {
     forest: &'a Forest,
     local: Overlay<'a>,
     two_way: bool,
-    pub units: Vec<Unit>,
-    pub gaps: Vec<Gap>,
+    pub groups: Vec<LeafGroup>,
+    pub uncomparable: Vec<Uncomparable>,
 }
 
 /// The two tables that changes go between.
 #[derive(Clone, Copy)]
 struct Targets<'a>(&'a Table, &'a Rc<Table>);
 
-impl<'a> Pairing<'a> {
+impl<'a> Grouping<'a> {
     pub fn new(forest: &'a Forest, subscriber: &'a dyn Subscriber, subscription: Oid, two_way: bool) -> Self {
-        Self { forest, local: Overlay::new(subscriber, subscription), two_way, units: Vec::new(), gaps: Vec::new() }
+        Self {
+            forest,
+            local: Overlay::new(subscriber, subscription),
+            two_way,
+            groups: Vec::new(),
+            uncomparable: Vec::new(),
+        }
     }
 
     /// Pairs all that is sent under the same names as these tables of the publisher are.
@@ -59,7 +65,7 @@ impl<'a> Pairing<'a> {
                     let error = unfit(format!("table {} does not exist on the subscriber", target.name));
                     let (sources, within) =
                         (self.sources(target).iter().map(|leaf| leaf.oid).collect(), within.map(|table| table.oid));
-                    self.gaps.push(Gap { sources, local: None, within, error, temporary: false });
+                    self.uncomparable.push(Uncomparable { sources, local: None, within, error, temporary: false });
                 }
             }
         }
@@ -67,9 +73,10 @@ impl<'a> Pairing<'a> {
 
     /// Tables that stayed here when the publisher's went. All their rows are extra.
     pub fn add_kept(&mut self, tables: impl Iterator<Item = Oid>) {
-        let paired: HashSet<_> = self.units.iter().flat_map(|unit| &unit.leaves).map(|leaf| leaf.oid).collect();
+        let paired: HashSet<_> = self.groups.iter().flat_map(|group| &group.leaves).map(|leaf| leaf.oid).collect();
         let kept = tables.filter(|table| !paired.contains(table)).filter_map(|table| self.local.table(table));
-        self.units.extend(kept.filter(|table| table.kind == Kind::Plain).map(|kept| Unit::stray(0, &kept, &kept)));
+        self.groups
+            .extend(kept.filter(|table| table.kind == Kind::Plain).map(|kept| LeafGroup::local_only(0, &kept, &kept)));
     }
 
     fn counterpart(&self, table: &Table) -> Option<Rc<Table>> {
@@ -104,7 +111,7 @@ impl<'a> Pairing<'a> {
         let leaves: Vec<_> = rest.flat_map(|partition| self.local.leaves(partition)).collect();
         if sources.is_empty() {
             let strays = leaves.iter().filter(|leaf| leaf.kind == Kind::Plain);
-            return self.units.extend(strays.map(|leaf| Unit::stray(targets.0.oid, targets.1, leaf)));
+            return self.groups.extend(strays.map(|leaf| LeafGroup::local_only(targets.0.oid, targets.1, leaf)));
         }
         self.pool(targets, table, sources, local, leaves, has_strays && all_paired);
     }
@@ -135,35 +142,41 @@ impl<'a> Pairing<'a> {
         has_strays: bool,
     ) {
         let copying = self.local.is_being_copied(targets.1);
-        let unit = if copying {
+        let group = if copying {
             Err(unfit(format!("PostgreSQL is still copying table {}", targets.1.name))
                 .hint("Wait for that copy to end."))
         } else {
-            self.unit(targets, &sources, local, leaves, has_strays)
+            self.group(targets, &sources, local, leaves, has_strays)
         };
-        match unit {
-            Ok(mut unit) => {
-                unit.takes_new_leaves = top.is_partitioned() || self.forest.lineage(top).any(Table::is_default);
-                let is_open = local.is_partitioned() || unit.lineage.iter().any(|table| table.is_default());
-                unit.local_tree =
+        match group {
+            Ok(mut group) => {
+                group.takes_new_leaves = top.is_partitioned() || self.forest.lineage(top).any(Table::is_default);
+                let is_open = local.is_partitioned() || group.lineage.iter().any(|table| table.is_default());
+                group.local_tree =
                     is_open.then(|| Rc::new(self.local.subtree(targets.1).iter().map(|table| table.oid).collect()));
-                self.units.push(unit);
+                self.groups.push(group);
             }
             Err(error) => {
                 let sources = sources.iter().map(|leaf| leaf.oid).collect();
-                self.gaps.push(Gap { sources, local: Some(local.oid), within: None, error, temporary: copying });
+                self.uncomparable.push(Uncomparable {
+                    sources,
+                    local: Some(local.oid),
+                    within: None,
+                    error,
+                    temporary: copying,
+                });
             }
         }
     }
 
-    fn unit(
+    fn group(
         &self,
         Targets(target, local_target): Targets,
         all_sources: &[&Table],
         local: &Rc<Table>,
         leaves: Vec<Rc<Table>>,
         has_strays: bool,
-    ) -> Result<Unit> {
+    ) -> Result<LeafGroup> {
         let sources: Vec<_> = all_sources.iter().copied().filter(|leaf| leaf.logs_rows()).collect();
         if let Some(unsent) = all_sources.first().filter(|_| sources.is_empty()) {
             return Err(unfit(format!("the rows of unlogged or foreign table {} are not replicated", unsent.name)));
@@ -205,7 +218,7 @@ impl<'a> Pairing<'a> {
             (self.local.on_remove(local) == OnRemove::Keep, "on_remove is keep"),
             (has_strays, "the subscriber has partitions that the publisher lacks"),
         ];
-        Ok(Unit {
+        Ok(LeafGroup {
             target: target.oid,
             local_target: local_target.clone(),
             whole: sources.len() == all_sources.len(),
@@ -232,7 +245,7 @@ impl<'a> Pairing<'a> {
 }
 
 /// The columns that every source logs of an old row, and that apply finds a row by.
-fn key(sources: &[&Table], local: &Table, columns: &[String]) -> Result<Key> {
+fn key(sources: &[&Table], local: &Table, columns: &[String]) -> Result<RowKey> {
     let sent = |names: &Vec<String>| positions(columns, names);
     let logged: BTreeSet<_> = sources.iter().filter_map(|leaf| sent(&leaf.identity_index()?.columns)).collect();
     if logged.len() > 1 {
@@ -245,5 +258,5 @@ fn key(sources: &[&Table], local: &Table, columns: &[String]) -> Result<Key> {
     let primary = |table: &Table| sent(&table.primary_key().filter(|index| !index.deferrable)?.columns);
     let own = || local.identity_index().and_then(|index| sent(&index.columns));
     let own = || own().or_else(|| primary(local).filter(|_| local.identity == Identity::Full));
-    Ok(Key(logged.into_iter().next().or_else(own)))
+    Ok(RowKey(logged.into_iter().next().or_else(own)))
 }

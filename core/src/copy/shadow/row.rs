@@ -75,7 +75,7 @@ pub fn of_tuple(tuple: &[Datum]) -> Vec<u8> {
     })
 }
 
-/// The line with other values, where `convert` gives one for a position and its value.
+/// Replaces each value for which `convert`, given its position and its text, returns another.
 pub fn converted(line: &[u8], convert: impl Fn(usize, &[u8]) -> Option<Vec<u8>>) -> Vec<u8> {
     joined(fields(line).enumerate(), |(at, field), line| {
         match (field != NULL && field != UNCHANGED).then(|| convert(at, &unescaped(field))).flatten() {
@@ -105,11 +105,11 @@ pub fn hash_of<'a>(values: impl Iterator<Item = &'a [u8]>, seed: Hash) -> Hash {
     values.fold(seed, |hash, value| hash.rotate_left(29) ^ xxh3_128_with_seed(value, hash as u64))
 }
 
-/// The positions of the columns that tell rows apart. Without them, the whole row does.
+/// The positions of the columns that identify a row. `None` stands for the whole row.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Key(pub Option<Vec<usize>>);
+pub struct RowKey(pub Option<Vec<usize>>);
 
-impl Key {
+impl RowKey {
     pub fn hash(&self, line: &[u8]) -> Hash {
         self.0.as_ref().map_or_else(|| hash(line), |positions| hash_of(select(line, positions), 0))
     }

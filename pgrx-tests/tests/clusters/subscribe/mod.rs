@@ -2,6 +2,7 @@
 
 mod copying;
 mod field_cases;
+mod grants;
 mod interrupted;
 mod refusals;
 

@@ -1,28 +1,28 @@
-//! A hash table in a [`Store`], from the hash of a row or a key to a number.
+//! A hash table in a [`SpillBuffer`], from the hash of a row or a key to a number.
 
+use super::buffer::{Resources, SpillBuffer};
 use super::row::Hash;
-use super::store::{Resources, Store};
 
 /// A slot has the upper 80 bits of the hash, and below them the number.
 const VALUE_BITS: u32 = 48;
 const VALUE: u128 = (1 << VALUE_BITS) - 1;
 const SLOT: u64 = size_of::<u128>() as u64;
 
-/// A hash that was never set has zero.
-pub(super) struct Tally {
+/// Open addressing with linear probing. A hash that was never set maps to zero.
+pub(super) struct SpillMap {
     resources: Resources,
     share: usize,
-    slots: Store,
+    slots: SpillBuffer,
     /// A power of two.
     capacity: u64,
     used: u64,
 }
 
-impl Tally {
-    /// It takes one part in `share` of the memory, and twice that while it outgrows `expected`.
+impl SpillMap {
+    /// It takes `1 / share` of the memory, and twice that while it grows beyond `expected` entries.
     pub fn new(resources: Resources, share: usize, expected: u64) -> Self {
         let capacity = (expected + expected / 2).next_power_of_two().max(256);
-        Self { resources, share, slots: Store::new(resources, share), capacity, used: 0 }
+        Self { resources, share, slots: SpillBuffer::new(resources, share), capacity, used: 0 }
     }
 
     fn slot(&mut self, at: u64) -> u128 {
@@ -65,7 +65,7 @@ impl Tally {
         self.update(hash, |count| count + 1);
     }
 
-    /// Returns whether there was one to take.
+    /// Counts one down. Returns false if the count was zero.
     pub fn take(&mut self, hash: Hash) -> bool {
         self.update(hash, |count| count.saturating_sub(1)) > 0
     }

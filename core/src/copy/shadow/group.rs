@@ -3,63 +3,59 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::row::Key;
+use super::row::RowKey;
 use crate::model::{Actions, Oid, Table};
 
-/// What is compared as one.
-#[derive(Debug, Clone)]
-pub struct Unit {
-    /// The publisher's table that the changes are sent as, and the one that apply gives them to.
+/// What is compared as one. It has one leaf on each side, unless the two servers partition differently.
+#[derive(Debug, Clone, Default)]
+pub struct LeafGroup {
+    /// The publisher's table that the changes are sent as. Apply writes them to `local_target`.
     pub target: Oid,
     pub local_target: Rc<Table>,
     /// The publisher's leaves.
     pub sources: Vec<Oid>,
-    /// Whether no other leaf of the publisher has rows in `leaves`, so that extra rows can be told.
+    /// Whether `sources` are all the publisher's leaves that have rows in `leaves`. Only then can a row be called extra.
     pub whole: bool,
-    /// Rows are inserted through it, and land in `leaves`.
+    /// The local table that rows are inserted into. They land in `leaves`.
     pub local: Rc<Table>,
     pub leaves: Vec<Rc<Table>>,
     /// `local`, then its ancestors.
     pub lineage: Vec<Rc<Table>>,
     /// Whether the rows of a leaf that the publisher adds could land here.
     pub takes_new_leaves: bool,
-    /// All of `local_target`, if a new partition there could take rows away from `leaves`.
+    /// The tables under `local_target`, if a new partition there could take rows away from `leaves`.
     pub local_tree: Option<Rc<BTreeSet<Oid>>>,
     pub columns: Vec<String>,
-    /// The positions of those that have another type here.
+    /// The positions of the columns that have another type here.
     pub converted: Vec<usize>,
-    pub key: Key,
-    /// Those that are published for every source.
+    pub key: RowKey,
+    /// The actions that are published for every source.
     pub actions: Actions,
-    /// The publisher's own SQL, for the publisher.
+    /// The row filters for inserts. They are the publisher's SQL, and run only there.
     pub filters: Vec<String>,
-    /// Why extra rows are no fault, if they are not.
+    /// Why extra rows are expected here, if they are.
     pub archive: Option<&'static str>,
     pub has_other_writers: bool,
     pub is_registered: bool,
 }
 
-impl Unit {
+impl LeafGroup {
     /// A local leaf that the publisher lacks.
-    pub(super) fn stray(target: Oid, local_target: &Rc<Table>, leaf: &Rc<Table>) -> Self {
+    pub(super) fn local_only(target: Oid, local_target: &Rc<Table>, leaf: &Rc<Table>) -> Self {
         Self {
             target,
             local_target: local_target.clone(),
-            sources: Vec::new(),
             whole: true,
             local: leaf.clone(),
             leaves: vec![leaf.clone()],
             lineage: vec![leaf.clone(), local_target.clone()],
             takes_new_leaves: true,
-            local_tree: None,
-            columns: Vec::new(),
-            converted: Vec::new(),
-            key: Key(None),
+
             actions: Actions { insert: true, update: true, delete: true, truncate: true },
-            filters: Vec::new(),
+
             archive: Some("the publisher has no such partition"),
-            has_other_writers: false,
             is_registered: true,
+            ..Self::default()
         }
     }
 
@@ -68,6 +64,7 @@ impl Unit {
         self.sources.len() > 1 || self.local.is_partitioned() && !self.leaves.is_empty()
     }
 
+    /// Narrows the group to some of its sources.
     pub fn keep_sources(&mut self, wanted: &BTreeSet<Oid>) {
         self.whole &= self.sources.iter().all(|source| wanted.contains(source));
         self.sources.retain(|source| wanted.contains(source));

@@ -1,66 +1,82 @@
-//! What may be done about a difference, and what is said of it.
+//! What may be done about a difference, and what is reported about it.
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::compare::Counts;
-use super::unit::Unit;
+use super::collision::Collision;
+use super::group::LeafGroup;
 use crate::model::Oid;
 use crate::plan::Work;
 use crate::plan::statement::Function;
 
-/// The default changes nothing.
+/// Which repairs are allowed. The default allows none.
 #[derive(Debug, Clone, Default)]
-pub struct Policy {
+pub struct RepairPolicy {
     pub insert: bool,
     pub replace: bool,
-    /// Whether a row may go when apply cannot insert another with its key.
-    pub clear_way: bool,
+    /// Whether a row may be deleted when apply fails to insert another with its key.
+    pub delete_same_key: bool,
     /// The local leaves whose extra rows are deleted.
     pub delete_extra_in: BTreeSet<Oid>,
 }
 
-impl Policy {
-    /// Unasked, it does only what a published action would have done, to rows that nobody else writes.
-    pub fn automatic(unit: &Unit, delete_extra_in: BTreeSet<Oid>) -> Self {
-        let may_delete = unit.whole && !unit.has_other_writers;
+impl RepairPolicy {
+    /// An automatic fill does only what a published action would have done, to rows that nobody else writes.
+    pub fn automatic(group: &LeafGroup, delete_extra_in: &BTreeSet<Oid>) -> Self {
+        let may_delete = |leaf: &Oid| group.whole && !group.has_other_writers && delete_extra_in.contains(leaf);
         Self {
-            insert: unit.actions.insert,
-            replace: unit.actions.insert && unit.actions.update && !unit.has_other_writers,
-            clear_way: unit.archive.is_none(),
-            delete_extra_in: if may_delete { delete_extra_in } else { BTreeSet::new() },
+            insert: group.actions.insert,
+            replace: group.actions.insert && group.actions.update && !group.has_other_writers,
+            delete_same_key: group.archive.is_none(),
+            delete_extra_in: group.leaves.iter().map(|leaf| leaf.oid).filter(may_delete).collect(),
         }
     }
 
-    pub fn asked(unit: &Unit, delete_extra_in: BTreeSet<Oid>) -> Self {
-        Self {
-            insert: true,
-            replace: true,
-            clear_way: true,
-            delete_extra_in: if unit.whole { delete_extra_in } else { BTreeSet::new() },
-        }
+    pub fn requested(group: &LeafGroup, delete_extra_in: BTreeSet<Oid>) -> Self {
+        let delete_extra_in = if group.whole { delete_extra_in } else { BTreeSet::new() };
+        Self { insert: true, replace: true, delete_same_key: true, delete_extra_in }
+    }
+
+    /// Whether a row of this local leaf may be deleted because apply fails on it.
+    pub fn deletes(&self, collision: Collision, leaf: Oid) -> bool {
+        self.delete_extra_in.contains(&leaf) || collision == Collision::SameKey && self.delete_same_key
     }
 }
 
+pub struct WorkItem {
+    pub group: LeafGroup,
+    pub policy: RepairPolicy,
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Outcome {
-    /// Before any repair.
-    pub found: Counts,
+pub struct Differences {
+    pub missing: u64,
+    /// Pairs of rows with the same key and other values.
+    pub different: u64,
+    pub extra: u64,
+    /// How many of the extra rows the policy keeps.
+    pub kept: u64,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RepairSummary {
+    /// What the first comparison found.
+    pub found: Differences,
     pub inserted: u64,
     pub deleted: u64,
 }
 
-impl Outcome {
-    /// What the policy would have done.
-    pub fn foreseen(found: Counts) -> Self {
+impl RepairSummary {
+    /// What a repair would have written.
+    pub fn of_dry_run(found: Differences) -> Self {
         Self { found, inserted: found.missing + found.different, deleted: found.different + found.extra - found.kept }
     }
 }
 
-impl Unit {
-    /// `equal` and `detail` of `verify`.
-    pub fn judge(&self, counts: &Counts) -> (Option<bool>, Option<String>) {
+impl LeafGroup {
+    /// The columns `equal` and `detail` of `verify`.
+    pub fn judge(&self, counts: &Differences) -> (Option<bool>, Option<String>) {
         let extra = if self.whole { counts.extra } else { 0 };
         let mut notes = Vec::new();
         let unsent_updates = !self.actions.update && counts.different > 0;
@@ -88,8 +104,8 @@ impl Unit {
         (equal, (!notes.is_empty()).then(|| notes.join(" ")))
     }
 
-    /// What an automatic fill leaves to a person.
-    pub fn left_over(&self, counts: &Counts, policy: &Policy, subscription: &str) -> Option<Work> {
+    /// The differences that an automatic fill was not allowed to repair, for a person to decide.
+    pub fn left_to_decide(&self, counts: &Differences, policy: &RepairPolicy, subscription: &str) -> Option<Work> {
         if counts.kept > 0 && self.whole && self.archive.is_none() {
             let problem = format!("Table {} has {} that the publisher lacks.", self.local.name, rows(counts.kept));
             return Some(Work::keep_or_delete(problem, subscription, &self.local.name));

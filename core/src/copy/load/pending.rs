@@ -1,20 +1,20 @@
-//! The planner's tasks, cut to fit transactions: each keeps a lock on every table that it makes.
+//! Spreads the planner's tasks over transactions, since a transaction keeps a lock on every table that it makes.
 
 use std::collections::{HashSet, VecDeque};
 
 use crate::error::Result;
-use crate::model::{Description, FORMAT, Forest, Table};
+use crate::model::{Description, Forest, Table};
 use crate::plan::{Action, Step, Task};
 
 /// The default has nothing planned yet.
 #[derive(Debug, Default)]
-pub struct Agenda {
+pub struct PendingTasks {
     pub tasks: VecDeque<Task>,
     /// Whether nothing is left to plan after these.
     pub is_complete: bool,
 }
 
-impl Agenda {
+impl PendingTasks {
     pub fn new(mut tasks: Vec<Task>, is_complete: bool) -> Self {
         tasks.retain(|task| !task.waiting);
         // Every leaf that has rows is queued already.
@@ -34,8 +34,8 @@ impl Agenda {
     }
 }
 
-/// One task makes a partition with all below it. This forest ends at each such partition, so that its
-/// own partitions become tasks of the next plan. `None` if the tasks make only leaves.
+/// One task makes a partitioned table with all its partitions, which may be too many for a transaction. This returns
+/// the forest without those partitions, which the next plan then makes one by one. `None` if there are none.
 pub fn without_new_subtrees(forest: &Forest, tasks: &[Task]) -> Result<Option<Forest>> {
     let made = tasks.iter().filter(|task| task.action == Action::Create).map(|task| task.table);
     let tops: HashSet<_> = made.filter(|&table| forest.children(table).next().is_some()).collect();
@@ -43,12 +43,6 @@ pub fn without_new_subtrees(forest: &Forest, tasks: &[Task]) -> Result<Option<Fo
         return Ok(None);
     }
     let is_kept = |table: &&Table| !forest.lineage(table).skip(1).any(|above| tops.contains(&above.oid));
-    let description = Description {
-        format: FORMAT,
-        server_version: forest.server_version(),
-        publications: forest.publications().to_vec(),
-        tables: forest.tables().iter().filter(is_kept).cloned().collect(),
-        extras: Default::default(),
-    };
-    Forest::new(description).map(Some)
+    let tables = forest.tables().iter().filter(is_kept).cloned().collect();
+    Forest::new(Description::new(forest.server_version(), forest.publications().to_vec(), tables)).map(Some)
 }

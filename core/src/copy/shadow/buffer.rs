@@ -4,14 +4,14 @@ const PAGE: usize = 4096;
 /// Pages that follow each other are written in runs of this many bytes.
 const RUN: usize = 32 * PAGE;
 
-/// A failure does not return.
+/// A temporary file. An I/O error is raised by the server, so no method returns one.
 pub trait File {
-    /// Only below the end of what was written. A hole reads as zeros.
+    /// Reads only below the end of what was written. A hole reads as zeros.
     fn read(&mut self, at: u64, into: &mut [u8]);
     fn write(&mut self, at: u64, from: &[u8]);
 }
 
-/// What the structures of one job may use between them.
+/// The memory and files that the structures of one job share.
 #[derive(Clone, Copy)]
 pub struct Resources {
     pub memory: usize,
@@ -31,7 +31,7 @@ struct Page {
 struct Spill {
     file: Option<Box<dyn File>>,
     file_length: u64,
-    /// Not yet written, and newer than the file.
+    /// Consecutive pages that are not yet written, and so are newer than the file.
     run: Vec<u8>,
     run_at: u64,
 }
@@ -58,8 +58,8 @@ impl Spill {
     }
 }
 
-/// Zeros wherever nothing was written.
-pub(super) struct Store {
+/// An unbounded array of bytes, which are zero until they are written.
+pub(super) struct SpillBuffer {
     resources: Resources,
     /// Page `n` can only be at `n` modulo the capacity, which is a power of two.
     cache: Vec<Option<Page>>,
@@ -70,14 +70,14 @@ pub(super) struct Store {
     start: u64,
 }
 
-impl Store {
-    /// It takes at most one part in `share` of the memory.
+impl SpillBuffer {
+    /// It takes at most `1 / share` of the memory.
     pub fn new(resources: Resources, share: usize) -> Self {
         let capacity = 1 << (resources.memory / share / PAGE).max(2).ilog2();
         Self { resources, cache: Vec::new(), capacity, spill: Spill::default(), end: 0, start: 0 }
     }
 
-    /// Of what was appended.
+    /// The offset after the last byte that was appended.
     pub fn end(&self) -> u64 {
         self.end
     }
@@ -163,14 +163,14 @@ mod tests {
     fn it_reads_what_was_written_wherever_that_went() {
         let (mut rng, mut model) = (fastrand::Rng::with_seed(1), vec![0; 64 * PAGE]);
         let resources = Resources { memory: 256 * PAGE, ..crate::copy::shadow::tests::RESOURCES };
-        let mut store = Store::new(resources, 64);
+        let mut buffer = SpillBuffer::new(resources, 64);
         for _ in 0..2000 {
             let (at, length, mut read) = (rng.usize(..56 * PAGE), rng.usize(..8 * PAGE), Vec::new());
             if rng.bool() {
                 model[at..][..length].fill(rng.u8(..));
-                store.write(at as u64, &model[at..][..length]);
+                buffer.write(at as u64, &model[at..][..length]);
             } else {
-                store.read_onto(at as u64, length, &mut read);
+                buffer.read_onto(at as u64, length, &mut read);
                 assert!(read == model[at..][..length]);
             }
         }

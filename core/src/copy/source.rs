@@ -1,0 +1,159 @@
+//! The `COPY` that reads one of the publisher's leaves, for a fill and for `subscribe`.
+//!
+//! A grant on a partitioned table does not extend to its partitions. So a leaf that the role may not read is read
+//! through an ancestor, with the leaf's partition constraint as the condition.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::shadow::LeafGroup;
+use crate::model::{Column, Forest, Name, Oid};
+use crate::sql::{identifier, identifiers};
+
+/// What the publisher's role may read of one table. The texts are SQL for the publisher, and run only there.
+#[derive(Debug, Clone, Default, Deserialize)]
+pub struct ReadAccess {
+    pub oid: Oid,
+    pub name: String,
+    pub bytes: u64,
+    /// The columns that it may not select, `tableoid` included.
+    pub denied: Vec<String>,
+    /// The partition constraint of a leaf that has denied columns.
+    pub constraint: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CopyPurpose {
+    /// The rows that apply would have inserted, as text.
+    Shadow,
+    /// The rows that PostgreSQL's own first copy takes, in binary if their types allow it.
+    FirstLoad,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LeafCopy {
+    pub leaf: Oid,
+    pub name: Name,
+    pub bytes: u64,
+    /// The table that `statement` names: the leaf or an ancestor.
+    pub read_from: Oid,
+    /// The partition constraint that `statement` relies on, if it reads an ancestor.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub constraint: Option<String>,
+    pub statement: String,
+    pub binary: bool,
+    pub columns: Vec<String>,
+    /// The local table that takes the rows. `routed` says that it is partitioned.
+    pub into: Oid,
+    pub routed: bool,
+    pub owner: String,
+}
+
+impl LeafCopy {
+    /// `access` covers the leaf and its ancestors. Returns `None` if the leaf is unknown.
+    pub fn new(
+        forest: &Forest,
+        access: &HashMap<Oid, ReadAccess>,
+        group: &LeafGroup,
+        leaf: Oid,
+        purpose: CopyPurpose,
+    ) -> Option<Self> {
+        let (leaf, own) = (forest.table(leaf)?, access.get(&leaf)?);
+        let filters: Vec<_> = match purpose {
+            CopyPurpose::Shadow => group.filters.clone(),
+            CopyPurpose::FirstLoad => {
+                forest.route(leaf)?.copy_filters().iter().filter_map(|it| it.member.row_filter.clone()).collect()
+            }
+        };
+        let constraint = |from: &ReadAccess| own.constraint.clone().filter(|_| from.oid != leaf.oid);
+        let lacking_columns = |from: &&ReadAccess| {
+            let conditions = filters.concat() + &constraint(from).unwrap_or_default();
+            let is_read = |name: &&String| group.columns.contains(name) || conditions.contains(&*identifier(name));
+            from.denied.iter().filter(is_read).count()
+        };
+        // The nearest table that lacks no grant. If there is none, the publisher's error says what is missing.
+        let from = forest.lineage(leaf).filter_map(|table| access.get(&table.oid)).min_by_key(lacking_columns)?;
+
+        let mut conditions = Vec::from_iter(constraint(from));
+        if from.oid != leaf.oid && !from.denied.iter().any(|name| name == "tableoid") {
+            conditions.push(format!("tableoid = {}", leaf.oid));
+        }
+        conditions.extend((!filters.is_empty()).then(|| format!("({})", filters.join(") OR ("))));
+        let sent = || forest.root(leaf).columns.iter().filter(|column| group.columns.contains(&column.name));
+        let (columns, only) = (identifiers(&group.columns), if from.oid == leaf.oid { "ONLY " } else { "" });
+        let rows = match conditions.as_slice() {
+            // The COPY of a table is faster than that of a query, but takes no generated column.
+            [] if !sent().any(|column| column.generated) => format!("{} ({columns})", from.name),
+            [] => format!("(SELECT {columns} FROM ONLY {})", from.name),
+            all => format!("(SELECT {columns} FROM {only}{} WHERE ({}))", from.name, all.join(") AND (")),
+        };
+        let binary = purpose == CopyPurpose::FirstLoad && group.converted.is_empty() && sent().all(is_portable);
+        Some(Self {
+            leaf: leaf.oid,
+            name: leaf.name.clone(),
+            bytes: own.bytes,
+            read_from: from.oid,
+            constraint: constraint(from),
+            statement: format!("COPY {rows} TO STDOUT (FORMAT {})", if binary { "binary" } else { "text" }),
+            binary,
+            columns: group.columns.clone(),
+            into: group.local.oid,
+            routed: group.local.is_partitioned(),
+            owner: group.local.owner.clone(),
+        })
+    }
+}
+
+/// Whether the binary form of a column's type means the same on another server. That of a user's type, whose name
+/// has a schema, may hold OIDs or differ by release.
+fn is_portable(Column { type_name, .. }: &Column) -> bool {
+    !type_name.contains('.') && !["reg", "aclitem", "gtsvector"].iter().any(|prefix| type_name.starts_with(prefix))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::copy::shadow::tests::forest;
+
+    const ALL: &[&str] = &["tableoid", "id", "day", "secret"];
+
+    /// The statement for column `id` of leaf 2, given the denied columns of the leaf and of its root.
+    fn statement(on_leaf: &[&str], on_root: &[&str], filters: &[&str]) -> String {
+        let strings = |texts: &[&str]| texts.iter().map(ToString::to_string).collect();
+        let access = [(2, "leaf", on_leaf), (1, "root", on_root)].map(|(oid, name, denied)| {
+            let constraint = Some("day = 1".into());
+            (oid, ReadAccess { oid, name: name.into(), bytes: 0, denied: strings(denied), constraint })
+        });
+        let group = LeafGroup { columns: strings(&["id"]), filters: strings(filters), ..LeafGroup::default() };
+        let copy = LeafCopy::new(&forest(), &access.into(), &group, 2, CopyPurpose::Shadow).unwrap();
+        copy.statement.replace(" TO STDOUT (FORMAT text)", "")
+    }
+
+    #[test]
+    fn a_leaf_is_read_directly_if_its_sent_columns_are_granted() {
+        assert_eq!(statement(&["tableoid", "day", "secret"], &[], &[]), "COPY leaf (id)");
+        assert_eq!(statement(ALL, ALL, &[]), "COPY leaf (id)");
+    }
+
+    #[test]
+    fn an_ancestor_is_read_with_tableoid_only_if_that_is_granted() {
+        assert_eq!(statement(&["id"], &[], &[]), "COPY (SELECT id FROM root WHERE (day = 1) AND (tableoid = 2))");
+        assert_eq!(statement(ALL, &["tableoid", "secret"], &[]), "COPY (SELECT id FROM root WHERE (day = 1))");
+    }
+
+    #[test]
+    fn the_columns_of_a_row_filter_need_a_grant_too() {
+        let filters = ["secret > 1", "id = 0"];
+        let direct = "COPY (SELECT id FROM ONLY leaf WHERE ((secret > 1) OR (id = 0)))";
+        assert_eq!(statement(&["day"], &[], &filters), direct);
+        assert!(statement(&["secret"], &[], &filters).contains("FROM root"));
+    }
+
+    #[test]
+    fn only_built_in_types_without_oids_travel_in_binary() {
+        let portable = |name: &str| is_portable(&Column { type_name: name.into(), ..Column::default() });
+        assert!(["numeric(10,2)", "text[]", "timestamp(3) with time zone", "real"].into_iter().all(portable));
+        assert!(!["public.mood", "regclass[]", "aclitem"].into_iter().any(portable));
+    }
+}

@@ -1,0 +1,37 @@
+//! With which rights rows are read on the publisher, and written here.
+
+use std::collections::{BTreeSet, HashMap};
+
+use partrep_core::copy::source::ReadAccess;
+use partrep_core::model::{Forest, Oid};
+
+use crate::catalog::publisher::Reader;
+use crate::catalog::subscription::Subscription;
+use crate::catalog::{oid_array, rows};
+use crate::follow::steps::acting_as;
+use crate::pg::{role, settings, subscription};
+
+/// Reading a partition constraint keeps a lock on the publisher until the reader is reset.
+const TABLES_PER_QUERY: usize = 250;
+
+/// What the publisher's role may read of these leaves and of their ancestors.
+pub fn read_access(reader: &Reader, forest: &Forest, leaves: &[Oid]) -> HashMap<Oid, ReadAccess> {
+    let lineages = leaves.iter().filter_map(|&oid| forest.table(oid)).flat_map(|leaf| forest.lineage(leaf));
+    let tables = Vec::from_iter(lineages.map(|table| table.oid).collect::<BTreeSet<_>>());
+    let read = |some: &[Oid]| {
+        let found =
+            rows::<ReadAccess>(reader, include_str!("sql/read_access.sql"), &[&oid_array(some.iter().copied())]);
+        reader.reset();
+        found
+    };
+    tables.chunks(TABLES_PER_QUERY).flat_map(read).map(|access| (access.oid, access)).collect()
+}
+
+pub fn as_owner<T>(subscription: &Subscription, owner: &str, body: impl FnOnce() -> T) -> T {
+    role::run_as(acting_as(subscription, owner), body)
+}
+
+/// Writes as apply does: foreign keys and ordinary triggers do not fire, and the rows count as replicated.
+pub fn as_replica<T>(body: impl FnOnce() -> T) -> T {
+    settings::with(&[("session_replication_role", "replica")], || subscription::under_origin(body))
+}

@@ -1,0 +1,105 @@
+//! The local tables of a group: locking out apply and other writers, and reading and deleting rows.
+
+use std::time::{Duration, Instant};
+
+use partrep_core::copy::shadow::{LeafGroup, Resources, RowVersion, RowsToDelete};
+use partrep_core::error::{Error, Result};
+use partrep_core::model::{Oid, Table};
+
+use crate::catalog::subscription::Subscription;
+use crate::copy::access::{as_owner, as_replica};
+use crate::pg::error::allow_cancel;
+use crate::pg::lock::{self, Excluding};
+use crate::pg::rows::{self, Deleted, Snapshot, TemporaryFile};
+use crate::pg::{process, settings, spi, xact};
+
+/// Apply queues behind a lock that we wait for. It may also hold that lock itself, through a prepared transaction,
+/// where the deadlock detector would not see it. So one attempt is short.
+pub const TABLE_LOCK_TIMEOUT: Duration = Duration::from_millis(50);
+/// How long attempts on one group may fail before that is an error.
+pub const GIVE_UP_AFTER: Duration = Duration::from_secs(60);
+/// How long a round of deletes or inserts goes on once it has the lock. The last rows and the commit come on top.
+pub const ROUND_TIME: Duration = Duration::from_millis(60);
+/// With more leaves than this, only the table that apply goes through is locked.
+const MAX_LEAF_LOCKS: usize = 32;
+const DELETE_BATCH: usize = 200;
+
+pub fn resources() -> Resources {
+    Resources { memory: rows::maintenance_memory(), create_file: TemporaryFile::create, allow_cancel }
+}
+
+fn tables_to_lock(group: &LeafGroup) -> Vec<Oid> {
+    match group.leaves.len() {
+        ..=MAX_LEAF_LOCKS => group.leaves.iter().map(|leaf| leaf.oid).collect(),
+        _ => vec![group.local_target.oid],
+    }
+}
+
+/// Keeps writers out until `unlock` or the commit. Returns `None` if one is in the way.
+pub fn try_lock(group: &LeafGroup) -> Option<()> {
+    let deadline = Instant::now() + TABLE_LOCK_TIMEOUT;
+    let lock_each = || {
+        for table in tables_to_lock(group) {
+            let left = deadline.saturating_duration_since(Instant::now()).max(Duration::from_millis(1));
+            settings::with_lock_timeout(left, || lock::table(table, Excluding::Writers));
+        }
+    };
+    // Autovacuum gives way when the deadlock detector runs.
+    xact::subtransaction(|| settings::with(&[("deadlock_timeout", "20ms")], lock_each)).ok()
+}
+
+pub fn unlock(group: &LeafGroup) {
+    tables_to_lock(group).into_iter().for_each(|table| lock::unlock_table(table, Excluding::Writers));
+}
+
+pub fn has_lock_waiters(group: &LeafGroup) -> bool {
+    tables_to_lock(group).into_iter().any(|table| lock::is_awaited(table, Excluding::Writers))
+}
+
+/// Repeats an attempt that gives `None` when it could not get the lock.
+pub fn retry<T>(group: &LeafGroup, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    let deadline = Instant::now() + GIVE_UP_AFTER;
+    loop {
+        match attempt()? {
+            Some(value) => return Ok(value),
+            None if Instant::now() > deadline => return Err(gave_up(group)),
+            None => process::pause(TABLE_LOCK_TIMEOUT),
+        }
+    }
+}
+
+pub fn gave_up(group: &LeafGroup) -> Error {
+    error!(OBJECT_IN_USE, "could not hold apply at a known position on table {}", group.local.name)
+        .detail("A long or prepared transaction may be writing to it.")
+        .hint("Look for its locks in pg_locks, and try again when it has ended.")
+}
+
+pub fn scan(subscription: &Subscription, group: &LeafGroup, at: &Snapshot, mut each: impl FnMut(&[u8], RowVersion)) {
+    for leaf in &group.leaves {
+        as_owner(subscription, &leaf.owner, || at.scan(leaf.oid, &group.columns, &mut each));
+    }
+}
+
+pub fn write<T>(subscription: &Subscription, table: &Table, body: impl FnOnce() -> T) -> T {
+    // A deferred trigger could not run at the commit, where we are no longer the owner.
+    spi::execute("SET CONSTRAINTS ALL IMMEDIATE");
+    settings::with_lock_timeout(TABLE_LOCK_TIMEOUT, || as_replica(|| as_owner(subscription, &table.owner, body)))
+}
+
+/// Deletes rows for one round. Returns `None` if it got no lock. `follow_updates` is as for [`rows::delete`].
+pub fn delete_round(
+    subscription: &Subscription,
+    group: &LeafGroup,
+    to_delete: &mut RowsToDelete,
+    follow_updates: bool,
+) -> Option<Deleted> {
+    try_lock(group)?;
+    let (deadline, mut deleted) = (Instant::now() + ROUND_TIME, Deleted::default());
+    while !to_delete.is_empty() && Instant::now() < deadline {
+        let batch = to_delete.take(DELETE_BATCH);
+        if let Some(leaf) = group.leaves.iter().find(|leaf| leaf.oid == batch[0].table) {
+            write(subscription, leaf, || rows::delete(leaf.oid, &batch, follow_updates, &mut deleted));
+        }
+    }
+    Some(deleted)
+}

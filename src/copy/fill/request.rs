@@ -1,0 +1,106 @@
+//! `verify` and `resync`: jobs for the tables that a user names.
+
+use partrep_core::copy::fill::{RepairRequest, RequestResults, TableResult};
+use partrep_core::copy::shadow::{Grouping, RepairSummary, WorkItem};
+use partrep_core::error::{Result, sqlstate};
+use partrep_core::model::{Forest, Oid};
+use partrep_core::plan::{Mapping, Place, Queued};
+
+use super::job::JobKind;
+use super::run::{JobClient, run};
+use crate::catalog::subscription::Subscription;
+use crate::catalog::{Local, from_json, oid_array, to_json, trees};
+use crate::follow::stream::UNREAD_EVENT;
+use crate::pg::error::{OrRaise, raise};
+use crate::pg::process::{self, Assignment, Worker};
+use crate::pg::{lock, spi, xact};
+use crate::state::{copying, store};
+
+const RESYNC: Worker = Worker { function: "partrep_resync_main", kind: "pg_partrep resync", restart: false };
+
+worker_main!("partrep_resync_main", |Assignment { subscription, .. }| process::serve_request(|request| {
+    let result = resync_in_worker(subscription, from_json(request));
+    xact::flush();
+    to_json(&result)
+}));
+
+/// The subscription's OID, and the results so far.
+struct Requester(Oid, RequestResults);
+
+impl JobClient for Requester {
+    fn work_items(&mut self, forest: &Forest, mut grouping: Grouping) -> Vec<WorkItem> {
+        grouping.add(forest.tables());
+        let kept = store::all::<Mapping>(self.0).into_iter().filter(|mapping| mapping.place == Place::Kept);
+        grouping.add_kept(kept.filter_map(|mapping| mapping.local));
+        self.1.work_items(grouping.groups, grouping.uncomparable)
+    }
+
+    fn finished(&mut self, item: &WorkItem, result: Result<RepairSummary>) {
+        self.1.add(&item.group, result);
+    }
+}
+
+fn run_request(kind: JobKind, subscription: &Subscription, request: RepairRequest) -> Result<RequestResults> {
+    let scope = xact::step(|| Some(trees::with_descendants(&Local, &[request.relation?]).into_iter().collect()))?;
+    let mut requester = Requester(subscription.oid, RequestResults::new(scope, request.delete_extra));
+    run(kind, subscription, &mut requester).map(|()| requester.1)
+}
+
+/// Compares in this process, and changes nothing.
+pub fn verify(subscription: &Subscription, request: RepairRequest) -> Vec<TableResult> {
+    run_request(JobKind::Verify, subscription, request).or_raise().into_rows(&subscription.name).or_raise()
+}
+
+/// Hands the repair to a worker, whose commits stand whatever becomes of this transaction.
+pub fn resync(subscription: &Subscription, request: RepairRequest) -> Vec<TableResult> {
+    refuse_own_locks(subscription, request);
+    let assignment = Assignment { database: process::own_database(), subscription: subscription.oid };
+    let reply = RESYNC.request(assignment, &to_json(&request)).unwrap_or_else(|| {
+        let error = error!(NOT_IN_PREREQUISITE_STATE, "the worker ended before it had finished the repair");
+        raise(error.hint("The server log has the cause. What it has done stays, and another call does the rest."))
+    });
+    from_json::<Result<_>>(&reply).or_raise()
+}
+
+/// The deadlock detector cannot see that we wait for the worker.
+fn refuse_own_locks(subscription: &Subscription, request: RepairRequest) {
+    let sql = "SELECT 1 FROM pg_locks WHERE pid = pg_backend_pid() AND mode NOT IN ('AccessShareLock', 'RowShareLock')
+               AND (relation = ANY ($1::oid[]) OR locktype = 'advisory' AND objsubid > 2 AND objid = $2::oid)";
+    let tables = oid_array(trees::with_descendants(&Local, request.relation.as_slice()));
+    if !spi::query(sql, &[&tables, &subscription.oid]).is_empty() {
+        raise(
+            error!(OBJECT_IN_USE, "cannot repair a table that this transaction has locked")
+                .detail("The worker that repairs it would wait for this transaction.")
+                .hint("Call resync() in a transaction of its own."),
+        );
+    }
+}
+
+fn resync_in_worker(oid: Oid, request: RepairRequest) -> Result<Vec<TableResult>> {
+    let began_at = xact::now();
+    let dropped = || error!(UNDEFINED_OBJECT, "the subscription has been dropped");
+    let subscription = xact::step(|| Subscription::with_oid(oid))?.ok_or_else(dropped)?;
+    let results = run_request(JobKind::Resync, &subscription, request)?;
+    // Apply or the subscription's worker can have the trees locked for long.
+    while let Err(error) = xact::step(|| dequeue_repaired(oid, &results, began_at)) {
+        if !error.is(sqlstate::LOCK_NOT_AVAILABLE) {
+            return Err(error);
+        }
+    }
+    results.repair_failure().map_or_else(|| results.into_rows(&subscription.name), Err)
+}
+
+/// Removes the entries of the backlog that were queued before the `resync` began, and that it has dealt with.
+fn dequeue_repaired(subscription: Oid, results: &RequestResults, began_at: i64) {
+    let is_repaired = |Queued { backlog, at }: &Queued| {
+        *at < began_at
+            && backlog.remote_oid != UNREAD_EVENT
+            && results.has_repaired(backlog.remote_oid, copying::local_table(subscription, backlog))
+    };
+    if store::all(subscription).iter().any(is_repaired) {
+        lock::exclusive(lock::Purpose::Trees, subscription);
+        for queued in store::all(subscription).into_iter().filter(is_repaired) {
+            store::remove::<Queued>(subscription, queued.backlog.remote_oid);
+        }
+    }
+}

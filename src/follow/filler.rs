@@ -1,0 +1,29 @@
+//! Starts the worker that fills a subscription's queued tables. Its code is in `copy::fill`.
+
+use partrep_core::copy::fill::{RetryState, fill_problem};
+use partrep_core::error::Error;
+use partrep_core::follow::Problem;
+
+use crate::catalog::subscription::Subscription;
+use crate::pg::lock::{Purpose, SessionLock};
+use crate::pg::process::{self, Assignment, Worker};
+use crate::pg::xact;
+use crate::state::store::{self, NONE};
+use crate::state::{copying, progress};
+
+const FILLER: Worker = Worker { function: "partrep_filler_main", kind: "pg_partrep filler", restart: false };
+
+/// Returns what blocks filling, if anything does.
+pub fn start_if_due(subscription: &Subscription) -> Option<Problem> {
+    let last_queued_at = copying::queued_fills(subscription.oid).iter().map(|queued| queued.at).max()?;
+    // The lock is tested first, since a filler stores its retry state before it ends.
+    let is_running = SessionLock::try_acquire(Purpose::Filler, subscription.oid).is_none();
+    let retry = store::get::<RetryState>(subscription.oid, NONE);
+    let is_due = retry.as_ref().is_none_or(|retry| retry.is_due(xact::now(), last_queued_at));
+    let assignment = Assignment { database: process::own_database(), subscription: subscription.oid };
+    if !is_running && is_due && subscription.enabled && !FILLER.start(assignment) {
+        let error = process::no_worker_slot();
+        return Some(fill_problem(&Error { message: format!("could not start filling: {}", error.message), ..error }));
+    }
+    retry?.blocking_problem(progress::of_running_fill(subscription.oid).map(|progress| progress.phase))
+}

@@ -1,0 +1,53 @@
+//! What filling and `subscribe` store.
+
+use std::collections::HashSet;
+
+use partrep_core::copy::fill::RetryState;
+use partrep_core::copy::load::{LoadPlan, UnfinishedSubscribe};
+use partrep_core::copy::progress::Progress;
+use partrep_core::model::Oid;
+use partrep_core::plan::{Backlog, Mapping, Queued, Work};
+
+use crate::pg::lock::{self, Purpose};
+use crate::pg::relation;
+use crate::state::store::{self, NONE, Stored};
+
+impl Stored for UnfinishedSubscribe {
+    const KIND: &str = "subscribing";
+}
+
+impl Stored for LoadPlan {
+    const KIND: &str = "load";
+}
+
+impl Stored for Progress {
+    const KIND: &str = "fill progress";
+}
+
+impl Stored for RetryState {
+    const KIND: &str = "fill setback";
+}
+
+/// Changes or removes a subscription's `Progress` or `RetryState`. Both are written under the lock of its report.
+pub fn replace<T: Stored>(subscription: Oid, change: impl FnOnce(Option<T>) -> Option<T>) {
+    lock::exclusive(Purpose::Report, subscription);
+    match change(store::get(subscription, NONE)) {
+        Some(value) => store::put(subscription, NONE, &value),
+        None => store::remove::<T>(subscription, NONE),
+    }
+}
+
+/// The entries of the backlog that the filler can do without a person.
+pub fn queued_fills(subscription: Oid) -> Vec<Queued> {
+    store::all::<Queued>(subscription).into_iter().filter(|it| matches!(it.backlog.work, Work::Fill { .. })).collect()
+}
+
+/// The publisher's tables that those entries name.
+pub fn unfilled_tables(subscription: Oid) -> HashSet<Oid> {
+    queued_fills(subscription).iter().map(|queued| queued.backlog.remote_oid).collect()
+}
+
+pub fn local_table(subscription: Oid, backlog: &Backlog) -> Option<Oid> {
+    let mapped = store::get::<Mapping>(subscription, backlog.remote_oid).and_then(|mapping| mapping.local);
+    mapped.or_else(|| relation::named(&backlog.relation))
+}
