@@ -1,12 +1,13 @@
 # make install [PG_CONFIG=path] [DESTDIR=dir]   release build, into that server
 # make package [PG_CONFIG=path]                 a .deb and a tarball for that server
 # make demo [PG=18]                             the stall and the cure, on two throwaway clusters
-# make test [PG=15] [ARGS='filter']             unit tests, then cluster tests on 15 and 18
+# make test [PG=15] [ARGS='filter']             unit tests, then #[pg_test] and cluster tests on 15 and 18
 # make test-all                                 the same on 15, 16, 17 and 18
 # make test-packages [PG=18]                    the main job, installed from a clone, a tarball and a .deb
 # make bench [PG=18] [ONLY=name]                benchmarks, on a release build
 # make check [PG=18]                            a quick `cargo check` of the extension
 # make lint [PG=15]                             rustfmt, clippy and shellcheck
+# make test ARGS=pg::                           only the #[pg_test] tests of src/pg
 #
 # Only `install` touches an installed server. The rest work on private copies under
 # PARTREP_WORK_DIR (default /var/tmp/pg_partrep).

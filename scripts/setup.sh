@@ -5,6 +5,8 @@
 source "$(dirname "$0")/common.sh"
 
 build_packages=(build-essential clang libclang-dev libpq-dev libssl-dev pkg-config shellcheck)
+# `cargo pgrx test --runas` starts the server through sudo.
+((EUID != 0)) || build_packages+=(sudo)
 package_lists_are_fresh=false
 
 refresh_package_lists() {

@@ -49,6 +49,8 @@ copy_server_if_changed() {
     link_entries "$library_dir"
     link_entries "$share_dir"
     link_entries "$share_dir/extension"
+    # So that pgrx can build with the copy's pg_config.
+    link_entries "$("$pg_config" --includedir)"
     # The harness keeps its initdb templates here, so that they go when the server changes.
     mkdir "$stage/templates"
     ln -s "$stage$bin_dir" "$stage/bin"

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Usage: test.sh 'MAJOR...' [ARGUMENT...]
-# Runs the unit tests, then the cluster tests on each version. Arguments go to the test binaries.
+# Runs the core's unit tests, then on each version the tests of src/pg and the cluster tests.
+# Arguments go to the test binaries. If there are any, src/pg is tested only for a filter that starts with "pg::".
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
@@ -20,9 +21,13 @@ done
 
 failed=()
 for major in "${majors[@]}"; do
+    if [[ ${1-pg::} == pg::* ]]; then
+        say "tests of src/pg on PostgreSQL $major"
+        scripts/pg_test.sh "$major" "${1-pg::}" || failed+=("$major")
+    fi
     say "cluster tests on PostgreSQL $major"
     # The tests mostly wait, so more of them run at once than a small machine has cores.
     PARTREP_PG=$major PARTREP_INSTALLED="${majors[*]}" RUST_TEST_THREADS=${RUST_TEST_THREADS:-4} \
         cargo test --locked -p partrep_tests -- "$@" || failed+=("$major")
 done
-((${#failed[@]} == 0)) || die "cluster tests failed on PostgreSQL ${failed[*]}"
+((${#failed[@]} == 0)) || die "tests failed on PostgreSQL ${failed[*]}"

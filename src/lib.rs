@@ -30,3 +30,13 @@ extern "C-unwind" fn _PG_init() {
     pg::settings::define();
     follow::launcher::register_launcher();
 }
+
+/// The hooks that `#[pg_test]` calls.
+#[cfg(test)]
+mod pg_test {
+    pub fn setup(_options: Vec<&str>) {}
+
+    pub fn postgresql_conf_options() -> Vec<&'static str> {
+        vec!["fsync = off"]
+    }
+}

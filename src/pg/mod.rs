@@ -33,3 +33,6 @@ pub mod text;
 pub mod xact;
 
 pgrx::pg_module_magic!();
+
+#[cfg(any(test, feature = "pg_test"))]
+mod tests;
