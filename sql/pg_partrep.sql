@@ -53,7 +53,12 @@ COMMENT ON FUNCTION partrep.read_history() IS 'Internal: the definition of partr
 CREATE FUNCTION partrep.protect_state() RETURNS event_trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    reason text := min(CASE
+    reason text;
+BEGIN
+    -- The check costs more than a quick ALTER TABLE, so it runs only where it can matter.
+    PERFORM FROM pg_event_trigger_ddl_commands() WHERE object_type ^@ 'materialized view' OR object_type = 'schema';
+    IF NOT FOUND THEN RETURN; END IF;
+    reason := min(CASE
         WHEN NOT c.relispopulated THEN 'Its rows cannot be computed again.'
         WHEN TG_TAG ^@ 'REFRESH' AND (current_setting('transaction_isolation') !~ '^read' OR NOT EXISTS (
             SELECT FROM pg_locks WHERE (pid, relation, mode) = (pg_backend_pid(), c.oid, 'AccessExclusiveLock')))
@@ -67,7 +72,6 @@ DECLARE
     JOIN pg_class c ON c.oid = m.objid JOIN pg_namespace n ON n.oid = c.relnamespace
     JOIN pg_event_trigger_ddl_commands() d ON (d.classid, d.objid) IN ((c.tableoid, c.oid), (n.tableoid, n.oid))
     WHERE e.extname = 'pg_partrep' AND c.relkind = 'm';
-BEGIN
     IF reason IS NOT NULL THEN
         RAISE feature_not_supported USING MESSAGE = 'cannot change the stored state of pg_partrep in this way', DETAIL = reason;
     END IF;
