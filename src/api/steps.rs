@@ -20,7 +20,7 @@ fn row(
     [Value::word(action), relation.into(), sql.into(), Value::word(state), Value::printable(detail)]
 }
 
-/// `dry_run` tells a step that was not to be run from one that did not fit in the transaction.
+/// Without `dry_run`, a step that is still only planned did not fit in the transaction.
 pub fn rows(result: &Reconciled, subscription: &str, dry_run: bool) -> Vec<Row> {
     let steps = result.tasks.iter().flat_map(|step| of_task(step, subscription, dry_run));
     steps.chain(result.findings.iter().map(of_finding)).collect()

@@ -30,7 +30,7 @@ static PUBLISHER_TIMEOUT: GucSetting<i32> = GucSetting::<i32>::new(15_000);
 pub fn define() {
     GucRegistry::define_int_guc(
         c"partrep.poll_interval",
-        c"Sets the time between a worker's looks at its publisher.",
+        c"Sets the time between a worker's checks of its publisher.",
         c"",
         &POLL_INTERVAL,
         10,

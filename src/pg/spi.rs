@@ -16,8 +16,8 @@ thread_local! {
 
 /// The first column of a fixed query, without its NULLs.
 ///
-/// The plan is kept for the life of the process, so it must not depend on how small the catalogs
-/// are today. The query sees all that has committed, at any isolation level, as catalog lookups do.
+/// The plan is kept for the life of the process, so sequential scans are off: the catalogs may be
+/// small only today. The query sees all that has committed, at any isolation level, as catalog lookups do.
 pub fn query(sql: &str, parameters: Parameters) -> Vec<String> {
     connected(|| {
         settings::with(&[("enable_seqscan", "off")], || {
@@ -33,7 +33,7 @@ pub fn query(sql: &str, parameters: Parameters) -> Vec<String> {
     })
 }
 
-/// The same, for a query that names a user's tables.
+/// The same without keeping the plan, for a query that names a user's tables.
 pub fn query_once(sql: &str, parameters: Parameters) -> Vec<String> {
     connected(|| read(prepare(sql, parameters.len()), parameters))
 }

@@ -8,7 +8,7 @@ use super::error::raise;
 
 const UTF8: i32 = pg_sys::pg_enc::PG_UTF8 as i32;
 
-/// For libpq, whose connections speak UTF-8.
+/// Without conversion: for ASCII, and for libpq, whose connections speak UTF-8.
 pub(super) fn to_c(text: &str) -> CString {
     CString::new(text).unwrap_or_else(|_| raise(error!(CHARACTER_NOT_IN_REPERTOIRE, "text contains a zero byte")))
 }
@@ -69,20 +69,19 @@ pub(super) unsafe fn output(type_oid: pg_sys::Oid, datum: pg_sys::Datum) -> Stri
 
 /// A comma-separated list of identifiers, read as SQL reads them. `None` if it is malformed.
 pub fn identifiers(list: &str) -> Option<Vec<String>> {
-    let (list, mut names) = (to_server(list), std::ptr::null_mut());
-    // SAFETY: the copy is split in place, and the list points into it.
-    unsafe {
-        let valid = pg_sys::SplitIdentifierString(pg_sys::pstrdup(list.as_ptr()), b',' as c_char, &mut names);
-        valid.then(|| pgrx::PgList::<c_char>::from_pg(names).iter_ptr().map(|name| from_server(name)).collect())
-    }
+    split(list, pg_sys::SplitIdentifierString)
 }
 
 /// A comma-separated list of libraries, read as the server reads its settings. `None` if it is malformed.
 pub fn file_names(list: &str) -> Option<Vec<String>> {
+    split(list, pg_sys::SplitDirectoriesString)
+}
+
+fn split(list: &str, parse: unsafe fn(*mut c_char, c_char, *mut *mut pg_sys::List) -> bool) -> Option<Vec<String>> {
     let (list, mut names) = (to_server(list), std::ptr::null_mut());
-    // SAFETY: the copy is the function's to change, and the list holds strings of its own.
+    // SAFETY: both parsers change the copy in place, and give a list of terminated strings.
     unsafe {
-        let valid = pg_sys::SplitDirectoriesString(pg_sys::pstrdup(list.as_ptr()), b',' as c_char, &mut names);
+        let valid = parse(pg_sys::pstrdup(list.as_ptr()), b',' as c_char, &mut names);
         valid.then(|| pgrx::PgList::<c_char>::from_pg(names).iter_ptr().map(|name| from_server(name)).collect())
     }
 }
