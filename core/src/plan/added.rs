@@ -53,7 +53,7 @@ impl<'a> Planner<'a> {
         let twin = level.twin(&self.local, table);
         if moved_here && twin.is_none() && self.request.two_way && !self.request.asked {
             let consequence = format!("Partition {} was removed here, and the publisher still has it.", table.name);
-            let finding = Finding::new(Severity::Error, FindingKind::MissingLeaf, &table.name, consequence);
+            let finding = FindingKind::MissingLeaf.error(&table.name, consequence);
             return Err(finding.fix([self.call(Function::Sync)]).into());
         }
         let stayed = previous.is_some_and(|mapping| self.stayed_published(table, mapping));

@@ -68,7 +68,8 @@ impl<'a> Planner<'a> {
                     "Partition {} has to be made by hand, because no table of this tree has its key expression yet.",
                     table.name
                 );
-                Finding::new(Severity::Error, FindingKind::MissingLeaf, &table.name, consequence)
+                FindingKind::MissingLeaf
+                    .error(&table.name, consequence)
                     .sides(format!("{} PARTITION BY {key}", bound_text(table)), "nothing")
             })?;
             options.partition_by = Some(by);

@@ -106,17 +106,32 @@ pub struct Finding {
     pub fix: Option<Fix>,
 }
 
+/// A relation of `None` stands for a server, a slot or a subscription as a whole.
+impl FindingKind {
+    pub fn finding<'a>(
+        self,
+        severity: Severity,
+        relation: impl Into<Option<&'a Name>>,
+        consequence: String,
+    ) -> Finding {
+        let relation = relation.into().cloned();
+        Finding { severity, kind: self, relation, publisher: None, subscriber: None, consequence, fix: None }
+    }
+
+    pub fn error<'a>(self, relation: impl Into<Option<&'a Name>>, consequence: String) -> Finding {
+        self.finding(Severity::Error, relation, consequence)
+    }
+
+    pub fn warning<'a>(self, relation: impl Into<Option<&'a Name>>, consequence: String) -> Finding {
+        self.finding(Severity::Warning, relation, consequence)
+    }
+
+    pub fn info<'a>(self, relation: impl Into<Option<&'a Name>>, consequence: String) -> Finding {
+        self.finding(Severity::Info, relation, consequence)
+    }
+}
+
 impl Finding {
-    pub fn new(severity: Severity, kind: FindingKind, relation: &Name, consequence: String) -> Self {
-        let relation = Some(relation.clone());
-        Self { severity, kind, relation, publisher: None, subscriber: None, consequence, fix: None }
-    }
-
-    /// About a server, a slot or a subscription as a whole.
-    pub fn general(severity: Severity, kind: FindingKind, consequence: String) -> Self {
-        Self { relation: None, ..Self::new(severity, kind, &Name::default(), consequence) }
-    }
-
     pub fn sides(self, publisher: impl ToString, subscriber: impl ToString) -> Self {
         Self { publisher: Some(publisher.to_string()), subscriber: Some(subscriber.to_string()), ..self }
     }

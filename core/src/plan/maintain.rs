@@ -60,8 +60,7 @@ impl Planner<'_> {
         };
         if !renamed && !self.request.asked {
             let consequence = format!("Changes come for {}, which was renamed here, and will stop apply.", table.name);
-            let finding = Finding::new(Severity::Error, FindingKind::LeafName, &local.name, consequence)
-                .sides(&table.name, &local.name);
+            let finding = FindingKind::LeafName.error(&local.name, consequence).sides(&table.name, &local.name);
             return self.plan.findings.push(finding.fix([self.call(Function::Sync)]));
         }
         // Changes under the old name may still be queued, even where apply is stuck further down the tree.

@@ -16,9 +16,7 @@ impl Planner<'_> {
         if self.local.is_shared(&local) && !self.local.is_registered(&local) {
             let consequence =
                 format!("Changes come for {}, but another subscription knows its twin as {}.", table.name, local.name);
-            return Err(Finding::new(Severity::Error, FindingKind::LeafName, &local.name, consequence)
-                .sides(&table.name, &local.name)
-                .into());
+            return Err(FindingKind::LeafName.error(&local.name, consequence).sides(&table.name, &local.name).into());
         }
         let need = self.free_up(table)?;
         self.local.rename(&local, &table.name);

@@ -148,7 +148,7 @@ impl Planner<'_> {
         let consequence =
             format!("The publisher dropped {} before it was copied, so its copy will fail for ever.", local.name);
         let fix = [Statement::Refresh(self.request.subscription_name.to_owned())];
-        let finding = Finding::new(Severity::Warning, FindingKind::StaleRegistration, &local.name, consequence);
+        let finding = FindingKind::StaleRegistration.warning(&local.name, consequence);
         self.plan.findings.push(finding.fix(fix));
     }
 }

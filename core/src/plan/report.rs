@@ -28,7 +28,7 @@ pub fn missing_table(local: &Overlay, forest: &Forest, table: &Table) -> Finding
     let schema = needs_schema.then(|| Statement::CreateSchema(name.schema.clone()));
     let kind = if table.parent.is_some() { FindingKind::MissingLeaf } else { FindingKind::MissingTable };
     let consequence = format!("Table {name} does not exist here, so its first change will stop apply.");
-    Finding::new(Severity::Error, kind, name, consequence).fix(schema.into_iter().chain(create))
+    kind.error(name, consequence).fix(schema.into_iter().chain(create))
 }
 
 /// The local column that a missing one of the published `root` seems to have been called.
@@ -57,7 +57,8 @@ pub fn missing_column(local: &Overlay, root: &Table, table: &Table, column: &Col
         (None, None) => (None, format!(" and its type {}", column.type_name)),
     };
     let consequence = format!("Table {} lacks the published column {name}{remark}, which will stop apply.", table.name);
-    Finding::new(Severity::Error, FindingKind::MissingColumn, &table.name, consequence)
+    FindingKind::MissingColumn
+        .error(&table.name, consequence)
         .sides(format!("{name} {}", column.type_name), "nothing")
         .fix(fix.map(|fix| fix.on(&table.name)))
 }
@@ -65,7 +66,7 @@ pub fn missing_column(local: &Overlay, root: &Table, table: &Table, column: &Col
 pub(super) fn name_taken(local: &Overlay, table: &Table) -> Finding {
     let consequence = format!("Partition {} cannot be followed, because something else here has its name.", table.name);
     let fix = local.table_named(&table.name).map(|holder| rename_aside(local, &holder.name));
-    Finding::new(Severity::Error, FindingKind::LeafName, &table.name, consequence).fix(fix)
+    FindingKind::LeafName.error(&table.name, consequence).fix(fix)
 }
 
 fn rename_aside(local: &Overlay, name: &Name) -> Statement {
@@ -89,7 +90,8 @@ pub(super) fn bound_mismatch(
     let consequence =
         format!("The bound of published partition {} conflicts with that of {name} here, so {effect}.", table.name);
     let detach = Alteration::Detach(name.clone()).on(&local.parent(other).as_ref().unwrap_or(&level.parent).name);
-    Finding::new(severity, FindingKind::BoundMismatch, name, consequence)
+    FindingKind::BoundMismatch
+        .finding(severity, name, consequence)
         .sides(bound_text(table), bound_text(other))
         .fix([detach].into_iter().chain(is_namesake.then(|| rename_aside(local, name))))
 }
@@ -98,7 +100,7 @@ pub(super) fn bound_mismatch(
 pub fn gap(source: &Table, parent: &Table) -> Finding {
     let consequence =
         format!("Some rows of {} fit no partition of {} here, and will stop apply.", source.name, parent.name);
-    Finding::new(Severity::Error, FindingKind::DifferentLayout, &parent.name, consequence)
+    FindingKind::DifferentLayout.error(&parent.name, consequence)
 }
 
 pub fn add_partition(local: &Overlay, parent: &Table, suffix: &str, bound: Bound) -> [Statement; 2] {
@@ -112,7 +114,8 @@ pub(super) fn unsent(forest: &Forest, table: &Table) -> Option<Finding> {
     (!table.is_partitioned() && !table.logs_rows() && forest.route(table).is_some()).then(|| {
         let (name, kind) = (&table.name, if table.unlogged { "unlogged" } else { "foreign" });
         let consequence = format!("Partition {name} is {kind} on the publisher, so its changes are never sent.");
-        Finding::new(Severity::Warning, FindingKind::UnsupportedLeaf, name, consequence)
+        FindingKind::UnsupportedLeaf
+            .warning(name, consequence)
             .fix_on(Side::Publisher, table.unlogged.then(|| Alteration::SetLogged.on(name)))
     })
 }

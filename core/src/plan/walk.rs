@@ -119,8 +119,11 @@ impl<'a> Planner<'a> {
             Some(_) => {
                 let refresh = Statement::Refresh(self.request.subscription_name.to_owned());
                 let consequence = format!("The subscription does not know table {}, and skips its changes.", root.name);
-                Finding::new(Severity::Error, FindingKind::Unregistered, &root.name, consequence)
-                    .fix([if root.is_partitioned() { self.call(Function::Sync) } else { refresh }])
+                FindingKind::Unregistered.error(&root.name, consequence).fix([if root.is_partitioned() {
+                    self.call(Function::Sync)
+                } else {
+                    refresh
+                }])
             }
         };
         self.plan.findings.push(finding);
@@ -139,7 +142,7 @@ impl<'a> Planner<'a> {
             Ok(level) => level,
             Err(error) => {
                 let consequence = format!("A published bound of {} is no value of its key here: {error}.", table.name);
-                let finding = Finding::new(Severity::Error, FindingKind::KeyMismatch, &table.name, consequence);
+                let finding = FindingKind::KeyMismatch.error(&table.name, consequence);
                 return self.plan.findings.push(finding);
             }
         };

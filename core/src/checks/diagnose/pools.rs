@@ -55,7 +55,7 @@ impl Pool<'_> {
         );
         let value = Some(format!("{setting} = {limit}"));
         let (publisher, subscriber) = if side == Side::Publisher { (value, None) } else { (None, value) };
-        let finding = Finding { publisher, subscriber, ..Finding::general(severity, kind, consequence) };
+        let finding = Finding { publisher, subscriber, ..kind.finding(severity, None, consequence) };
         Some(finding.fix_on(side, [Statement::SetNumber(setting.to_owned(), wanted)]))
     }
 }
@@ -87,7 +87,7 @@ impl SubscriberPools {
             let severity = if copy_is_due { Severity::Error } else { Severity::Warning };
             let setting = "max_sync_workers_per_subscription";
             let consequence = format!("With {setting} = 0 no table is ever copied: set it to {SPARE} and reload.");
-            let finding = Finding::general(severity, FindingKind::WorkerPool, consequence);
+            let finding = FindingKind::WorkerPool.finding(severity, None, consequence);
             findings.push(finding.fix([Statement::SetNumber(setting.to_owned(), SPARE)]));
         }
         findings

@@ -11,7 +11,7 @@ const LIBRARY: &str = "pg_partrep";
 
 pub fn check_wal_level(level: &str) -> Option<Finding> {
     let consequence = format!("With wal_level = {level} nothing can be published: set it to logical and restart.");
-    let finding = Finding::general(Severity::Error, FindingKind::WalLevel, consequence);
+    let finding = FindingKind::WalLevel.error(None, consequence);
     (level != "logical").then(|| finding.fix_on(Side::Publisher, [Statement::SetWalLevel]))
 }
 
@@ -26,9 +26,8 @@ pub fn check_plugins(mut allowed: Vec<String>, slots: &[Slot], publishes: bool) 
                 format!("No slot can decode with {plugin}, which output_plugin_libraries lacks: add it and reload.");
             allowed.push(plugin.to_owned());
             let fix = [Statement::SetList("output_plugin_libraries", allowed.clone())];
-            findings.push(
-                Finding::general(severity, FindingKind::PluginNotAllowed, consequence).fix_on(Side::Publisher, fix),
-            );
+            findings
+                .push(FindingKind::PluginNotAllowed.finding(severity, None, consequence).fix_on(Side::Publisher, fix));
         }
     }
     findings
@@ -38,7 +37,7 @@ pub fn check_plugins(mut allowed: Vec<String>, slots: &[Slot], publishes: bool) 
 pub fn check_preload(libraries: &[String]) -> Option<Finding> {
     let consequence =
         format!("Following will not resume after a restart, since shared_preload_libraries lacks {LIBRARY}.");
-    let finding = Finding::general(Severity::Warning, FindingKind::NotPreloaded, consequence);
+    let finding = FindingKind::NotPreloaded.warning(None, consequence);
     let fix = Statement::SetList("shared_preload_libraries", [libraries, &[LIBRARY.to_owned()]].concat());
     (!libraries.iter().any(|library| library.contains(LIBRARY))).then(|| finding.fix([fix]))
 }
@@ -52,7 +51,7 @@ pub struct CaptureParts {
 /// `forest` is what all of the database's publications send.
 pub fn check_capture(publishing: bool, parts: CaptureParts, forest: &Forest) -> Option<Finding> {
     let publish = Some(Statement::Publish);
-    let incomplete = |consequence| Finding::general(Severity::Warning, FindingKind::CaptureIncomplete, consequence);
+    let incomplete = |consequence| FindingKind::CaptureIncomplete.warning(None, consequence);
     if publishing {
         let is_unwatched = |table: &&Table| {
             table.logs_rows() && !table.reports_truncate && forest.route(table).is_some_and(|it| it.target != table.oid)
@@ -70,7 +69,7 @@ pub fn check_capture(publishing: bool, parts: CaptureParts, forest: &Forest) -> 
             "Tree changes are not sent in the stream, so followers poll the catalogs and apply may pause.";
         // Under FOR ALL TABLES it would stall a subscriber without the extension.
         let is_safe = !forest.publications().iter().any(|publication| publication.all_tables);
-        let finding = Finding::general(Severity::Info, FindingKind::CaptureOff, consequence.to_owned());
+        let finding = FindingKind::CaptureOff.info(None, consequence.to_owned());
         forest
             .tables()
             .iter()

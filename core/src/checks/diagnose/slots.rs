@@ -26,7 +26,7 @@ impl Slot {
         let Self { name, retained, .. } = self;
         let say = |severity, kind, text: &str| Finding {
             publisher: Some(name.clone()),
-            ..Finding::general(severity, kind, format!("Replication slot \"{name}\" {text}."))
+            ..kind.finding(severity, None, format!("Replication slot \"{name}\" {text}."))
         };
         if self.lost {
             let finding =
@@ -54,7 +54,7 @@ impl Slot {
 pub fn check_own(name: &str, slots: &[Slot]) -> Vec<Finding> {
     let Some(slot) = slots.iter().find(|slot| slot.name == name) else {
         let consequence = format!("The publisher has no replication slot \"{name}\", so the subscription cannot run.");
-        return vec![Finding::general(Severity::Error, FindingKind::SlotLost, consequence).sides("nothing", name)];
+        return vec![FindingKind::SlotLost.error(None, consequence).sides("nothing", name)];
     };
     // The subscription's state says why it is not read. With the slot dropped, it could not be dropped itself.
     Slot { abandoned: false, ..slot.clone() }.check().into_iter().map(|it| Finding { fix: None, ..it }).collect()

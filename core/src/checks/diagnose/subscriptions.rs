@@ -39,7 +39,7 @@ impl Activity {
     pub fn check(&self, name: &str) -> Vec<Finding> {
         let mut findings = Vec::new();
         let mut say = |severity, kind, text: &str, fix: Option<Statement>| {
-            let finding = Finding::general(severity, kind, format!("Subscription \"{name}\" {text}."));
+            let finding = kind.finding(severity, None, format!("Subscription \"{name}\" {text}."));
             findings.push(finding.fix(fix));
         };
         let errors = self.apply.errors;
@@ -88,7 +88,7 @@ pub fn check_following(verdict: Verdict, others: &[Finding]) -> Option<Finding> 
     // A diff's finding has the same fix, and some fixes cannot run twice.
     let fix =
         problem.fix.filter(|fix| !others.iter().flat_map(|it| &it.fix).any(|other| fix.contains(&other.to_string())));
-    Some(Finding::general(Severity::Warning, kind, consequence).fix(fix.map(Statement::Stored)))
+    Some(kind.warning(None, consequence).fix(fix.map(Statement::Stored)))
 }
 
 /// For an error in reading a subscription's publisher.
@@ -97,24 +97,12 @@ pub fn unexamined(error: &Error) -> Finding {
     let cause = cause.split_whitespace().collect::<Vec<_>>().join(" ");
     let cause = cause.trim_end_matches(['.', '?']);
     if error.is(sqlstate::UNABLE_TO_CONNECT) || error.is(sqlstate::CONNECTION_FAILURE) {
-        Finding::general(
-            Severity::Error,
-            FindingKind::PublisherUnreachable,
-            format!("The publisher cannot be reached: {cause}."),
-        )
+        FindingKind::PublisherUnreachable.error(None, format!("The publisher cannot be reached: {cause}."))
     } else {
-        Finding::general(
-            Severity::Warning,
-            FindingKind::NotCompared,
-            format!("The two sides could not be compared: {cause}."),
-        )
+        FindingKind::NotCompared.warning(None, format!("The two sides could not be compared: {cause}."))
     }
 }
 
 pub fn not_owned() -> Finding {
-    Finding::general(
-        Severity::Info,
-        FindingKind::NotCompared,
-        "Only the subscription's owner can compare it with its publisher.".into(),
-    )
+    FindingKind::NotCompared.info(None, "Only the subscription's owner can compare it with its publisher.".into())
 }

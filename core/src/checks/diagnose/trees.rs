@@ -22,7 +22,7 @@ impl From<ExtensionTable> for Finding {
             "Publication \"{publication}\" is FOR ALL TABLES and so sends {name} of extension {extension}, which stops a \
              subscriber without that extension and overwrites the state of one with it."
         );
-        Self::new(Severity::Warning, FindingKind::ExtensionTablePublished, &name, consequence)
+        FindingKind::ExtensionTablePublished.warning(&name, consequence)
     }
 }
 
@@ -30,7 +30,7 @@ impl From<ExtensionTable> for Finding {
 pub fn maintained_twice(root: &Name, config: &str) -> Finding {
     let consequence = format!("pg_partman also maintains the followed tree {root}, and may drop or outrun its leaves.");
     let fix = [Statement::StopPartman { config: config.to_owned(), root: root.clone() }];
-    Finding::new(Severity::Warning, FindingKind::PartmanOnSubscriber, root, consequence).fix(fix)
+    FindingKind::PartmanOnSubscriber.warning(root, consequence).fix(fix)
 }
 
 fn range(table: &Table) -> Option<[Option<&str>; 2]> {
@@ -61,5 +61,5 @@ pub fn check_runway(
     let severity = if left > -margin { Severity::Warning } else { Severity::Info };
     let verb = if left > 0.0 { "end" } else { "ended" };
     let consequence = format!("The partitions of {} {verb} at {end}, and later rows {effect}.", table.name);
-    Some(Finding::new(severity, FindingKind::LeavesRunningOut, &table.name, consequence))
+    Some(FindingKind::LeavesRunningOut.finding(severity, &table.name, consequence))
 }

@@ -22,8 +22,7 @@ fn is_needed(privilege: &str, actions: Actions) -> bool {
 
 pub(super) fn foreign_leaf(local: &Table) -> Finding {
     let consequence = format!("Table {} is a foreign table here, so its first change will stop apply.", local.name);
-    Finding::new(Severity::Error, FindingKind::UnsupportedLeaf, &local.name, consequence)
-        .sides("table", "foreign table")
+    FindingKind::UnsupportedLeaf.error(&local.name, consequence).sides("table", "foreign table")
 }
 
 impl Differ<'_> {
@@ -33,7 +32,7 @@ impl Differ<'_> {
                 self.findings.extend(self.may_get_rows(&local).then(|| foreign_leaf(&local)));
             } else if local.unlogged && self.original(&local).is_none_or(Table::logs_rows) {
                 let consequence = format!("Table {} is unlogged here, so a crash will empty it for good.", local.name);
-                let finding = Finding::new(Severity::Warning, FindingKind::UnsupportedLeaf, &local.name, consequence);
+                let finding = FindingKind::UnsupportedLeaf.warning(&local.name, consequence);
                 let fix = [Alteration::SetLogged.on(&local.name)];
                 self.findings.push(finding.sides("logged", "unlogged").fix(fix));
             }
@@ -92,9 +91,7 @@ fn denied(denial: &Denial, table: &Table, actions: Actions) -> Vec<Finding> {
         ),
         (denial.row_security, format!("Apply runs as {role} and is subject to row-level security on {name}"), None),
     ];
-    let finding = |(_, cause, fix)| {
-        Finding::new(Severity::Error, FindingKind::NoPrivilege, name, format!("{cause}, which will stop apply."))
-            .fix(fix)
-    };
+    let finding =
+        |(_, cause, fix)| FindingKind::NoPrivilege.error(name, format!("{cause}, which will stop apply.")).fix(fix);
     faults.into_iter().filter(|fault| fault.0).map(finding).collect()
 }

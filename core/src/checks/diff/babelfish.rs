@@ -94,7 +94,7 @@ fn differences<T: Object>(published: &[T], local: &[T]) -> Vec<Finding> {
         };
         let (noun, name, statement) = (T::NOUN, object.name(), object.statement());
         let consequence = format!("Babelfish's {noun} {name} {state} here, until you run in T-SQL: {undo}{statement};");
-        Some(Finding::general(Severity::Warning, FindingKind::BabelfishPartitioning, consequence).sides(statement, own))
+        Some(FindingKind::BabelfishPartitioning.warning(None, consequence).sides(statement, own))
     };
     published.iter().filter_map(difference).collect()
 }

@@ -22,7 +22,8 @@ struct Misfit<'a> {
 impl Misfit<'_> {
     fn finding(&self, severity: Severity, effect: &str) -> Finding {
         let consequence = format!("Partition {} has another bound here, so {effect}.", self.table.name);
-        Finding::new(severity, FindingKind::BoundMismatch, &self.table.name, consequence)
+        FindingKind::BoundMismatch
+            .finding(severity, &self.table.name, consequence)
             .sides(bound_text(self.table), bound_text(&self.local))
     }
 }

@@ -33,7 +33,8 @@ impl<'a> Differ<'a> {
         let names = identifiers(columns.iter().map(|column| &column.name));
         let noun = if columns.len() == 1 { "column" } else { "columns" };
         let consequence = format!("Table {} lacks the published {noun} {names}, which will stop apply.", local.name);
-        Finding::new(Severity::Error, FindingKind::MissingColumn, &local.name, consequence)
+        FindingKind::MissingColumn
+            .error(&local.name, consequence)
             .sides(columns.into_iter().map(definition).collect::<Vec<_>>().join(", "), "nothing")
     }
 
@@ -92,7 +93,8 @@ impl<'a> Differ<'a> {
     fn compare_column(&self, flow: &Flow, column: &Column, own: &Column) -> Vec<Finding> {
         let (table, name) = (&flow.root.name, identifier(&own.name));
         let say = |severity, text: &str, change: Option<Alteration>| {
-            Finding::new(severity, FindingKind::ColumnType, table, format!("Column {name} of {table} {text}."))
+            FindingKind::ColumnType
+                .finding(severity, table, format!("Column {name} of {table} {text}."))
                 .sides(definition(column), definition(own))
                 .fix(change.map(|change| change.on(table)))
         };
@@ -143,13 +145,9 @@ impl<'a> Differ<'a> {
             flow.targets.iter().filter(gets_null).flat_map(|target| self.local.subtree(&target.local)).collect();
         refusing.retain(|table| rules.get(&table.oid).is_some_and(|rule| rule.not_null));
         let say = |severity, text: &str| {
-            Finding::new(
-                severity,
-                FindingKind::ExtraColumn,
-                &root.name,
-                format!("Column {name} of {} {text}.", root.name),
-            )
-            .sides("nothing", definition(own))
+            FindingKind::ExtraColumn
+                .finding(severity, &root.name, format!("Column {name} of {} {text}.", root.name))
+                .sides("nothing", definition(own))
         };
         if refusing.is_empty() {
             let only_here = flow.published.column(&own.name).is_none();

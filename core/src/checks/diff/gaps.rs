@@ -42,7 +42,7 @@ impl<'a> Differ<'a> {
                      detached here or the tree is published via its root.",
                     local.name
                 );
-                let finding = Finding::new(Severity::Error, FindingKind::KeyMismatch, &local.name, consequence);
+                let finding = FindingKind::KeyMismatch.error(&local.name, consequence);
                 self.findings.push(finding.sides(key_text(published), key_text(&local)));
             }
         }
@@ -94,7 +94,7 @@ impl<'a> Differ<'a> {
                 _ => continue,
             };
             let consequence = format!("Table {} has a layout of its own here, {verdict}.", target.local.name);
-            let finding = Finding::new(Severity::Info, FindingKind::DifferentLayout, &target.local.name, consequence);
+            let finding = FindingKind::DifferentLayout.info(&target.local.name, consequence);
             self.findings.push(finding.sides(key_text(target.table), key_text(&target.local)));
         }
     }

@@ -48,7 +48,7 @@ impl<'a> Differ<'a> {
         let (name, announced) = (&target.table.name, RowKey::published(target.table));
         let on_publisher = |severity, consequence, logged: RowKey, needed: String| {
             let finding =
-                Finding::new(severity, FindingKind::ReplicaIdentity, name, consequence).sides(logged.text(), needed);
+                FindingKind::ReplicaIdentity.finding(severity, name, consequence).sides(logged.text(), needed);
             Some(finding.fix_on(Side::Publisher, self.log_whole_rows(target)))
         };
         let first = leaves.first()?;
@@ -137,7 +137,7 @@ impl<'a> Differ<'a> {
         };
         let consequence =
             format!("Table {} has {problem} here, so the first UPDATE or DELETE will stop apply.", first.name);
-        let finding = Finding::new(Severity::Error, FindingKind::ReplicaIdentity, &target.local.name, consequence);
+        let finding = FindingKind::ReplicaIdentity.error(&target.local.name, consequence);
         Some(finding.sides(announced.text(), own).fix(fix))
     }
 
@@ -190,7 +190,7 @@ impl<'a> Differ<'a> {
             true => keyless.iter().map(|leaf| Alteration::SetIdentity(Identity::Default).on(&leaf.name)).collect(),
             false => self.log_whole_rows(target),
         };
-        let finding = Finding::new(Severity::Warning, FindingKind::ReplicaIdentity, &first.name, consequence);
+        let finding = FindingKind::ReplicaIdentity.warning(&first.name, consequence);
         Some(Finding { publisher: Some(RowKey::None.text()), ..finding }.fix_on(Side::Publisher, fix))
     }
 }

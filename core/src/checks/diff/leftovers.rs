@@ -14,7 +14,7 @@ use crate::plan::{Mapping, Place, Statement};
 pub(super) fn stale(name: &Name, severity: Severity) -> Finding {
     let consequence =
         format!("The subscription still lists {name}, though no change is sent under that name any more.");
-    Finding::new(severity, FindingKind::StaleRegistration, name, consequence).sides("not published", "registered")
+    FindingKind::StaleRegistration.finding(severity, name, consequence).sides("not published", "registered")
 }
 
 impl<'a> Differ<'a> {
@@ -113,7 +113,7 @@ impl<'a> Differ<'a> {
                 "was detached after the publisher's"
             };
             let consequence = format!("Partition {} {state}, and {rows} here.", local.name);
-            let finding = Finding::new(Severity::Info, FindingKind::ExtraLeaf, &local.name, consequence);
+            let finding = FindingKind::ExtraLeaf.info(&local.name, consequence);
             if !self.handled.contains(&(FindingKind::StaleRegistration, local.oid)) || local.parent.is_some() {
                 self.findings.push(finding.sides("nothing", bound_text(local)));
             }
@@ -142,7 +142,6 @@ impl<'a> Differ<'a> {
             let rest = publication.actions.iter().filter(|&it| it != Action::Truncate);
             Statement::PublishOnly(publication.name.clone(), rest.collect())
         });
-        Finding::new(Severity::Warning, FindingKind::TruncateReachesLocalRows, &target.local.name, consequence)
-            .fix_on(Side::Publisher, fix)
+        FindingKind::TruncateReachesLocalRows.warning(&target.local.name, consequence).fix_on(Side::Publisher, fix)
     }
 }

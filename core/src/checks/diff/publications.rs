@@ -14,8 +14,7 @@ impl Differ<'_> {
             );
             let drop = Statement::DropPublication(subscription.name.to_owned(), name.clone());
             let has_others = !self.forest.publications().is_empty();
-            let finding =
-                Finding::general(Severity::Error, FindingKind::MissingPublication, consequence).sides("nothing", name);
+            let finding = FindingKind::MissingPublication.error(None, consequence).sides("nothing", name);
             self.findings.push(finding.fix(has_others.then_some(drop)));
         }
     }
@@ -32,7 +31,7 @@ impl Differ<'_> {
                 None => (Severity::Warning, "its changes are not sent"),
             };
             let consequence = format!("Until the pending detach of {} is finalized, {effect}.", table.name);
-            self.findings.push(Finding::new(severity, FindingKind::DetachPending, &table.name, consequence));
+            self.findings.push(FindingKind::DetachPending.finding(severity, &table.name, consequence));
         }
         for Target { table, route, .. } in targets.iter().filter(|target| target.route.winners.len() > 1) {
             let sent = |publication: &Publication| {
@@ -45,12 +44,7 @@ impl Differ<'_> {
                     "Publications \"{}\" and \"{}\" send different columns of {}, which stops decoding at its first change.",
                     one.name, other.name, table.name
                 );
-                self.findings.push(Finding::new(
-                    Severity::Error,
-                    FindingKind::ColumnConflict,
-                    &table.name,
-                    consequence,
-                ));
+                self.findings.push(FindingKind::ColumnConflict.error(&table.name, consequence));
             }
         }
     }

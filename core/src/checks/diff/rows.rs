@@ -12,7 +12,7 @@ impl Differ<'_> {
     /// Without a subscription, no row is due yet.
     pub(super) fn missing_rows(&self, severity: Severity, table: &Name, consequence: String) -> Option<Finding> {
         let resync = self.call(Function::resync(table, false))?;
-        Some(Finding::new(severity, FindingKind::MissingRows, table, consequence).fix([resync]))
+        Some(FindingKind::MissingRows.finding(severity, table, consequence).fix([resync]))
     }
 
     /// Those of the leaves that the tasks would fill which miss nothing. Apply waits only for a
@@ -44,7 +44,7 @@ impl Differ<'_> {
                 Some(finding.fix([Statement::Stored(fix.clone())]))
             }
             Work::Fill { .. } if self.subscription?.followed => {
-                Some(Finding::new(severity, FindingKind::MissingRows, name, format!("Table {name} is being filled.")))
+                Some(FindingKind::MissingRows.finding(severity, name, format!("Table {name} is being filled.")))
             }
             Work::Fill { .. } => self.missing_rows(
                 severity,

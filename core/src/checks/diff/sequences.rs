@@ -39,7 +39,8 @@ fn behind(published: &Sequence, own: &Sequence) -> Option<Finding> {
     let consequence =
         format!("Sequence {name} is behind the publisher's, so a row inserted here would repeat a value.");
     let fix = Statement::AdvanceSequence { name: name.clone(), to: ahead, ascending };
-    let finding = Finding::new(Severity::Info, FindingKind::SequenceBehind, name, consequence)
+    let finding = FindingKind::SequenceBehind
+        .info(name, consequence)
         .sides(ahead, own.last_value.map_or("unused".to_owned(), |last| last.to_string()));
     // With another step, the two sides are meant to draw different values.
     (is_behind && own.increment.signum() == published.increment.signum())

@@ -143,7 +143,7 @@ impl<'a> Differ<'a> {
                 "Rows of {} sit in {}, and keep that partition from being added unless they are moved, as its fix does.",
                 table.name, default.name
             );
-            let finding = Finding::new(Severity::Warning, FindingKind::RowsInDefault, &default.name, consequence);
+            let finding = FindingKind::RowsInDefault.warning(&default.name, consequence);
             self.findings.push(finding.sides(bound_text(table), "DEFAULT").fix(sync.cloned()));
         }
         if let Some(local) = local {
@@ -171,8 +171,7 @@ impl<'a> Differ<'a> {
         has_default: bool,
     ) -> Option<Finding> {
         let name = &task.relation;
-        let say =
-            |severity, kind, text: &str| Some(Finding::new(severity, kind, name, format!("Table {name} {text}.")));
+        let say = |severity, kind, text: &str| Some(kind.finding(severity, name, format!("Table {name} {text}.")));
         let registers =
             self.subscription.is_some() && task.steps.iter().any(|step| matches!(step, Step::Register { .. }));
         let old_name = local.map(|local| &local.name).filter(|&old| old != name);
@@ -220,13 +219,9 @@ impl<'a> Differ<'a> {
             _ if has_default && !by_name => (Severity::Warning, "so its rows go to the DEFAULT"),
             _ => (Severity::Error, "so its first change will stop apply"),
         };
-        Finding::new(
-            severity,
-            FindingKind::MissingLeaf,
-            &table.name,
-            format!("Partition {} {state} here, {effect}.", table.name),
-        )
-        .sides(bound_text(table), local.map_or_else(|| "nothing".to_owned(), bound_text))
+        FindingKind::MissingLeaf
+            .finding(severity, &table.name, format!("Partition {} {state} here, {effect}.", table.name))
+            .sides(bound_text(table), local.map_or_else(|| "nothing".to_owned(), bound_text))
     }
 
     /// For the user's session, where a new table would be the user's.

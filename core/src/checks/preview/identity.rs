@@ -47,10 +47,7 @@ impl Coverage<'_> {
             true => vec![Alteration::SetIdentity(Identity::Default).on(name)],
             false => self.set_full(self.lineage[route.level]),
         };
-        Some(
-            Finding::new(Severity::Error, FindingKind::NoReplicaIdentity, &self.table.name, sentence)
-                .fix_on(Side::Publisher, fix),
-        )
+        Some(FindingKind::NoReplicaIdentity.error(&self.table.name, sentence).fix_on(Side::Publisher, fix))
     }
 
     /// Sets FULL on the leaf, and on the target if that has no identity.
@@ -72,7 +69,7 @@ impl Coverage<'_> {
         })?;
         let (commands, name) = (needing_identity(publication.actions)?, &self.table.name);
         let sentence = format!("{commands} on {name} will fail, because publication \"{}\" {fault}.", publication.name);
-        Some(Finding::new(Severity::Error, FindingKind::IdentityNotPublished, &self.table.name, sentence))
+        Some(FindingKind::IdentityNotPublished.error(&self.table.name, sentence))
     }
 
     fn unfit_filter(&self, member: &Member) -> Option<String> {
@@ -125,6 +122,6 @@ impl Coverage<'_> {
             identity_text(target)
         );
         let fix = self.set_full(target).into_iter().filter(|_| severity != Severity::Info);
-        Some(Finding::new(severity, FindingKind::IdentityMismatch, &leaf.name, sentence).fix_on(Side::Publisher, fix))
+        Some(FindingKind::IdentityMismatch.finding(severity, &leaf.name, sentence).fix_on(Side::Publisher, fix))
     }
 }

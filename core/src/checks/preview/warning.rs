@@ -20,13 +20,13 @@ pub(super) fn conflict(target: &Table, conflict: Conflict) -> Finding {
         "Publications \"{}\" and \"{}\" have different {what} for {}, a conflict that stops decoding at its first change.",
         one.name, other.name, target.name
     );
-    Finding::new(Severity::Error, FindingKind::ColumnConflict, &target.name, sentence)
+    FindingKind::ColumnConflict.error(&target.name, sentence)
 }
 
 pub(super) fn truncate(route: &Route, target: &Table) -> Option<Finding> {
     (route.actions.truncate && route.level > 0).then(|| {
         let sentence = format!("TRUNCATE of a partition is not sent, only that of {} as a whole.", target.name);
-        Finding::new(Severity::Info, FindingKind::TruncateNotSent, &target.name, sentence)
+        FindingKind::TruncateNotSent.info(&target.name, sentence)
     })
 }
 
@@ -39,7 +39,7 @@ pub(super) fn flip_refused(forest: &Forest) -> Option<Finding> {
              or column list on the partitioned table {}.",
             publication.name, table.name
         );
-        Some(Finding::new(Severity::Error, FindingKind::FlipRefused, &table.name, sentence))
+        Some(FindingKind::FlipRefused.error(&table.name, sentence))
     })
 }
 
@@ -49,7 +49,7 @@ impl Coverage<'_> {
         let what = if unlogged { "unlogged" } else { "a foreign table" };
         let sentence =
             format!("{name} is {what}, so its changes are never sent, and any rows copied at first go stale.");
-        Finding::new(Severity::Warning, FindingKind::UnsupportedLeaf, &self.table.name, sentence)
+        FindingKind::UnsupportedLeaf.warning(&self.table.name, sentence)
     }
 
     pub(super) fn pending_detach(&self, route: Option<&Route>) -> Option<Finding> {
@@ -66,7 +66,7 @@ impl Coverage<'_> {
         let sentence =
             format!("The detach of {table_name} from {parent_name} is pending until finalized, and {consequence}.");
         let fix = [Alteration::FinalizeDetach(table_name.clone()).on(parent_name)];
-        Some(Finding::new(severity, FindingKind::DetachPending, &table.name, sentence).fix_on(Side::Publisher, fix))
+        Some(FindingKind::DetachPending.finding(severity, &table.name, sentence).fix_on(Side::Publisher, fix))
     }
 
     /// Each publication's entries for the table and its ancestors.
@@ -84,7 +84,7 @@ impl Coverage<'_> {
             let mut warn = |kind, what, when: &str, why: &str| {
                 let (name, on) = (&publication.name, &table.name);
                 let sentence = format!("The {what} of publication \"{name}\" on {on} is ignored{when}, because {why}.");
-                warnings.push(Finding::new(Severity::Warning, kind, &table.name, sentence));
+                warnings.push(kind.warning(&table.name, sentence));
             };
             if table.oid != target.oid {
                 let why = format!("the changes of {} go out as {}", self.table.name, target.name);
@@ -123,7 +123,7 @@ impl Coverage<'_> {
             self.lineage[listed(lower)].name,
             lower.0.name
         );
-        Some(Finding::new(severity, FindingKind::CopiedTwice, &self.table.name, sentence))
+        Some(FindingKind::CopiedTwice.finding(severity, &self.table.name, sentence))
     }
 
     pub(super) fn unpublished_inheritors(&self) -> impl Iterator<Item = Finding> {
@@ -132,7 +132,7 @@ impl Coverage<'_> {
             let (child, parent) = (&child.name, &self.table.name);
             let sentence =
                 format!("{child} inherits from {parent} but is not sent: a publication must name each child.");
-            Finding::new(Severity::Info, FindingKind::ChildNotPublished, &self.table.name, sentence)
+            FindingKind::ChildNotPublished.info(&self.table.name, sentence)
         })
     }
 
@@ -151,6 +151,6 @@ impl Coverage<'_> {
             self.lineage[before.level].name,
             in_words(changed.map(alter))
         );
-        Some(Finding::new(Severity::Warning, FindingKind::ViaRootFlip, &self.table.name, sentence))
+        Some(FindingKind::ViaRootFlip.warning(&self.table.name, sentence))
     }
 }
