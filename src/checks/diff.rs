@@ -43,8 +43,8 @@ pub fn compare(publisher: &Publisher, publications: &[String], subscribed: Optio
     };
     let missing = trees::missing_publications(publications, &description.publications);
     if let Some(name) = missing.first().filter(|_| subscribed.is_none()) {
-        let message = format!("publication \"{name}\" does not exist on the publisher");
-        raise(error!(UNDEFINED_OBJECT, "{message}").hint("Check the name, and the connection's database."));
+        let error = error!(UNDEFINED_OBJECT, "publication \"{name}\" does not exist on the publisher");
+        raise(error.hint("Check the name, and the connection's database."));
     }
     run(description, known, Some(publisher), subscribed, &missing)
 }

@@ -62,10 +62,8 @@ fn run_step(subscription: &Subscription, step: &Step, task: &Task) {
         Step::Register { table, copy } => pg_subscription::register(own, existing(table), *copy),
         Step::Unregister { table } => pg_subscription::unregister(own, existing(table)),
         Step::Remember { mapping, made } => {
-            table_map::remember(
-                own,
-                &Mapping { local: made.as_ref().map(existing).or(mapping.local), ..*mapping.clone() },
-            );
+            let local = made.as_ref().map(existing).or(mapping.local);
+            table_map::remember(own, &Mapping { local, ..*mapping.clone() });
         }
         Step::Forget { remote_oid } => store::remove::<Mapping>(own, *remote_oid),
         Step::Queue(backlog) => table_map::queue(own, backlog.clone()),
@@ -95,8 +93,11 @@ fn as_owner(subscription: &Subscription, owner: &str, task: &Task, body: impl Fn
 pub fn acting_as(subscription: &Subscription, owner: &str) -> Oid {
     let role = role::named(owner);
     if !role::can_become(subscription.owner, role) {
-        let message = format!("the owner of subscription \"{}\" cannot act as role \"{owner}\"", subscription.name);
-        raise(error!(INSUFFICIENT_PRIVILEGE, "{message}").hint("Grant it that role, which owns the table."));
+        let error = error!(
+            INSUFFICIENT_PRIVILEGE,
+            "the owner of subscription \"{}\" cannot act as role \"{owner}\"", subscription.name
+        );
+        raise(error.hint("Grant it that role, which owns the table."));
     }
     role
 }

@@ -60,11 +60,8 @@ pub fn leave(subscription: &Subscription, following: &mut Following) {
 /// A refresh would forget the leaves whose rows are still queued.
 fn alter_publications(subscription: &Subscription, verb: &str) {
     let name = identifier(&subscription.name);
-    role::as_superuser(|| {
-        spi::execute(&format!(
-            "ALTER SUBSCRIPTION {name} {verb} PUBLICATION {STREAM_PUBLICATION} WITH (refresh = false)"
-        ))
-    });
+    let sql = format!("ALTER SUBSCRIPTION {name} {verb} PUBLICATION {STREAM_PUBLICATION} WITH (refresh = false)");
+    role::as_superuser(|| spi::execute(&sql));
 }
 
 /// Runs inside the apply transaction, so a new leaf commits with its first rows.
@@ -84,7 +81,6 @@ pub fn follow_event(subscription: &Subscription, json: &[u8]) {
     let request = Request {
         publisher: &forest,
         scope: &changed,
-
         subscription_name: &subscription.name,
         timing: &Timing::Stream,
         evidence: &evidence,

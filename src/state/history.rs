@@ -9,15 +9,9 @@ use crate::state::relations::own_relation;
 
 const ROWS_KEPT: &str = "10000";
 
-pub fn add(
-    subscription: &str,
-    action: impl ToString,
-    relation: impl ToString,
-    statement: Option<String>,
-    source: Source,
-) {
+pub fn add(subscription: &str, action: impl ToString, table: impl ToString, sql: Option<String>, source: Source) {
     let (at, subscription) = (Value::Timestamp(xact::now()), Value::word(subscription));
-    let row = vec![at, subscription, Value::word(action), Value::word(relation), statement.into(), Value::word(source)];
+    let row = vec![at, subscription, Value::word(action), Value::word(table), sql.into(), Value::word(source)];
     heap::write(own_relation("stored_history"), None, row);
 }
 

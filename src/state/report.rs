@@ -21,7 +21,7 @@ pub fn heartbeat() -> Duration {
 }
 
 /// Written under a lock of its own, so that it can be while the trees are locked.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Report {
     pub worker: Option<i32>,
     pub source: Source,
@@ -40,18 +40,7 @@ impl Stored for Report {
 impl Report {
     /// Until a worker has had its first look.
     pub fn starting(source: Source, worker: Option<i32>) -> Self {
-        let verdict = Verdict { state: State::CatchingUp, problem: None };
-        let checked_at = xact::now();
-        Self {
-            worker,
-            source,
-            verdict,
-            pending: 0,
-            stalled_since: None,
-            lag_bytes: None,
-            retained_wal_bytes: None,
-            checked_at,
-        }
+        Self { worker, source, checked_at: xact::now(), ..Self::default() }
     }
 
     pub fn of(subscription: Oid) -> Option<Self> {

@@ -7,22 +7,18 @@ use crate::model::Name;
 use crate::plan::finding::{Finding, Side};
 use crate::plan::statement::{Function, Statement, script};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "lowercase")]
 pub enum State {
-    #[strum(to_string = "ok")]
     Ok,
+    #[default]
     #[strum(to_string = "catching up")]
     CatchingUp,
-    #[strum(to_string = "filling")]
     Filling,
-    #[strum(to_string = "blocked")]
     Blocked,
-    #[strum(to_string = "stalled")]
     Stalled,
-    #[strum(to_string = "disabled")]
     Disabled,
-    #[strum(to_string = "unreachable")]
     Unreachable,
     #[strum(to_string = "slot lost")]
     SlotLost,
@@ -90,7 +86,7 @@ pub struct Observation {
     pub behind: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Verdict {
     pub state: State,
     pub problem: Option<Problem>,

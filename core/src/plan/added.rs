@@ -4,50 +4,33 @@ use std::rc::Rc;
 
 use super::finding::{Finding, FindingKind, Severity};
 use super::level::{Level, Site};
-use super::planner::{Need, Planner};
+use super::planner::{Need, Obstructed, Planner};
 use super::statement::Function;
 use super::{Action, Mapping, Place, Work, report};
 use crate::model::{Column, Table, resolve};
 
-pub(super) enum Placed {
-    /// The local table that stands for it, if any. Its partitions are still to be paired.
-    With(Option<Rc<Table>>),
-    /// Nothing more can be planned below it now.
-    Closed,
-}
-
 impl<'a> Planner<'a> {
-    /// In a mirrored level. `previous` is its mapping from another time or place.
-    pub(super) fn place_added(
-        &mut self,
-        table: &'a Table,
-        previous: Option<Mapping>,
-        level: &Level,
-        first_sight: bool,
-    ) -> Placed {
-        self.plan.findings.extend(report::unsent(self.request.publisher, table));
-        match self.try_place(table, previous.as_ref(), level, first_sight) {
-            Ok(placed) => placed,
-            Err(obstacle) => {
-                self.local.discard();
-                // With a mapping, the table is filled once the obstacle is gone.
-                if previous.is_none() {
-                    self.local.remember(self.new_mapping(table, None, Place::NotMirrored));
-                    self.finish(table.oid, Action::Remember, &table.name, Need::Nothing);
-                }
-                self.report_obstacle(table, *obstacle);
-                Placed::Closed
-            }
+    /// In a mirrored level. `previous` is its mapping from another time or place. Returns its new
+    /// mapping, unless nothing more can be planned below it now.
+    pub(super) fn place_added(&mut self, table: &'a Table, previous: Option<&Mapping>, site: &Site) -> Option<Mapping> {
+        self.report_unsent(table);
+        let obstacle = match self.try_place(table, previous, site) {
+            Ok(is_paired) => return self.mapping(table).filter(|_| is_paired),
+            Err(obstacle) => obstacle,
+        };
+        self.local.discard();
+        // With a mapping, the table is filled once the obstacle is gone.
+        if previous.is_none() {
+            self.local.remember(self.new_mapping(table, None, Place::NotMirrored));
+            self.finish(table.oid, Action::Remember, &table.name, Need::Nothing);
         }
+        self.report_obstacle(table, *obstacle);
+        None
     }
 
-    fn try_place(
-        &mut self,
-        table: &'a Table,
-        previous: Option<&Mapping>,
-        level: &Level,
-        first_sight: bool,
-    ) -> Result<Placed, Box<Finding>> {
+    /// Returns whether it is now paired with an existing table.
+    fn try_place(&mut self, table: &'a Table, previous: Option<&Mapping>, site: &Site) -> Obstructed<bool> {
+        let (Some(level), first_sight) = (site.level, site.first_sight) else { return Ok(false) };
         let old = previous.and_then(|mapping| self.local.table_of(mapping));
         let moved_here = previous.is_some_and(|mapping| mapping.is_current(table) && mapping.local.is_some());
         let twin = level.twin(&self.local, table);
@@ -74,13 +57,12 @@ impl<'a> Planner<'a> {
 
         let mut need = Need::Nothing;
         let mut in_the_way = level.overlapping(&self.local, table);
-        in_the_way
-            .extend(old.filter(|old| old.parent.is_some() && !in_the_way.iter().any(|other| other.oid == old.oid)));
+        let is_listed = |old: &Table| in_the_way.iter().any(|other| other.oid == old.oid);
+        in_the_way.extend(old.filter(|old| old.parent.is_some() && !is_listed(old)));
         in_the_way.extend(self.removed_default(table, level));
         for other in &in_the_way {
             let holder = self.local.mapping_of_local(other.oid).filter(|holder| self.may_detach(holder, other));
-            let holder = holder
-                .ok_or_else(|| report::bound_mismatch(&self.local, self.request.publisher, table, other, level))?;
+            let holder = holder.ok_or_else(|| self.bound_mismatch(table, other, level))?;
             need = need.max(Need::Reached).max(self.take_out(holder, other));
         }
         // Rows that were routed while the old partitions stood went into those.
@@ -90,8 +72,7 @@ impl<'a> Planner<'a> {
         match reusable.and_then(|old| self.local.table(old.oid)).or(namesake) {
             Some(loose) if first_sight && self.local.is_registered(&loose) && self.is_target(table) => {
                 self.local.remember(self.new_mapping(table, Some(&loose), Place::NotMirrored));
-                self.finish(table.oid, Action::Remember, &table.name, need);
-                Ok(Placed::With(Some(loose)))
+                Ok(self.finish(table.oid, Action::Remember, &table.name, need))
             }
             Some(loose) => {
                 let received = self.local.is_registered(&loose) && (previous.is_none() || stayed)
@@ -105,12 +86,12 @@ impl<'a> Planner<'a> {
                 }
                 self.receive(table, Some(&loose), missed, received && !missed);
                 self.local.remember(self.new_mapping(table, Some(&loose), place));
-                Ok(self.pair(table, &loose, Action::Attach, need.max(renaming)))
+                Ok(self.finish(table.oid, Action::Attach, &loose.name, need.max(renaming)))
             }
             None => {
                 let need = need.max(self.create(table, level, missed)?);
                 self.finish(table.oid, Action::Create, &table.name, need);
-                Ok(Placed::Closed)
+                Ok(false)
             }
         }
     }
@@ -129,9 +110,8 @@ impl<'a> Planner<'a> {
         let default = level.default_partition(&self.local).filter(|_| !self.in_stream() && !table.is_default())?;
         let mapping = self.local.mapping_of_local(default.oid)?;
         let published = self.request.publisher.table(mapping.remote_oid);
-        let as_removed = published
-            .is_none_or(|published| !mapping.is_current(published) && !self.stayed_published(published, &mapping));
-        (as_removed && self.may_detach(&mapping, &default)).then_some(default)
+        let has_left = |it: &Table| !mapping.is_current(it) && !self.stayed_published(it, &mapping);
+        (published.is_none_or(has_left) && self.may_detach(&mapping, &default)).then_some(default)
     }
 
     /// Whether a table outside any tree was evidently meant to become this partition.
@@ -145,14 +125,7 @@ impl<'a> Planner<'a> {
             && (self.local.is_registered(loose) || !self.local.holds_rows(loose))
     }
 
-    fn adopt(
-        &mut self,
-        table: &Table,
-        twin: &Rc<Table>,
-        missed: bool,
-        trusted: bool,
-        need: Need,
-    ) -> Result<Placed, Box<Finding>> {
+    fn adopt(&mut self, table: &Table, twin: &Rc<Table>, missed: bool, trusted: bool, need: Need) -> Obstructed<bool> {
         let is_renamed = self.is_target(table) && twin.name != table.name;
         let (twin, renaming) =
             if self.is_target(table) { self.take_name(table, twin.clone())? } else { (twin.clone(), Need::Nothing) };
@@ -163,18 +136,15 @@ impl<'a> Planner<'a> {
         self.receive(table, Some(&twin), missed, trusted);
         let mapping = self.new_mapping(table, Some(&twin), Place::Mirrored);
         self.local.remember(Mapping { unchecked: mapping.unchecked && is_news, ..mapping });
-        Ok(self.pair(
-            table,
-            &twin,
-            if is_news || is_renamed { Action::Adopt } else { Action::Remember },
-            need.max(renaming),
-        ))
+        let action = if is_news || is_renamed { Action::Adopt } else { Action::Remember };
+        Ok(self.finish(table.oid, action, &twin.name, need.max(renaming)))
     }
 
     /// The publisher uses a bound again whose earlier partition has to stay here.
-    fn adopt_kept(&mut self, table: &Table, kept: &Rc<Table>, earlier: &Mapping) -> Result<Placed, Box<Finding>> {
+    fn adopt_kept(&mut self, table: &Table, kept: &Rc<Table>, earlier: &Mapping) -> Obstructed<bool> {
         let placed = self.adopt(table, kept, true, false, Need::Reached)?;
-        if let Placed::With(Some(kept)) = &placed
+        if let Some(kept) = &self.local.table(kept.oid)
+            && placed
             && earlier.remote_oid != table.oid
             && self.local.holds_rows(kept)
         {
@@ -186,17 +156,9 @@ impl<'a> Planner<'a> {
         Ok(placed)
     }
 
-    fn pair(&mut self, table: &Table, local: &Table, action: Action, need: Need) -> Placed {
-        if self.finish(table.oid, action, &local.name, need) {
-            Placed::With(self.local.table(local.oid))
-        } else {
-            Placed::Closed
-        }
-    }
-
     /// In a layout of the subscriber's own, where nothing is created or moved.
     pub(super) fn place_unmirrored(&mut self, table: &Table, previous: Option<&Mapping>, site: &Site) -> Mapping {
-        self.plan.findings.extend(report::unsent(self.request.publisher, table));
+        self.report_unsent(table);
         let local = if self.is_routed(table) {
             site.level.filter(|_| !table.is_default()).and_then(|level| level.twin(&self.local, table))
         } else {
@@ -209,9 +171,7 @@ impl<'a> Planner<'a> {
             local.clone().filter(|local| !self.is_target(table) || misfit.is_none() && self.may_receive(table, local));
         if self.is_target(table) && usable.is_none() {
             let obstacle = match misfit {
-                Some((level, local)) => {
-                    report::bound_mismatch(&self.local, self.request.publisher, table, local, level)
-                }
+                Some((level, local)) => self.bound_mismatch(table, local, level),
                 None if local.is_some() => report::name_taken(&self.local, table),
                 None => report::missing_table(&self.local, self.request.publisher, table),
             };
@@ -247,7 +207,7 @@ impl<'a> Planner<'a> {
         if self.request.publisher.subtree(table).into_iter().any(is_skipped) {
             self.plan.stop = Some(finding.clone());
         }
-        self.plan.findings.push(finding);
+        self.report(finding);
     }
 }
 

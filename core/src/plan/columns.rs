@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::planner::{Need, Planner};
+use super::planner::{Need, Obstructed, Planner};
 use super::statement::{Alteration, Function};
 use super::{Action, Mapping, Work, report};
 use crate::model::{Column, ColumnDefault, Table};
@@ -26,7 +26,7 @@ impl Planner<'_> {
         let action = if added.is_empty() { Action::Remember } else { Action::AddColumn };
         let mut last_column = root.columns.iter().map(|column| column.number).max().unwrap_or(0);
         for column in untyped.iter().chain(&other) {
-            self.plan.findings.push(report::missing_column(&self.local, root, local, column));
+            self.report(report::missing_column(&self.local, root, local, column));
             if !was_here(column) {
                 last_column = last_column.min(column.number - 1);
             }
@@ -82,7 +82,7 @@ impl Planner<'_> {
 
     pub(super) fn report_missing_columns(&mut self, table: &Table, local: &Table) {
         for column in self.missing_columns(table, &self.local.columns(local)) {
-            self.plan.findings.push(report::missing_column(&self.local, table, local, column));
+            self.report(report::missing_column(&self.local, table, local, column));
         }
     }
 }

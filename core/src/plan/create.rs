@@ -6,7 +6,7 @@ use std::rc::Rc;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::finding::{Finding, FindingKind, Severity};
-use super::planner::{Need, Planner};
+use super::planner::{Need, Obstructed, Planner};
 use super::report::bound_text;
 use super::statement::{Alteration, Statement, TableOptions};
 use super::{Action, Level, Mapping, Place, Step, Template, Timing, Work};
@@ -18,7 +18,7 @@ const MOST_TABLES_AT_ONCE: usize = 200;
 impl<'a> Planner<'a> {
     /// Makes the table with all below it, and attaches it last, when every row has a place in it.
     /// `missed` says that some of its rows have already gone by.
-    pub(super) fn create(&mut self, top: &'a Table, level: &Level, missed: bool) -> Result<Need, Box<Finding>> {
+    pub(super) fn create(&mut self, top: &'a Table, level: &Level, missed: bool) -> Obstructed<Need> {
         let forest = self.request.publisher;
         let (like, staged) = (&level.parent, self.must_stage(top, level));
         let template = self.local.server.template(&self.local.root(like)).unwrap_or_default();
@@ -58,7 +58,7 @@ impl<'a> Planner<'a> {
         Ok(need)
     }
 
-    fn create_table(&mut self, table: &Table, like: &Rc<Table>, template: &Template) -> Result<(), Box<Finding>> {
+    fn create_table(&mut self, table: &Table, like: &Rc<Table>, template: &Template) -> Obstructed<()> {
         let root = self.local.root(like);
         let tablespace = template.tablespace.clone().or(like.tablespace.clone());
         let mut options = TableOptions { tablespace, ..TableOptions::default() };

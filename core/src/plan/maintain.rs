@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::finding::{Finding, FindingKind, Severity};
-use super::planner::{Need, Planner};
+use super::planner::{Need, Obstructed, Planner};
 use super::statement::Function;
 use super::{Action, Keys, Mapping, Step, Timing, Work, report};
 use crate::model::Table;
@@ -11,7 +11,7 @@ use crate::model::Table;
 impl Planner<'_> {
     /// Returns the mapping as the tasks that can run now leave it.
     pub(super) fn maintain(&mut self, table: &Table, mut mapping: Mapping, first_sight: bool) -> Mapping {
-        self.plan.findings.extend(report::unsent(self.request.publisher, table));
+        self.report_unsent(table);
         self.local.remember(mapping.clone());
         self.finish(table.oid, Action::Remember, &table.name, Need::Nothing);
         self.follow_name(table, &mut mapping);
@@ -61,7 +61,7 @@ impl Planner<'_> {
         if !renamed && !self.request.asked {
             let consequence = format!("Changes come for {}, which was renamed here, and will stop apply.", table.name);
             let finding = FindingKind::LeafName.error(&local.name, consequence).sides(&table.name, &local.name);
-            return self.plan.findings.push(finding.fix([self.call(Function::Sync)]));
+            return self.report(finding.fix([self.call(Function::Sync)]));
         }
         // Changes under the old name may still be queued, even where apply is stuck further down the tree.
         let need = if self.has_met(table) || !renamed { Need::Nothing } else { Need::Passed };
@@ -71,7 +71,7 @@ impl Planner<'_> {
                 if self.local.table_named(&table.name).is_some_and(|namesake| !self.local.is_registered(&namesake)) {
                     self.plan.stop = Some((*obstacle).clone());
                 }
-                self.plan.findings.push(*obstacle);
+                self.report(*obstacle);
             }
             Err(_) => self.advance(mapping, |mapping| mapping.name = table.name.clone(), Action::Remember, need),
         }
@@ -85,7 +85,7 @@ impl Planner<'_> {
         match local {
             None if is_target => {
                 let finding = report::missing_table(&self.local, self.request.publisher, table);
-                self.plan.findings.push(finding);
+                self.report(finding);
             }
             Some(local) if registered && !is_target => {
                 self.local.unregister(&local);

@@ -3,13 +3,13 @@
 use std::rc::Rc;
 
 use super::finding::{Finding, FindingKind, Severity};
-use super::planner::{Need, Planner};
+use super::planner::{Need, Obstructed, Planner};
 use super::{Mapping, Place, report};
 use crate::model::Table;
 
 impl Planner<'_> {
     /// Gives the local table the published name, if it has another.
-    pub(super) fn take_name(&mut self, table: &Table, local: Rc<Table>) -> Result<(Rc<Table>, Need), Box<Finding>> {
+    pub(super) fn take_name(&mut self, table: &Table, local: Rc<Table>) -> Obstructed<(Rc<Table>, Need)> {
         if local.name == table.name {
             return Ok((local, Need::Nothing));
         }
@@ -24,7 +24,7 @@ impl Planner<'_> {
     }
 
     /// Frees the published name by renaming the followed table that has it.
-    pub(super) fn free_up(&mut self, table: &Table) -> Result<Need, Box<Finding>> {
+    pub(super) fn free_up(&mut self, table: &Table) -> Obstructed<Need> {
         let Some(holder) = self.local.named(&table.name) else { return Ok(Need::Nothing) };
         let (Some(holder), Some(mapping)) = (self.local.table(holder), self.local.mapping_of_local(holder)) else {
             return Err(report::name_taken(&self.local, table).into());

@@ -1,12 +1,19 @@
 //! The state of one run of the planner, and the rule for when a task may run.
 
+use super::finding::{Finding, FindingKind, Severity, Side};
+use super::level::Level;
 use super::mapping::{Mapping, Place};
 use super::overlay::Overlay;
+use super::report::{bound_text, rename_aside};
 use super::request::{Plan, Request, Timing};
+use super::statement::Alteration;
 use super::statement::{Function, Statement};
 use super::task::Action;
 use crate::model::message::Relation;
 use crate::model::{Name, Oid, Table};
+
+/// The error is what keeps a table from being followed.
+pub type Obstructed<T> = Result<T, Box<Finding>>;
 
 /// How far apply must have come for a task to be safe.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -106,6 +113,39 @@ impl<'a> Planner<'a> {
         if self.finish(mapping.remote_oid, action, &relation, need) {
             *mapping = changed;
         }
+    }
+
+    pub fn report(&mut self, finding: Finding) {
+        self.plan.findings.push(finding);
+    }
+
+    /// Reports a published leaf whose rows do not pass through the write-ahead log.
+    pub fn report_unsent(&mut self, table: &Table) {
+        if !table.is_partitioned() && !table.logs_rows() && self.request.publisher.route(table).is_some() {
+            let (name, kind) = (&table.name, if table.unlogged { "unlogged" } else { "foreign" });
+            let consequence = format!("Partition {name} is {kind} on the publisher, so its changes are never sent.");
+            let fix = table.unlogged.then(|| Alteration::SetLogged.on(name));
+            self.report(FindingKind::UnsupportedLeaf.warning(name, consequence).fix_on(Side::Publisher, fix));
+        }
+    }
+
+    /// `other` is the local partition that is in the way.
+    pub fn bound_mismatch(&self, table: &Table, other: &Table, level: &Level) -> Finding {
+        let (name, is_namesake) = (&other.name, other.name == table.name);
+        let harmless =
+            if self.is_target(table) { is_namesake && level.holds(other, table) } else { level.covers(table) };
+        let (severity, effect) = match harmless {
+            true => (Severity::Warning, "its rows go to a partition with another bound"),
+            false => (Severity::Error, "its rows can stop apply"),
+        };
+        let consequence =
+            format!("The bound of published partition {} conflicts with that of {name} here, so {effect}.", table.name);
+        let detach =
+            Alteration::Detach(name.clone()).on(&self.local.parent(other).as_ref().unwrap_or(&level.parent).name);
+        FindingKind::BoundMismatch
+            .finding(severity, name, consequence)
+            .sides(bound_text(table), bound_text(other))
+            .fix([detach].into_iter().chain(is_namesake.then(|| rename_aside(&self.local, name))))
     }
 
     pub fn published_children(&self, parent: &Table) -> Vec<&'a Table> {

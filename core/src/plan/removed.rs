@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::finding::{Finding, FindingKind, Severity};
-use super::planner::{Need, Planner};
+use super::planner::{Need, Obstructed, Planner};
 use super::{Action, Mapping, OnRemove, Place, Statement, Step};
 use crate::model::Table;
 
@@ -149,6 +149,6 @@ impl Planner<'_> {
             format!("The publisher dropped {} before it was copied, so its copy will fail for ever.", local.name);
         let fix = [Statement::Refresh(self.request.subscription_name.to_owned())];
         let finding = FindingKind::StaleRegistration.warning(&local.name, consequence);
-        self.plan.findings.push(finding.fix(fix));
+        self.report(finding.fix(fix));
     }
 }

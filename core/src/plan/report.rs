@@ -69,31 +69,8 @@ pub(super) fn name_taken(local: &Overlay, table: &Table) -> Finding {
     FindingKind::LeafName.error(&table.name, consequence).fix(fix)
 }
 
-fn rename_aside(local: &Overlay, name: &Name) -> Statement {
+pub(super) fn rename_aside(local: &Overlay, name: &Name) -> Statement {
     Alteration::Rename(local.free_name(name, "_old").name).on(name)
-}
-
-/// `other` is the local partition that is in the way.
-pub(super) fn bound_mismatch(
-    local: &Overlay,
-    forest: &Forest,
-    table: &Table,
-    other: &Rc<Table>,
-    level: &Level,
-) -> Finding {
-    let (name, is_namesake) = (&other.name, other.name == table.name);
-    let harmless = if forest.is_target(table) { is_namesake && level.holds(other, table) } else { level.covers(table) };
-    let (severity, effect) = match harmless {
-        true => (Severity::Warning, "its rows go to a partition with another bound"),
-        false => (Severity::Error, "its rows can stop apply"),
-    };
-    let consequence =
-        format!("The bound of published partition {} conflicts with that of {name} here, so {effect}.", table.name);
-    let detach = Alteration::Detach(name.clone()).on(&local.parent(other).as_ref().unwrap_or(&level.parent).name);
-    FindingKind::BoundMismatch
-        .finding(severity, name, consequence)
-        .sides(bound_text(table), bound_text(other))
-        .fix([detach].into_iter().chain(is_namesake.then(|| rename_aside(local, name))))
 }
 
 /// Some rows of the published `source` have no place in the local `parent`.
@@ -107,15 +84,4 @@ pub fn add_partition(local: &Overlay, parent: &Table, suffix: &str, bound: Bound
     let name = local.free_name(&parent.name, suffix);
     let give = Alteration::SetOwner(parent.owner.clone()).on(&name);
     [Statement::CreatePartition { name, parent: parent.name.clone(), bound }, give]
-}
-
-/// For a published leaf whose rows do not pass through the write-ahead log.
-pub(super) fn unsent(forest: &Forest, table: &Table) -> Option<Finding> {
-    (!table.is_partitioned() && !table.logs_rows() && forest.route(table).is_some()).then(|| {
-        let (name, kind) = (&table.name, if table.unlogged { "unlogged" } else { "foreign" });
-        let consequence = format!("Partition {name} is {kind} on the publisher, so its changes are never sent.");
-        FindingKind::UnsupportedLeaf
-            .warning(name, consequence)
-            .fix_on(Side::Publisher, table.unlogged.then(|| Alteration::SetLogged.on(name)))
-    })
 }

@@ -3,10 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use super::added::Placed;
 use super::finding::{Finding, FindingKind, Severity};
 use super::level::{Level, Site};
-use super::planner::{Need, Planner};
+use super::planner::{Need, Obstructed, Planner};
 use super::statement::{Function, Statement};
 use super::{Action, Mapping, Overlay, Place, Plan, Request, report};
 use crate::model::{Bound, Kind, Oid, Strategy, Table};
@@ -75,15 +74,14 @@ impl<'a> Planner<'a> {
         if first_sight && !(root.is_partitioned() && self.may_take_up(root, local.as_ref())) {
             return self.report_unfollowed(root, local.as_deref());
         }
-        let mapping = mapping.filter(|mapping| mapping.local == local.as_ref().map(|local| local.oid));
-        let mapping = match mapping {
-            Some(mapping) if !paths.scope.contains(&root.oid) => {
-                return self.descend(root, &mapping, Sight::Known, paths);
+        let local = local.map(|local| local.oid);
+        let mapping = match mapping.filter(|mapping| mapping.local == local) {
+            Some(mapping) if !paths.scope.contains(&root.oid) => mapping,
+            Some(mapping) => self.maintain(root, mapping, false),
+            None => {
+                self.maintain(root, Mapping::new(root, local, Place::Mirrored, self.is_published(root)), first_sight)
             }
-            Some(mapping) => mapping,
-            None => Mapping::new(root, local.as_ref().map(|local| local.oid), Place::Mirrored, self.is_published(root)),
         };
-        let mapping = self.maintain(root, mapping, first_sight);
         self.descend(root, &mapping, if first_sight { Sight::NewTree } else { Sight::Known }, paths);
     }
 
@@ -99,14 +97,13 @@ impl<'a> Planner<'a> {
 
     /// A name on the publisher must not be enough to make us write into a table that holds rows.
     fn may_take_up(&self, root: &Table, local: Option<&Rc<Table>>) -> bool {
-        let published = || self.request.publisher.subtree(root).into_iter();
+        let is_ours =
+            |local: &Rc<Table>| self.local.receives(local) || local.key == root.key && !self.local.holds_rows(local);
+        let is_listed =
+            |table: &Table| self.local.table_named(&table.name).is_some_and(|it| self.local.is_registered(&it));
         self.request.asked
-            || local.is_some_and(|local| {
-                self.local.receives(local) || local.key == root.key && !self.local.holds_rows(local)
-            })
-            || published()
-                .filter_map(|table| self.local.table_named(&table.name))
-                .any(|table| self.local.is_registered(&table))
+            || local.is_some_and(is_ours)
+            || self.request.publisher.subtree(root).into_iter().any(is_listed)
     }
 
     fn report_unfollowed(&mut self, root: &Table, local: Option<&Table>) {
@@ -118,15 +115,12 @@ impl<'a> Planner<'a> {
             Some(local) if self.local.is_registered(local) => return self.report_missing_columns(root, local),
             Some(_) => {
                 let refresh = Statement::Refresh(self.request.subscription_name.to_owned());
+                let fix = if root.is_partitioned() { self.call(Function::Sync) } else { refresh };
                 let consequence = format!("The subscription does not know table {}, and skips its changes.", root.name);
-                FindingKind::Unregistered.error(&root.name, consequence).fix([if root.is_partitioned() {
-                    self.call(Function::Sync)
-                } else {
-                    refresh
-                }])
+                FindingKind::Unregistered.error(&root.name, consequence).fix([fix])
             }
         };
-        self.plan.findings.push(finding);
+        self.report(finding);
     }
 
     fn descend(&mut self, table: &'a Table, mapping: &Mapping, sight: Sight, paths: &Paths<'a>) {
@@ -142,8 +136,7 @@ impl<'a> Planner<'a> {
             Ok(level) => level,
             Err(error) => {
                 let consequence = format!("A published bound of {} is no value of its key here: {error}.", table.name);
-                let finding = FindingKind::KeyMismatch.error(&table.name, consequence);
-                return self.plan.findings.push(finding);
+                return self.report(FindingKind::KeyMismatch.error(&table.name, consequence));
             }
         };
         let mut own_layout = mapping.own_layout;
@@ -152,10 +145,9 @@ impl<'a> Planner<'a> {
             self.local.remember(Mapping { own_layout, ..mapping.clone() });
             self.finish(table.oid, Action::Remember, &table.name, Need::Nothing);
         }
-        let has_twin = |level: &Level| {
-            compared.iter().any(|child| !child.is_default() && level.twin(&self.local, child).is_some())
-        };
-        let has_twins = level.as_ref().is_some_and(has_twin);
+        let mut bounded = compared.iter().filter(|child| !child.is_default());
+        let has_twins =
+            level.as_ref().is_some_and(|level| bounded.any(|child| level.twin(&self.local, child).is_some()));
         let site = Site { level: level.as_ref(), mirrored: level.is_some() && !own_layout, has_twins, first_sight };
         for &child in on_path {
             self.local.server.allow_cancel();
@@ -177,13 +169,11 @@ impl<'a> Planner<'a> {
             }
             (None, _) if previous.is_some() && self.request.publisher.route(table).is_none() => return,
             (None, _) if table.kind == Kind::Foreign => {
-                return self.plan.findings.extend(report::unsent(self.request.publisher, table));
+                return self.report_unsent(table);
             }
-            (None, Some(level)) if site.mirrored => match self.place_added(table, previous, level, site.first_sight) {
-                Placed::With(local) => {
-                    self.mapping(table).unwrap_or_else(|| self.new_mapping(table, local.as_deref(), Place::Mirrored))
-                }
-                Placed::Closed => return,
+            (None, _) if site.mirrored => match self.place_added(table, previous.as_ref(), site) {
+                Some(mapping) => mapping,
+                None => return,
             },
             (None, _) => {
                 let mapping = self.place_unmirrored(table, previous.as_ref(), site);
@@ -222,13 +212,12 @@ impl<'a> Planner<'a> {
         let is_twin = level.twin(&self.local, table).is_some();
         let namesake = level.overlapping(&self.local, table).into_iter().find(|other| other.name == table.name);
         if let Some(namesake) = namesake.filter(|_| site.has_twins && !is_twin) {
-            let finding = report::bound_mismatch(&self.local, self.request.publisher, table, &namesake, level);
-            self.plan.findings.push(finding);
+            self.report(self.bound_mismatch(table, &namesake, level));
         } else if !level.covers(table) {
             let takes_default = parent.key.as_ref().is_some_and(|key| key.strategy != Strategy::Hash);
             let fix = takes_default.then(|| report::add_partition(&self.local, parent, "_default", Bound::Default));
             let finding = report::gap(table, parent).sides(report::bound_text(table), "a gap");
-            self.plan.findings.push(finding.fix(fix.into_iter().flatten()));
+            self.report(finding.fix(fix.into_iter().flatten()));
         }
     }
 }

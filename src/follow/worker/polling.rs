@@ -40,13 +40,18 @@ impl Watch {
 
 #[derive(Default)]
 pub struct Poller {
-    pub state: CatalogSource,
     publisher: Watch,
     local: Watch,
 }
 
 impl Poller {
-    pub fn poll(&mut self, reconciler: Reconciler, apply: &ApplyMonitor, now: &Position) -> Result<()> {
+    pub fn poll(
+        &mut self,
+        reconciler: Reconciler,
+        state: &mut CatalogSource,
+        apply: &ApplyMonitor,
+        now: &Position,
+    ) -> Result<()> {
         let Reconciler { subscription, publisher, .. } = reconciler;
         let mut have_changed = |at_once| {
             step(|| {
@@ -54,7 +59,7 @@ impl Poller {
                     | self.local.has_changed(&Local, process::catalog_activity().to_string(), at_once)
             })
         };
-        let state = &mut self.state;
+
         state.observe(have_changed(false)?, apply, now);
         if state.is_due() {
             // With an older fingerprint, a leaf that is seen now could go again unnoticed.

@@ -15,14 +15,14 @@ use crate::state::report::{self, Report};
 use crate::state::stand_in::StandIn;
 use crate::state::store;
 
-pub struct Round<'a> {
-    pub subscription: &'a Subscription,
-    pub following: &'a Following,
+/// What the worker knows at the end of a round.
+#[derive(Default)]
+pub struct Seen {
     /// `None` if the round failed.
     pub position: Option<Position>,
-    pub apply: &'a ApplyMonitor,
-    pub source: &'a CatalogSource,
-    pub failure: Option<&'a Error>,
+    pub apply: ApplyMonitor,
+    pub source: CatalogSource,
+    pub failure: Option<Error>,
     pub fill_problem: Option<Problem>,
 }
 
@@ -33,21 +33,19 @@ pub struct Reporter {
 
 impl Reporter {
     /// Each report is a write, so one that says nothing new is seldom made.
-    pub fn report(&mut self, round: &Round) {
-        let Round { subscription, following, position, .. } = round;
+    pub fn report(&mut self, subscription: &Subscription, following: &Following, seen: &Seen) {
+        let position = seen.position.as_ref();
         let backlog = store::all::<Queued>(subscription.oid);
-        let pending = round.source.summary.pending + backlog.len() + StandIn::all(subscription.oid).len();
-        let stalled_for = round.apply.stalled_since().map(|since| since.elapsed().as_micros() as i64);
+        let pending = seen.source.summary.pending + backlog.len() + StandIn::all(subscription.oid).len();
+        let stalled_for = seen.apply.stalled_since().map(|since| since.elapsed().as_micros() as i64);
         let report = Report {
             worker: Some(process::own_pid()),
             source: following.source,
-            verdict: observe(round, &backlog, pending).verdict(&subscription.name),
+            verdict: observe(subscription.enabled, following, seen, &backlog, pending).verdict(&subscription.name),
             pending,
             stalled_since: stalled_for.map(|time| xact::now() - time),
-            lag_bytes: position.as_ref().map(|now| now.log.flushed.saturating_sub(now.applied())),
-            retained_wal_bytes: position
-                .as_ref()
-                .and_then(|Position { log, .. }| Some(log.flushed.saturating_sub(log.slot?.restart))),
+            lag_bytes: position.map(|now| now.log.flushed.saturating_sub(now.applied())),
+            retained_wal_bytes: position.and_then(|now| Some(now.log.flushed.saturating_sub(now.log.slot?.restart))),
             checked_at: xact::now(),
         };
         let says_the_same = |(last, at): &(Report, Instant)| {
@@ -66,33 +64,29 @@ impl Reporter {
     }
 }
 
-fn observe(round: &Round, backlog: &[Queued], pending: usize) -> Observation {
-    let Round { subscription, following, source, .. } = round;
-    let failure = round.failure.map(|error| Problem::from_error(error, "It is tried again by itself."));
-    let is_connection = round.failure.is_some_and(|error| error.sqlstate.starts_with("08"));
+fn observe(enabled: bool, following: &Following, seen: &Seen, backlog: &[Queued], pending: usize) -> Observation {
+    let source = &seen.source;
+    let failure = seen.failure.as_ref().map(|error| Problem::from_error(error, "It is tried again by itself."));
+    let is_connection = seen.failure.as_ref().is_some_and(|error| error.sqlstate.starts_with("08"));
     let no_stream = following.wanted_source == SourceOption::Stream && !source.summary.publishing && source.is_current;
-    let no_stream = no_stream.then(|| {
-        Problem::with_advice(
-            "the publisher does not send its tree changes",
-            "On the publisher: SELECT partrep.publish()",
-        )
-    });
+    let advice = "On the publisher: SELECT partrep.publish()";
+    let no_stream = no_stream.then(|| Problem::with_advice("the publisher does not send its tree changes", advice));
     let is_local_table = |name: &&Name| name.schema != OWN_SCHEMA && relation::named(name).is_some();
     let undecided = || backlog.iter().find_map(problem_of);
     let filling = backlog.iter().any(|queued| matches!(queued.backlog.work, Work::Fill { .. }));
     // A fill fails because of a stall, whose own cause says more.
-    let stall_has_cause = round.apply.is_stalled() && source.summary.attention.is_some();
-    let fill_problem = round.fill_problem.clone().filter(|_| filling && !stall_has_cause);
+    let stall_has_cause = seen.apply.is_stalled() && source.summary.attention.is_some();
+    let fill_problem = seen.fill_problem.clone().filter(|_| filling && !stall_has_cause);
     Observation {
-        enabled: subscription.enabled,
+        enabled,
         unreachable: failure.clone().filter(|_| is_connection),
-        slot_lost: round.position.as_ref().is_some_and(|position| position.log.slot.is_none()),
-        stalled: round.apply.is_stalled(),
+        slot_lost: seen.position.as_ref().is_some_and(|position| position.log.slot.is_none()),
+        stalled: seen.apply.is_stalled(),
         stalled_at: source.hints.at_stall.iter().map(|met| &met.name).rfind(is_local_table).cloned(),
         blocked: failure.or(source.summary.blocked.clone()).or(fill_problem),
         attention: source.summary.attention.clone().or_else(undecided).or(no_stream),
         filling: filling || source.summary.copying > 0,
-        behind: !source.is_current || pending > 0 || !round.apply.is_caught_up,
+        behind: !source.is_current || pending > 0 || !seen.apply.is_caught_up,
     }
 }
 

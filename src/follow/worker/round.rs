@@ -7,7 +7,7 @@ use partrep_core::follow::{ApplyMonitor, BackOff, Position, Source};
 use partrep_core::model::Oid;
 
 use super::polling::Poller;
-use super::reporter::{self, Reporter};
+use super::reporter::{Reporter, Seen};
 use super::source::Switch;
 use crate::catalog::STREAM_PUBLICATION;
 use crate::catalog::apply_monitor;
@@ -37,7 +37,7 @@ pub fn run(Assignment { subscription, .. }: Assignment) {
     while step(|| lock::shared(Purpose::Trees, subscription)).is_err() {}
     let mut follower = Follower::default();
     if !step(|| Report::of(subscription).is_some_and(|report| report.is_fresh_from_follow())).unwrap_or(false) {
-        follower.poller.state.hints.was_away = true;
+        follower.seen.source.hints.was_away = true;
     }
     loop {
         process::reload_settings();
@@ -65,11 +65,11 @@ struct Follower {
     /// The options that the connection and the last reconciliation go back to.
     basis: Option<(Subscription, Following)>,
     publisher: Option<Publisher>,
-    apply: ApplyMonitor,
+    seen: Seen,
     poller: Poller,
     switch: Switch,
     reporter: Reporter,
-    failure: Option<Error>,
+
     /// The catalogs' activity when the history was last trimmed. Every event that adds to it changes them.
     trimmed_at: u64,
     trim_back_off: BackOff,
@@ -86,33 +86,21 @@ impl Follower {
                 // The first changes of a further publication can go by before apply restarts.
                 let is_new = |name: &String| name != STREAM_PUBLICATION && !earlier.publications.contains(name);
                 if subscription.publications.iter().any(is_new) {
-                    self.poller.state.hints.was_away = true;
+                    self.seen.source.hints.was_away = true;
                 }
             }
             self.basis = basis;
-            self.poller.state.hasten();
+            self.seen.source.hasten();
             self.reporter = Reporter::default();
         }
-        let position = self
-            .trim_history()
-            .and_then(|()| self.work(subscription, &mut following))
-            .map_err(|error| self.note_failure(error))
-            .ok();
-        if position.is_some() {
-            self.failure = None;
+        let worked = self.trim_history().and_then(|()| self.work(subscription, &mut following));
+        self.seen.position = worked.map_err(|error| self.note_failure(error)).ok();
+        if self.seen.position.is_some() {
+            self.seen.failure = None;
         }
-        let fill_problem = step(|| filler::start_if_due(subscription)).map_err(|error| self.note_failure(error));
-        let Self { reporter, apply, poller: Poller { state: source, .. }, failure, .. } = self;
-        let seen = reporter::Round {
-            subscription,
-            following: &following,
-            position,
-            apply,
-            source,
-            failure: failure.as_ref(),
-            fill_problem: fill_problem.unwrap_or_default(),
-        };
-        if let Err(error) = step(|| reporter.report(&seen)) {
+        let started = step(|| filler::start_if_due(subscription));
+        self.seen.fill_problem = started.map_err(|error| self.note_failure(error)).unwrap_or_default();
+        if let Err(error) = step(|| self.reporter.report(subscription, &following, &self.seen)) {
             self.reporter = Reporter::default();
             self.note_failure(error);
         }
@@ -132,38 +120,38 @@ impl Follower {
         let publisher = match self.publisher.take() {
             Some(publisher) => publisher,
             None => step(|| Publisher::connect(&subscription.address()))
-                .inspect_err(|_| self.poller.state.hints.was_away = true)?,
+                .inspect_err(|_| self.seen.source.hints.was_away = true)?,
         };
         let position = step(|| apply_monitor::position(&publisher, subscription))?;
-        let failed_anew = self.apply.observe(&position);
+        let failed_anew = self.seen.apply.observe(&position);
 
-        let joined = self.switch.join(subscription, following, &self.poller.state.summary, &position)?;
+        let joined = self.switch.join(subscription, following, &self.seen.source.summary, &position)?;
         if joined || failed_anew {
-            self.poller.state.hasten();
+            self.seen.source.hasten();
         }
         // What the stream has missed while we joined it is not waited for.
         let source = if joined { Source::Catalog } else { following.source };
         let reconciler =
             Reconciler { source, asked: false, ..Reconciler::new(subscription, &publisher, Some(following)) };
-        self.poller.poll(reconciler, &self.apply, &position)?;
-        self.switch.leave(subscription, following, &self.poller.state.summary)?;
+        self.poller.poll(reconciler, &mut self.seen.source, &self.seen.apply, &position)?;
+        self.switch.leave(subscription, following, &self.seen.source.summary)?;
         self.publisher = Some(publisher);
         Ok(position)
     }
 
     fn note_failure(&mut self, error: Error) {
-        if self.failure.as_ref() != Some(&error) {
+        if self.seen.failure.as_ref() != Some(&error) {
             log(&error);
         }
-        self.failure = Some(error);
-        self.poller.state.hasten();
+        self.seen.failure = Some(error);
+        self.seen.source.hasten();
     }
 
     fn pause(&self) -> Duration {
         let usual = settings::poll_interval();
-        if self.failure.is_some() {
+        if self.seen.failure.is_some() {
             usual.max(PAUSE_AFTER_FAILURE)
-        } else if self.poller.state.is_eager() || self.switch.is_eager() {
+        } else if self.seen.source.is_eager() || self.switch.is_eager() {
             usual.min(EAGER_INTERVAL)
         } else {
             usual

@@ -2,110 +2,71 @@
 
 use std::collections::HashMap;
 
-use crate::model::{Babelfish, PartitionFunction, PartitionScheme, SchemeUse};
-use crate::plan::finding::{Finding, FindingKind, Severity};
+use crate::model::{Babelfish, PartitionFunction};
+use crate::plan::finding::{Finding, FindingKind};
 
 /// T-SQL's quoting.
 fn bracket(name: &str) -> String {
     format!("[{}]", name.replace(']', "]]"))
 }
 
-/// Both a T-SQL statement and what is compared, since it holds no id of either server.
-trait Object {
-    const NOUN: &str;
-    fn name(&self) -> String;
-    fn statement(&self) -> String;
-    fn undo(&self) -> String {
-        format!("DROP {} {}; ", Self::NOUN.to_uppercase(), self.name())
-    }
+/// Objects are compared by their T-SQL statements, which hold no id of either server.
+struct Object {
+    noun: &'static str,
+    name: String,
+    statement: String,
 }
 
-impl Object for PartitionFunction {
-    const NOUN: &str = "partition function";
+const TABLE: &str = "partitioned table";
 
-    fn name(&self) -> String {
-        bracket(&self.name)
-    }
-
-    fn statement(&self) -> String {
-        let value = |value: &Option<String>| match value.as_deref() {
-            None => "NULL".to_owned(),
-            Some(number) if number.parse::<i128>().is_ok() && !self.parameter_type.contains("char") => {
-                number.to_owned()
-            }
-            Some(text) => format!("N'{}'", text.replace('\'', "''")),
-        };
-        let is_plain = self.parameter_type.chars().all(|it| it.is_ascii_alphanumeric() || "_(), ".contains(it));
-        format!(
-            "CREATE PARTITION FUNCTION {} ({}) AS RANGE {} FOR VALUES ({})",
-            self.name(),
-            if is_plain { self.parameter_type.clone() } else { bracket(&self.parameter_type) },
-            if self.range_right { "RIGHT" } else { "LEFT" },
-            self.values.iter().map(value).collect::<Vec<_>>().join(", ")
-        )
-    }
+fn function(PartitionFunction { name, parameter_type, range_right, values }: &PartitionFunction) -> Object {
+    let value = |value: &Option<String>| match value.as_deref() {
+        None => "NULL".to_owned(),
+        Some(number) if number.parse::<i128>().is_ok() && !parameter_type.contains("char") => number.to_owned(),
+        Some(text) => format!("N'{}'", text.replace('\'', "''")),
+    };
+    let is_plain = parameter_type.chars().all(|it| it.is_ascii_alphanumeric() || "_(), ".contains(it));
+    let parameter = if is_plain { parameter_type.clone() } else { bracket(parameter_type) };
+    let (name, side) = (bracket(name), if *range_right { "RIGHT" } else { "LEFT" });
+    let values = values.iter().map(value).collect::<Vec<_>>().join(", ");
+    let statement = format!("CREATE PARTITION FUNCTION {name} ({parameter}) AS RANGE {side} FOR VALUES ({values})");
+    Object { noun: "partition function", name, statement }
 }
 
-impl Object for PartitionScheme {
-    const NOUN: &str = "partition scheme";
-
-    fn name(&self) -> String {
-        bracket(&self.name)
-    }
-
-    fn statement(&self) -> String {
-        format!("CREATE PARTITION SCHEME {} AS PARTITION {} ALL TO ([PRIMARY])", self.name(), bracket(&self.function))
-    }
-}
-
-impl Object for SchemeUse {
-    const NOUN: &str = "partitioned table";
-
-    fn name(&self) -> String {
-        format!("{}.{}", bracket(&self.table.schema), bracket(&self.table.name))
-    }
-
-    fn statement(&self) -> String {
-        format!("CREATE TABLE {} (<columns>) ON {} (<key column>)", self.name(), bracket(&self.scheme))
-    }
-
-    fn undo(&self) -> String {
-        String::new()
-    }
+fn objects(babelfish: &Babelfish) -> impl Iterator<Item = Object> {
+    let schemes = babelfish.schemes.iter().map(|scheme| {
+        let (name, function) = (bracket(&scheme.name), bracket(&scheme.function));
+        let statement = format!("CREATE PARTITION SCHEME {name} AS PARTITION {function} ALL TO ([PRIMARY])");
+        Object { noun: "partition scheme", name, statement }
+    });
+    let tables = babelfish.uses.iter().map(|it| {
+        let name = format!("{}.{}", bracket(&it.table.schema), bracket(&it.table.name));
+        let statement = format!("CREATE TABLE {name} (<columns>) ON {} (<key column>)", bracket(&it.scheme));
+        Object { noun: TABLE, name, statement }
+    });
+    babelfish.functions.iter().map(function).chain(schemes).chain(tables)
 }
 
 /// T-SQL names ignore case, and each T-SQL database may have its own object of one name.
-fn differences<T: Object>(published: &[T], local: &[T]) -> Vec<Finding> {
+pub fn compare(published: Option<&Babelfish>, local: Option<&Babelfish>) -> Vec<Finding> {
     let mut by_name: HashMap<_, Vec<_>> = HashMap::new();
-    local.iter().for_each(|own| by_name.entry(own.name().to_lowercase()).or_default().push(own));
-    let comparable = |object: &T| {
-        let statement = object.statement();
-        let (names, values) = statement.split_once(" FOR VALUES ").unwrap_or((&statement, ""));
+    for own in local.into_iter().flat_map(objects) {
+        by_name.entry((own.noun, own.name.to_lowercase())).or_default().push(own);
+    }
+    let comparable = |statement: &str| {
+        let (names, values) = statement.split_once(" FOR VALUES ").unwrap_or((statement, ""));
         names.to_lowercase() + values
     };
-    let difference = |object: &T| {
-        let namesakes = by_name.get(&object.name().to_lowercase()).map(Vec::as_slice).unwrap_or_default();
-        if namesakes.iter().any(|own| comparable(own) == comparable(object)) {
-            return None;
-        }
-        let (state, undo, own) = match namesakes.first() {
-            Some(own) => ("is defined differently", own.undo(), own.statement()),
-            None => ("is missing", String::new(), "nothing".to_owned()),
-        };
-        let (noun, name, statement) = (T::NOUN, object.name(), object.statement());
+    let difference = |Object { noun, name, statement }| {
+        let namesakes = by_name.get(&(noun, name.to_lowercase())).map(Vec::as_slice).unwrap_or_default();
+        let (own, wanted) = (namesakes.first(), comparable(&statement));
+        let state = if own.is_some() { "is defined differently" } else { "is missing" };
+        let undo = own.filter(|_| noun != TABLE).map(|own| format!("DROP {} {}; ", noun.to_uppercase(), own.name));
+        let undo = undo.unwrap_or_default();
         let consequence = format!("Babelfish's {noun} {name} {state} here, until you run in T-SQL: {undo}{statement};");
-        Some(FindingKind::BabelfishPartitioning.warning(None, consequence).sides(statement, own))
+        let finding = FindingKind::BabelfishPartitioning.warning(None, consequence);
+        (!namesakes.iter().any(|own| comparable(&own.statement) == wanted))
+            .then(|| finding.sides(statement, own.map_or("nothing", |own| &own.statement)))
     };
-    published.iter().filter_map(difference).collect()
-}
-
-pub fn compare(published: Option<&Babelfish>, local: Option<&Babelfish>) -> Vec<Finding> {
-    let nothing = Babelfish::default();
-    let (published, local) = (published.unwrap_or(&nothing), local.unwrap_or(&nothing));
-    [
-        differences(&published.functions, &local.functions),
-        differences(&published.schemes, &local.schemes),
-        differences(&published.uses, &local.uses),
-    ]
-    .concat()
+    published.into_iter().flat_map(objects).filter_map(difference).collect()
 }
