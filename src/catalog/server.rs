@@ -11,14 +11,14 @@ use crate::pg::{compat, spi};
 /// The publication that carries tree changes.
 pub const STREAM_PUBLICATION: &str = "partrep";
 
-/// A server under pinned settings.
+/// A server on which queries run with `settings::PINNED`.
 pub trait Server {
     fn version(&self) -> u32;
 
     /// The first column, without its NULLs.
     fn query(&self, sql: &str, parameters: Parameters) -> Vec<String>;
 
-    /// The same, and calls `meanwhile`: while the query runs, if that is on another server.
+    /// The same, but also calls `meanwhile`. If the server is remote, it does so while the query runs.
     fn query_beside(&self, sql: &str, parameters: Parameters, meanwhile: &mut dyn FnMut()) -> Vec<String> {
         meanwhile();
         self.query(sql, parameters)

@@ -137,7 +137,7 @@ pub fn with_descendants(server: &dyn Server, tops: &[Oid]) -> Vec<Oid> {
     oids(server, include_str!("sql/descendants.sql"), &[&oid_array(tops.iter().copied())])
 }
 
-/// All of this database's if `names` is `None`, and with all their members if `members` is.
+/// `None` for `names` reads every publication, and `None` for `members` reads all their tables.
 pub fn publications(server: &dyn Server, names: Option<&[String]>, members: Option<&[Table]>) -> Vec<Publication> {
     let names = names.map(|names| to_json(&names));
     let members = members.map(|tables| oid_array(tables.iter().map(|table| table.oid)));
@@ -165,7 +165,7 @@ pub fn fingerprint(server: &dyn Server) -> String {
 pub struct Capture {
     /// Whether tree changes are sent in the stream.
     pub publishing: bool,
-    /// OIDs mean the same only under the same identity.
+    /// The system identifier and the database. Stored OIDs are valid only while it stays the same.
     pub identity: String,
 }
 

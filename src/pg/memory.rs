@@ -1,8 +1,10 @@
-//! Memory contexts.
+//! Memory contexts for the output plugin, whose state outlives the transactions that it decodes.
 
 use std::ffi::CStr;
 
 use pgrx::pg_sys;
+
+use super::error::in_drop;
 
 /// # Safety
 /// The parent is a live context.
@@ -34,7 +36,7 @@ pub(super) unsafe fn within<T>(context: pg_sys::MemoryContext, body: impl FnOnce
 
 /// A context that lasts as long as this value.
 ///
-/// It is no child of the decoding context, whose children are gone before the plugin is dropped.
+/// It is not a child of the decoding context, because the server deletes those before it drops the plugin.
 pub(super) struct OwnedContext(pub pg_sys::MemoryContext);
 
 impl OwnedContext {
@@ -57,7 +59,7 @@ impl OwnedContext {
 impl Drop for OwnedContext {
     fn drop(&mut self) {
         // SAFETY: it is deleted only here. It is still current if an error came from `within`.
-        crate::pg::error::in_drop(|| unsafe {
+        in_drop(|| unsafe {
             if pg_sys::CurrentMemoryContext == self.0 {
                 pg_sys::CurrentMemoryContext = pg_sys::TopMemoryContext;
             }

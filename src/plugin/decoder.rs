@@ -67,7 +67,7 @@ impl Plugin for Decoder {
         if !sent.actions.has(change.action) {
             return;
         }
-        let identity = if change.action == Action::Insert { &[] } else { sent.identity(&change.table) };
+        let identity = if change.action == Action::Insert { &[] } else { sent.identity(&change.table, &self.encoding) };
         let [old, new] = self.reader.read(change, &sent.columns.encoders);
         let (old, new) = (old.as_ref(), new.as_ref());
         let action = match &sent.filter {

@@ -6,14 +6,14 @@ use std::rc::Rc;
 
 use partrep_core::model::resolve::Route;
 use partrep_core::model::{Actions, Oid, Publication, Table};
-use partrep_core::wire::output::layout::{Field, RowLayout, TableNames};
+use partrep_core::wire::output::layout::{Field, OutputColumn, RowLayout, TableNames};
 use partrep_core::wire::output::options::PluginOptions;
 use partrep_core::wire::output::routing::destination;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::pg::cache::CatalogSnapshot;
 use crate::pg::compat::SERVER_VERSION;
-use crate::pg::decoding::{Encoders, Invalidations, OpenTable, RawColumn, RowFilter};
+use crate::pg::decoding::{Encoders, Invalidations, OpenTable, RowFilter};
 use crate::pg::encoding::Encoding;
 use crate::pg::error::{OrRaise, warn};
 
@@ -32,8 +32,9 @@ pub struct SentColumns {
 
 impl SentTable {
     /// Looked up on first use: it opens an index, and many leaves are only inserted into.
-    pub fn identity(&self, table: &OpenTable) -> &[Field] {
-        self.identity.get_or_init(|| self.columns.layout.fields_from(&table.identity()))
+    pub fn identity(&self, table: &OpenTable, encoding: &Encoding) -> &[Field] {
+        self.identity
+            .get_or_init(|| self.columns.layout.fields_from(&table.identity(CatalogSnapshot::decoding(encoding))))
     }
 }
 
@@ -48,7 +49,7 @@ pub struct TableCache {
 #[derive(Default)]
 pub struct SharedEntries {
     /// Leaves with the same columns share one value, which so stays in the processor's cache.
-    columns: FxHashMap<Vec<RawColumn>, Rc<SentColumns>>,
+    columns: FxHashMap<Vec<OutputColumn>, Rc<SentColumns>>,
     /// The ancestors of the known tables. DDL on an ancestor need not invalidate its leaves.
     ancestors: FxHashSet<Oid>,
     /// The lineage of each parent of a known table.
@@ -122,15 +123,18 @@ impl SharedEntries {
         let destination = destination(options, &lineage, &publications)?;
         let (named, include) = (&lineage[destination.level], &options.include);
         let (catalog, route) = (CatalogSnapshot::decoding(encoding), destination.route.as_ref());
-        let mut columns = OpenTable::with(named.oid, |target| target.columns(table, include));
+        let mut columns = OpenTable::with(named.oid, |target| target.columns(table, include, catalog));
         if let Some(route) = route {
             let target = Table { columns: catalog.columns(route.target), ..lineage[route.level].clone() };
             let sent = route.columns(&target, SERVER_VERSION).map_err(|it| it.to_error(&target.name)).or_raise();
             let sent: HashSet<_> = sent.into_iter().map(|column| &column.name).collect();
-            columns.retain(|column| sent.contains(&column.name(catalog)));
+            columns.retain(|column| sent.contains(&column.name));
         }
         let columns = self.columns.entry(columns).or_insert_with_key(|columns| {
-            let described: Vec<_> = columns.iter().map(|column| column.describe(include, catalog)).collect();
+            let mut described = columns.clone();
+            for column in &mut described {
+                column.type_name = catalog.type_name(column.type_oid, column.type_modifier, include.domain_data_type);
+            }
             let encoders = Encoders::new(columns, options.numbers_as_strings);
             Rc::new(SentColumns { layout: RowLayout::new(&described, include), encoders })
         });
@@ -139,13 +143,13 @@ impl SharedEntries {
             names: TableNames::new(&named.name, (destination.level > 0).then(|| &lineage[0].name), include),
             columns: Rc::clone(columns),
             identity: OnceCell::new(),
-            filter: route.and_then(|route| row_filter(route, table)).map(Box::new),
+            filter: route.and_then(|route| row_filter(route, table, catalog)).map(Box::new),
         })
     }
 }
 
-fn row_filter(route: &Route, leaf: &OpenTable) -> Option<RowFilter> {
+fn row_filter(route: &Route, leaf: &OpenTable, catalog: CatalogSnapshot) -> Option<RowFilter> {
     let trees =
         |action| route.filters(action).iter().filter_map(|filter| filter.member.filter_tree.as_deref()).collect();
-    OpenTable::with(route.target, |target| RowFilter::new(leaf, target, trees))
+    OpenTable::with(route.target, |target| RowFilter::new(leaf, target, catalog, trees))
 }

@@ -76,3 +76,37 @@ pub fn set_full<'t>(
     let tables = tables.filter(|table| allowed && table.identity != Identity::Full);
     tables.map(|table| Alteration::SetIdentity(Identity::Full).on(&table.name)).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Description, Member, Oid};
+
+    const ROOT: Oid = 1;
+    const LEAF: Oid = 2;
+
+    fn naming(table: Oid, list: bool, generated_columns: bool) -> Publication {
+        let member = Member { columns: list.then(Vec::new), ..Member::default() };
+        Publication { generated_columns, tables: [(table, member)].into(), ..Publication::default() }
+    }
+
+    /// For a tree with a stored generated column.
+    fn offers_full(version: u32, publications: Vec<Publication>) -> bool {
+        let forest = Forest::unchecked(Description::new(version, publications, Vec::new()));
+        let tables = [LEAF, ROOT].map(|oid| Table { oid, ..Table::default() });
+        let columns = [Column { generated: true, ..Column::default() }];
+        !set_full(&forest, tables.iter(), &tables.each_ref(), &columns).is_empty()
+    }
+
+    #[test]
+    fn a_column_list_anywhere_in_the_tree_rules_out_full() {
+        assert!(offers_full(150000, vec![naming(ROOT, false, false), naming(9, true, false)]));
+        assert!(!offers_full(150000, vec![naming(ROOT, false, false), naming(LEAF, true, false)]));
+    }
+
+    #[test]
+    fn from_18_every_publication_of_the_tree_must_send_generated_columns() {
+        assert!(offers_full(180000, vec![naming(ROOT, false, true), naming(9, false, false)]));
+        assert!(!offers_full(180000, vec![naming(ROOT, false, true), naming(LEAF, false, false)]));
+    }
+}

@@ -10,7 +10,7 @@ use crate::model::resolve::{self, Route};
 
 /// The version of descriptions and events. A change that older readers would misread raises it.
 pub const FORMAT: u32 = 1;
-/// Levels in one tree.
+/// The most levels that one tree may have.
 pub const MAX_DEPTH: usize = 100;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,7 +18,7 @@ pub struct Description {
     pub format: u32,
     pub server_version: u32,
     pub publications: Vec<Publication>,
-    /// With every ancestor of each.
+    /// Every ancestor of a table is listed too.
     pub tables: Vec<Table>,
     #[serde(default, skip_serializing_if = "Extras::is_empty")]
     pub extras: Extras,

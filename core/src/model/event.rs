@@ -12,9 +12,9 @@ use crate::model::{Description, Oid, parse_versioned};
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Event {
     pub format: u32,
-    /// Those of them that the description lacks were dropped.
+    /// The tables that changed. Those that the description lacks were dropped.
     pub changed: Vec<Oid>,
-    /// Tables that hold no row that the stream has not carried.
+    /// Tables whose rows have all been sent in the stream, so that a subscriber need not copy them.
     pub complete: BTreeSet<Oid>,
     /// Leaves that are being truncated.
     pub truncated: BTreeSet<Oid>,

@@ -1,5 +1,4 @@
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::BitOr;
 
 use serde::{Deserialize, Serialize};
 
@@ -52,7 +51,7 @@ pub struct Actions {
     pub truncate: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::IntoStaticStr)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::EnumString, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub enum Action {
     Insert,
@@ -66,6 +65,11 @@ impl Action {
 }
 
 impl Actions {
+    pub fn from_fn(has: impl Fn(Action) -> bool) -> Self {
+        let [insert, update, delete, truncate] = Action::ALL.map(has);
+        Self { insert, update, delete, truncate }
+    }
+
     pub fn has(self, action: Action) -> bool {
         match action {
             Action::Insert => self.insert,
@@ -77,18 +81,5 @@ impl Actions {
 
     pub fn iter(self) -> impl Iterator<Item = Action> {
         Action::ALL.into_iter().filter(move |&action| self.has(action))
-    }
-}
-
-impl BitOr for Actions {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        Self {
-            insert: self.insert || other.insert,
-            update: self.update || other.update,
-            delete: self.delete || other.delete,
-            truncate: self.truncate || other.truncate,
-        }
     }
 }

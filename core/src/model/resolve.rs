@@ -11,7 +11,8 @@ pub struct Route<'a> {
     pub level: usize,
     /// The union over every publication that covers the leaf.
     pub actions: Actions,
-    /// The publications that proposed the target. Only their filters and column lists count.
+    /// Each publication would send the changes under some name, and the highest in the tree wins. These are the
+    /// publications that chose the target. Only their filters and column lists count.
     pub winners: Vec<&'a Publication>,
     filters: Vec<Filter<'a>>,
 }
@@ -40,7 +41,7 @@ pub fn route<'a>(lineage: &[&Table], publications: impl IntoIterator<Item = &'a 
     for publication in publications {
         let Some(highest) = highest_named(lineage, publication) else { continue };
         let proposed = if publication.via_root { highest } else { 0 };
-        actions = actions | publication.actions;
+        actions = Actions::from_fn(|action| actions.has(action) || publication.actions.has(action));
         if proposed > level {
             level = proposed;
             winners.clear();
@@ -84,7 +85,7 @@ impl<'a> Route<'a> {
         publication.tables.get(&self.target)?.columns.as_deref()
     }
 
-    /// Whether the column's values are sent. Winners that disagree make decoding fail.
+    /// Whether the column's values are sent. If the publications disagree, decoding fails: see `columns`.
     pub fn sends(&self, column: &Column) -> bool {
         self.winners.iter().any(|winner| self.sends_through(winner, column))
     }

@@ -114,11 +114,7 @@ impl Table {
     }
 
     pub fn identity_index(&self) -> Option<&UniqueIndex> {
-        self.unique_indexes.iter().find(|index| match self.identity {
-            Identity::Default => index.primary && !index.deferrable,
-            Identity::Index => index.identity,
-            Identity::Full | Identity::Nothing => false,
-        })
+        self.unique_indexes.iter().find(|index| index.serves(self.identity))
     }
 
     pub fn registration(&self, subscription: Oid) -> Option<&Registration> {
@@ -179,6 +175,17 @@ pub struct UniqueIndex {
     pub deferrable: bool,
     /// Whether it is a partition of the parent's index.
     pub inherited: bool,
+}
+
+impl UniqueIndex {
+    /// Whether it is the key of a table that has this replica identity.
+    pub fn serves(&self, identity: Identity) -> bool {
+        match identity {
+            Identity::Default => self.primary && !self.deferrable,
+            Identity::Index => self.identity,
+            Identity::Full | Identity::Nothing => false,
+        }
+    }
 }
 
 /// A row of `pg_subscription_rel`.

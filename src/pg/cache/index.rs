@@ -30,6 +30,7 @@ indexes! {
     CLASS: FormData_pg_class = RelationRelationId.to_u32(), ClassOidIndexId, [Anum_pg_class_oid], Some(Cache::RELOID);
     SCHEMA: FormData_pg_namespace = NamespaceRelationId.to_u32(), NamespaceOidIndexId,
         [Anum_pg_namespace_oid], Some(Cache::NAMESPACEOID);
+    TYPE: FormData_pg_type = TypeRelationId.to_u32(), TypeOidIndexId, [Anum_pg_type_oid], Some(Cache::TYPEOID);
     COLUMNS: FormData_pg_attribute = AttributeRelationId.to_u32(), AttributeRelidNumIndexId,
         [Anum_pg_attribute_attrelid], None;
     INDEXES: FormData_pg_index = IndexRelationId.to_u32(), IndexIndrelidIndexId, [Anum_pg_index_indrelid], None;

@@ -3,7 +3,6 @@
 //! Nothing here uses SPI or waits for a lock on a user's table, so it also works during logical decoding.
 //! With no lock, a table may be dropped between two calls. It then reads as absent.
 
-mod compat;
 mod expression;
 mod index;
 mod partitioning;

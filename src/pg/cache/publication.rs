@@ -3,13 +3,12 @@
 use partrep_core::model::{Actions, Member, Oid, Publication, Table};
 use pgrx::pg_sys;
 
-use super::compat;
 use super::expression::columns_read;
 use super::index::{MEMBER, MEMBER_SCHEMA, MEMBERS, PUBLICATION};
 use super::snapshot::{CatalogRow, CatalogSnapshot};
 use super::table::names;
 use crate::pg::sys::server;
-use crate::pg::text;
+use crate::pg::{compat, text};
 
 impl CatalogSnapshot<'_> {
     /// Its OID, and the publication without members. They are always as of the latest command.

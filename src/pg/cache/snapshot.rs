@@ -99,7 +99,7 @@ impl<'a> CatalogSnapshot<'a> {
 
     /// # Safety
     /// The text is terminated, and in the database's encoding.
-    pub(in crate::pg) unsafe fn string(self, text: *const c_char) -> String {
+    pub(super) unsafe fn string(self, text: *const c_char) -> String {
         // SAFETY: as the caller promises.
         unsafe {
             match (CStr::from_ptr(text).to_str(), self.encoding) {

@@ -6,7 +6,7 @@ use partrep_core::model::{
 use pgrx::pg_sys;
 use rustc_hash::FxHashMap;
 
-use super::index::{CHILDREN, CLASS, COLUMNS, CatalogIndex, INDEXES, PARENTS, SCHEMA};
+use super::index::{CHILDREN, CLASS, COLUMNS, CatalogIndex, INDEXES, PARENTS, SCHEMA, TYPE};
 use super::snapshot::{CatalogRow, CatalogSnapshot};
 use crate::pg::sys::server;
 
@@ -124,17 +124,43 @@ impl CatalogSnapshot<'_> {
         tables.iter_mut().for_each(|table| table.columns.reserve_exact(table.cached.column_count));
         self.each_column(&oids, |table, column| tables[position[&table]].columns.push(column));
         tables.iter_mut().for_each(|table| table.columns.sort_by_key(|column| column.number));
-        self.scan(&INDEXES, &oids, None, |row| {
+        self.each_identity_index(&oids, |table, index, numbers| {
+            let table = &mut tables[position[&table]];
+            table.unique_indexes.reserve_exact(1);
+            table.unique_indexes.push(UniqueIndex { columns: names(&table.columns, numbers), ..index });
+        });
+    }
+
+    /// Visits each primary key and chosen index that can serve as a replica identity, with its columns' numbers.
+    fn each_identity_index(self, tables: &[Oid], mut visit: impl FnMut(Oid, UniqueIndex, Vec<i16>)) {
+        self.scan(&INDEXES, tables, None, |row| {
             let (primary, identity) = (row.indisprimary, row.indisreplident);
             if (primary || identity) && row.indislive && row.indisvalid && row.indimmediate {
-                let table = &mut tables[position[&row.indrelid.to_u32()]];
                 // SAFETY: that is the column's type.
-                let numbers = unsafe { row.numbers(pg_sys::Anum_pg_index_indkey) }.unwrap_or_default();
-                let columns = names(&table.columns, numbers.into_iter().take(row.indnkeyatts as usize));
-                table.unique_indexes.reserve_exact(1);
-                table.unique_indexes.push(UniqueIndex { columns, primary, identity, ..UniqueIndex::default() });
+                let mut numbers = unsafe { row.numbers(pg_sys::Anum_pg_index_indkey) }.unwrap_or_default();
+                numbers.truncate(row.indnkeyatts as usize);
+                visit(row.indrelid.into(), UniqueIndex { primary, identity, ..UniqueIndex::default() }, numbers);
             }
         });
+    }
+
+    /// The numbers of the key columns that the table has under this replica identity. Empty if it has no such index.
+    pub(in crate::pg) fn identity_key(self, table: Oid, identity: Identity) -> Vec<i16> {
+        let mut key = Vec::new();
+        self.each_identity_index(&[table], |_, index, numbers| {
+            key.extend(numbers.iter().filter(|_| index.serves(identity)))
+        });
+        key
+    }
+
+    /// As `format_type` prints it. As in wal2json, the base of a domain over a domain is the inner domain.
+    pub fn type_name(self, oid: Oid, modifier: i32, base_of_domain: bool) -> String {
+        let base = self.find(&TYPE, &[oid], |row| {
+            (base_of_domain && row.typtype as u8 == pg_sys::TYPTYPE_DOMAIN).then_some((row.typbasetype, row.typtypmod))
+        });
+        let (oid, modifier) = base.flatten().unwrap_or((oid.into(), modifier));
+        // SAFETY: raises for an unknown type, and the result is terminated.
+        unsafe { self.string(pg_sys::format_type_with_typemod(oid, modifier)) }
     }
 }
 

@@ -10,21 +10,20 @@ use partrep_core::wire::output::options::Syntax;
 use pgrx::pg_sys::{self, LogicalDecodingContext, ReorderBufferChange, ReorderBufferChangeType, ReorderBufferTXN};
 use pgrx::{PgList, PgMemoryContexts};
 
-use super::compat;
 use super::output::{ServerSink, check_line_length};
 use super::table::{Descriptor, OpenTable};
 use crate::pg::encoding::Encoding;
 use crate::pg::error::guard;
-use crate::pg::memory;
 use crate::pg::sys::server;
 use crate::pg::text;
+use crate::pg::{compat, memory};
 
 const CHANGES_BETWEEN_PROGRESS_REPORTS: u32 = 100;
-const SCRATCH_BYTES: u32 = 32 << 10;
+const TEMPORARY_BYTES: u32 = 32 << 10;
 
 /// What the server allocates during a call is freed after it.
 pub trait Plugin: Sized {
-    /// Runs in a transaction, and sees the catalogs of today.
+    /// Runs in a transaction, and sees the current catalogs, not those of the place in the log.
     fn start(setup: Setup) -> Self;
     fn filtered_origins(&self) -> &[u16];
     fn begin(&mut self, transaction: Transaction, commit_time: i64);
@@ -75,7 +74,7 @@ pub fn timestamp_text(timestamp: i64) -> String {
 struct Session<P> {
     plugin: P,
     encoding: Encoding,
-    scratch: pg_sys::MemoryContext,
+    temporary: pg_sys::MemoryContext,
     changes: u32,
 }
 
@@ -101,14 +100,14 @@ unsafe extern "C-unwind" fn startup<P: Plugin>(
             if creating_slot {
                 return;
             }
-            let scratch = memory::create((*context).context, c"pg_partrep decoding", SCRATCH_BYTES);
+            let temporary = memory::create((*context).context, c"pg_partrep decoding", TEMPORARY_BYTES);
             let session = with_present_catalogs(|| {
                 let encoding = Encoding::of_database();
                 let output = ServerSink::new(context, &encoding);
                 let setup = Setup { options: options(context, &encoding), output, encoding: encoding.clone() };
-                Session { plugin: P::start(setup), encoding, scratch, changes: 0 }
+                Session { plugin: P::start(setup), encoding, temporary, changes: 0 }
             });
-            // The server asks for every record, so only if it can matter.
+            // The server calls this for every record, so it is set only if some origin is filtered.
             if !session.plugin.filtered_origins().is_empty() {
                 (*context).callbacks.filter_by_origin_cb = Some(filters_origin::<P>);
             }
@@ -131,7 +130,7 @@ fn with_present_catalogs<T>(body: impl FnOnce() -> T) -> T {
             pg_sys::CommitTransactionCommand();
         }
         (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner) = (memory, owner);
-        // Decoding must not find today's rows in the caches.
+        // Decoding reads older catalogs, and must not find current rows in the caches.
         pg_sys::InvalidateSystemCaches();
         value
     }
@@ -158,9 +157,9 @@ unsafe fn enter<P: Plugin>(context: *mut LogicalDecodingContext, body: impl FnOn
     unsafe {
         guard(|| {
             let Some(session) = (*context).output_plugin_private.cast::<Session<P>>().as_mut() else { return };
-            let scratch = session.scratch;
-            memory::within(scratch, || body(session));
-            server::MemoryContextReset(scratch);
+            let temporary = session.temporary;
+            memory::within(temporary, || body(session));
+            server::MemoryContextReset(temporary);
             if compat::PLUGIN_REPORTS_PROGRESS {
                 session.changes += 1;
                 if session.changes >= CHANGES_BETWEEN_PROGRESS_REPORTS && !(*context).end_xact {
@@ -203,7 +202,7 @@ unsafe extern "C-unwind" fn change<P: Plugin>(
             _ => return,
         };
         enter::<P>(context, |session| {
-            let (table, tuples) = (OpenTable(relation), compat::tuples(&*change));
+            let (table, tuples) = (OpenTable(relation), compat::change_tuples(&*change));
             session.plugin.change(&RowChange {
                 action,
                 lsn: (*change).lsn,
@@ -222,7 +221,7 @@ unsafe extern "C-unwind" fn truncate<P: Plugin>(
     relations: *mut pg_sys::Relation,
     change: *mut ReorderBufferChange,
 ) {
-    // SAFETY: the server passes so many open tables, and a `OpenTable` is such a pointer.
+    // SAFETY: the server passes so many open tables, and an `OpenTable` is such a pointer.
     unsafe {
         let tables = if count > 0 { slice::from_raw_parts(relations.cast::<OpenTable>(), count as usize) } else { &[] };
         enter::<P>(context, |session| session.plugin.truncate((*change).lsn, tables));
@@ -262,7 +261,7 @@ unsafe extern "C-unwind" fn commit<P: Plugin>(
     unsafe {
         enter::<P>(context, |session| {
             let sent = session.plugin.commit(lsn);
-            // A synchronous client must hear of a commit that it was not sent.
+            // A synchronous client must learn the position of a commit even if nothing of it was sent.
             if (*context).update_progress.is_some() {
                 pg_sys::OutputPluginUpdateProgress(context, !sent);
             }

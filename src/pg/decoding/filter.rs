@@ -6,28 +6,34 @@ use partrep_core::model::Action;
 use partrep_core::wire::output::options::Include;
 use pgrx::pg_sys::{self, ffi::pg_guard_ffi_boundary};
 
-use super::compat;
 use super::row::DecodedRow;
-use super::table::{OpenTable, RawColumn};
-use crate::pg::memory;
+use super::table::OpenTable;
+use crate::pg::cache::CatalogSnapshot;
 use crate::pg::text;
+use crate::pg::{compat, memory};
+use partrep_core::wire::output::layout::OutputColumn;
 
 pub struct RowFilter {
     /// For inserts, updates and deletes. Null lets every row pass.
     tests: [*mut pg_sys::ExprState; 3],
     context: *mut pg_sys::ExprContext,
-    columns: Vec<RawColumn>,
+    columns: Vec<OutputColumn>,
     _memory: memory::OwnedContext,
 }
 
 impl RowFilter {
     /// `trees` gives an action's filters, from `pg_publication_rel` for `target`. `None` if there is none.
-    pub fn new<'a>(leaf: &OpenTable, target: &OpenTable, trees: impl Fn(Action) -> Vec<&'a str>) -> Option<Self> {
+    pub fn new<'a>(
+        leaf: &OpenTable,
+        target: &OpenTable,
+        catalog: CatalogSnapshot,
+        trees: impl Fn(Action) -> Vec<&'a str>,
+    ) -> Option<Self> {
         let trees = [Action::Insert, Action::Update, Action::Delete].map(trees);
         if trees.iter().all(Vec::is_empty) {
             return None;
         }
-        let columns = target.columns(leaf, &Include::default());
+        let columns = target.columns(leaf, &Include::default(), catalog);
         let memory = memory::OwnedContext::new();
         // SAFETY: all is built in memory that the filter owns. The slot stays full, of NULLs at first.
         unsafe {
@@ -57,7 +63,7 @@ impl RowFilter {
             for column in &self.columns {
                 let (target, source) = (column.number as usize - 1, usize::from(column.source));
                 let holder = if row.is_on_disk(source) { old } else { Some(row) };
-                let value = holder.and_then(|row| row.value(source, column.type_oid));
+                let value = holder.and_then(|row| row.value(source, column.type_oid.into()));
                 *(*slot).tts_values.add(target) = value.unwrap_or(pg_sys::Datum::null());
                 *(*slot).tts_isnull.add(target) = value.is_none();
             }

@@ -1,5 +1,5 @@
-//! Notes which catalog entries have changed. The server's callbacks can fire at any time and cannot
-//! be removed, so they only leave a note, and only while someone listens.
+//! Collects cache invalidations. The server's callbacks can fire at any time and cannot be removed,
+//! so they only record what changed, and only while a `Listener` exists.
 
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -8,10 +8,10 @@ use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 use partrep_core::model::Oid;
 use pgrx::pg_sys::{self, Datum, SysCacheIdentifier};
 
-/// Between transactions, more tables than this count as everything.
-const MOST_IDLE_NOTES: usize = 1024;
+/// Between transactions, invalidations of more tables than this count as one of everything.
+const MOST_TABLES_WHILE_IDLE: usize = 1024;
 
-/// Names, types, defaults and membership can change with no word about the tables that use them.
+/// A schema, type, function or publication can change without invalidating the tables that use it.
 const WATCHED_CACHES: [SysCacheIdentifier::Type; 7] = [
     SysCacheIdentifier::NAMESPACEOID,
     SysCacheIdentifier::TYPEOID,
@@ -29,43 +29,43 @@ pub struct Invalidations {
     pub everything: bool,
 }
 
-struct Inbox {
-    stale: Invalidations,
-    /// The latest listener's number. One that failed may be dropped after the next has started.
+struct Pending {
+    invalidations: Invalidations,
+    /// The latest listener's number. After an error, a listener may be dropped after the next has started.
     listener: u64,
     listening: bool,
     in_transaction: bool,
 }
 
-static INBOX: Mutex<Inbox> = Mutex::new(Inbox {
-    stale: Invalidations { tables: Vec::new(), everything: false },
+static PENDING: Mutex<Pending> = Mutex::new(Pending {
+    invalidations: Invalidations { tables: Vec::new(), everything: false },
     listener: 0,
     listening: false,
     in_transaction: false,
 });
-static HAS_NOTES: AtomicBool = AtomicBool::new(false);
+static HAS_PENDING: AtomicBool = AtomicBool::new(false);
 
-fn inbox() -> MutexGuard<'static, Inbox> {
-    INBOX.lock().unwrap_or_else(PoisonError::into_inner)
+fn pending() -> MutexGuard<'static, Pending> {
+    PENDING.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn note(table: Option<Oid>) {
-    let mut inbox = inbox();
-    if inbox.listening {
-        match table.filter(|_| inbox.in_transaction || inbox.stale.tables.len() < MOST_IDLE_NOTES) {
-            Some(table) => inbox.stale.tables.push(table),
-            None => inbox.stale.everything = true,
+fn record(table: Option<Oid>) {
+    let mut pending = pending();
+    if pending.listening {
+        match table.filter(|_| pending.in_transaction || pending.invalidations.tables.len() < MOST_TABLES_WHILE_IDLE) {
+            Some(table) => pending.invalidations.tables.push(table),
+            None => pending.invalidations.everything = true,
         }
-        HAS_NOTES.store(true, Relaxed);
+        HAS_PENDING.store(true, Relaxed);
     }
 }
 
 extern "C-unwind" fn table_changed(_: Datum, table: pg_sys::Oid) {
-    note((table != pg_sys::InvalidOid).then(|| table.into()));
+    record((table != pg_sys::InvalidOid).then(|| table.into()));
 }
 
 extern "C-unwind" fn catalog_changed(_: Datum, _: c_int, _: u32) {
-    note(None);
+    record(None);
 }
 
 pub struct Listener(u64);
@@ -80,31 +80,32 @@ impl Listener {
                 pg_sys::CacheRegisterSyscacheCallback(cache as c_int, Some(catalog_changed), Datum::null());
             }
         });
-        let mut inbox = inbox();
-        let listener = inbox.listener + 1;
-        *inbox = Inbox { stale: Invalidations::default(), listener, listening: true, in_transaction: false };
+        let mut pending = pending();
+        let listener = pending.listener + 1;
+        *pending =
+            Pending { invalidations: Invalidations::default(), listener, listening: true, in_transaction: false };
         Self(listener)
     }
 
     pub fn set_in_transaction(&self, in_transaction: bool) {
-        inbox().in_transaction = in_transaction;
+        pending().in_transaction = in_transaction;
     }
 
     /// What has changed since the last call.
     #[inline]
     pub fn take(&self) -> Option<Invalidations> {
-        HAS_NOTES.load(Relaxed).then(|| {
-            HAS_NOTES.store(false, Relaxed);
-            std::mem::take(&mut inbox().stale)
+        HAS_PENDING.load(Relaxed).then(|| {
+            HAS_PENDING.store(false, Relaxed);
+            std::mem::take(&mut pending().invalidations)
         })
     }
 }
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        let mut inbox = inbox();
-        if inbox.listener == self.0 {
-            (inbox.listening, inbox.stale) = (false, Invalidations::default());
+        let mut pending = pending();
+        if pending.listener == self.0 {
+            (pending.listening, pending.invalidations) = (false, Invalidations::default());
         }
     }
 }

@@ -3,7 +3,6 @@
 //! Every row passes through here, so calls into the server are few, and share a guard where they can.
 
 mod callbacks;
-mod compat;
 
 mod filter;
 mod invalidation;
@@ -21,7 +20,7 @@ pub use invalidation::{Invalidations, Listener};
 
 pub use output::ServerSink;
 pub use row::RowReader;
-pub use table::{OpenTable, RawColumn};
+pub use table::OpenTable;
 pub use value::Encoders;
 
 /// Exports a [`Plugin`] as this library's output plugin.

@@ -16,7 +16,7 @@ const LONGEST_LINE: usize = (1 << 30) - 1024;
 pub struct ServerSink {
     /// Owns the plugin, and so outlasts this.
     context: *mut pg_sys::LogicalDecodingContext,
-    /// SQL gives `text` in the database's encoding, and only ASCII is both that and UTF-8.
+    /// The SQL functions return `text` in the database's encoding. Only ASCII is valid both in that and in UTF-8.
     ascii_only: bool,
 }
 
@@ -66,7 +66,8 @@ pub(super) fn check_line_length(length: usize) {
     }
 }
 
-/// For a large value. Rust would end the process, and so the server, where memory is refused.
+/// Reserves memory for a large value, or raises. A failed allocation in Rust would abort the process,
+/// and so restart the server.
 #[cold]
 pub(super) fn make_room(out: &mut Vec<u8>, length: usize) {
     const REST_OF_LINE: usize = 1 << 20;

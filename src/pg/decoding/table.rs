@@ -1,15 +1,15 @@
 //! An open table, as it was at this point of the log. No lock is taken on it.
 
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::CStr;
 
-use partrep_core::model::{Kind, Name, Oid, Table};
+use partrep_core::model::{Identity, Kind, Name, Oid, Table};
 use partrep_core::wire::output::layout::OutputColumn;
 use partrep_core::wire::output::options::Include;
 use pgrx::pg_sys;
 
-use super::compat;
 use crate::pg::cache::CatalogSnapshot;
-use crate::pg::error::raise;
+use crate::pg::compat;
+use crate::pg::error::{in_drop, raise};
 
 /// Only ever lent, while the relation is open.
 #[repr(transparent)]
@@ -33,12 +33,12 @@ impl Descriptor {
         unsafe { compat::attributes(self.0) }
     }
 
-    fn default_tree(&self, number: i16) -> Option<CString> {
-        // SAFETY: the descriptor has so many defaults, each a terminated string.
+    fn default_sql(&self, number: i16, catalog: CatalogSnapshot) -> Option<String> {
+        // SAFETY: the descriptor has so many defaults. Each is a node tree that names no column.
         unsafe {
             let constraints = (*self.0).constr.as_ref()?;
             let mut defaults = (0..usize::from(constraints.num_defval)).map(|at| &*constraints.defval.add(at));
-            Some(CStr::from_ptr(defaults.find(|default| default.adnum == number)?.adbin).into())
+            catalog.deparse(CStr::from_ptr(defaults.find(|default| default.adnum == number)?.adbin), None)
         }
     }
 }
@@ -46,29 +46,14 @@ impl Descriptor {
 impl Drop for Descriptor {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: this gives up the reference that was counted. Freeing raises nothing.
+        // SAFETY: this gives up the reference that was counted.
         unsafe {
             (*self.0).tdrefcount -= 1;
             if (*self.0).tdrefcount == 0 {
-                pg_sys::FreeTupleDesc(self.0);
+                in_drop(|| pg_sys::FreeTupleDesc(self.0));
             }
         }
     }
-}
-
-/// A column that is sent, with all that its text and its encoder are made from. It is cheap to make
-/// and to compare, so that each of thousands of leaves can look for a layout to share.
-#[derive(PartialEq, Eq, Hash)]
-pub struct RawColumn {
-    name: [c_char; pg_sys::NAMEDATALEN as usize],
-    pub(super) type_oid: pg_sys::Oid,
-    modifier: i32,
-    pub(super) number: i16,
-    not_null: bool,
-    in_primary_key: bool,
-    default_tree: Option<CString>,
-    /// Its index in the leaf's rows.
-    pub(super) source: u16,
 }
 
 impl OpenTable {
@@ -118,25 +103,27 @@ impl OpenTable {
     }
 
     /// This table's columns that have a value in the rows of `leaf`, which may be the same table.
-    pub fn columns(&self, leaf: &Self, include: &Include) -> Vec<RawColumn> {
-        let key = if include.pk { self.key(|relation| relation.rd_pkindex) } else { Vec::new() };
+    /// Their types' names are left empty, since most leaves share a layout that has been built before.
+    pub fn columns(&self, leaf: &Self, include: &Include, catalog: CatalogSnapshot) -> Vec<OutputColumn> {
+        let key = if include.pk { catalog.identity_key(self.oid(), Identity::Default) } else { Vec::new() };
         let (own, leaf) = (self.descriptor(), leaf.descriptor());
         let (sources, mut next) = (leaf.attributes(), 0);
         let column = |attribute: &pg_sys::FormData_pg_attribute| {
-            let name = attribute.attname.data;
-            // DeformedTuple mostly come in the same order.
-            let source = (next..sources.len()).chain(0..next).find(|&at| sources[at].attname.data == name)?;
+            // The columns mostly come in the same order.
+            let is_source = |&at: &usize| sources[at].attname.data == attribute.attname.data;
+            let source = (next..sources.len()).chain(0..next).find(is_source)?;
             next = source + 1;
             let has_default = include.default && attribute.atthasdef && attribute.attgenerated == 0;
-            Some(RawColumn {
-                name,
-                type_oid: attribute.atttypid,
-                modifier: attribute.atttypmod,
-                number: attribute.attnum,
-                not_null: attribute.attnotnull,
-                in_primary_key: key.contains(&attribute.attnum),
-                default_tree: has_default.then(|| own.default_tree(attribute.attnum)).flatten(),
+            Some(OutputColumn {
+                name: catalog.name(&attribute.attname),
                 source: source as u16,
+                number: attribute.attnum,
+                type_oid: attribute.atttypid.into(),
+                type_modifier: attribute.atttypmod,
+                type_name: String::new(),
+                not_null: attribute.attnotnull,
+                default: has_default.then(|| own.default_sql(attribute.attnum, catalog)).flatten(),
+                in_primary_key: key.contains(&attribute.attnum),
             })
         };
         let stored = own.attributes().iter().filter(|column| !column.attisdropped && column.attgenerated as u8 != b'v');
@@ -144,67 +131,12 @@ impl OpenTable {
     }
 
     /// The indexes in its rows of the columns whose old values are logged.
-    pub fn identity(&self) -> Vec<u16> {
-        if self.class().relreplident as u8 == pg_sys::REPLICA_IDENTITY_FULL {
-            return (0..self.descriptor().attributes().len() as u16).collect();
-        }
-        self.key(|relation| relation.rd_replidindex).into_iter().map(|number| number as u16 - 1).collect()
-    }
-
-    /// The numbers of an index's key columns. A deferrable key counts as none.
-    fn key(&self, index: impl FnOnce(&pg_sys::RelationData) -> pg_sys::Oid) -> Vec<i16> {
-        // SAFETY: listing the open relation's indexes fills in which are its special ones. An open index
-        // has its row of `pg_index`, with at least so many columns.
-        unsafe {
-            pg_sys::RelationGetIndexList(self.0);
-            let index = index(&*self.0);
-            let index =
-                if index == pg_sys::InvalidOid { return Vec::new() } else { pg_sys::RelationIdGetRelation(index) };
-            if index.is_null() {
-                return Vec::new();
+    pub fn identity(&self, catalog: CatalogSnapshot) -> Vec<u16> {
+        match Identity::from_relreplident((self.class().relreplident as u8).into()) {
+            Identity::Full => (0..self.descriptor().attributes().len() as u16).collect(),
+            identity => {
+                catalog.identity_key(self.oid(), identity).into_iter().map(|number| number as u16 - 1).collect()
             }
-            let form = (*index).rd_index;
-            let count = if (*form).indimmediate { (*form).indnkeyatts as usize } else { 0 };
-            let key = (*form).indkey.values.as_slice(count).iter().copied().filter(|&number| number > 0).collect();
-            pg_sys::RelationClose(index);
-            key
-        }
-    }
-}
-
-impl RawColumn {
-    pub fn name(&self, catalog: CatalogSnapshot) -> String {
-        catalog.name(&pg_sys::NameData { data: self.name })
-    }
-
-    pub fn describe(&self, include: &Include, catalog: CatalogSnapshot) -> OutputColumn {
-        OutputColumn {
-            name: self.name(catalog),
-            source: self.source,
-            position: self.number,
-            type_oid: self.type_oid.into(),
-            type_name: self.type_name(include.domain_data_type, catalog),
-            not_null: self.not_null,
-            // SAFETY: a default names no column.
-            default: self.default_tree.as_ref().and_then(|tree| unsafe { catalog.deparse(tree, None) }),
-            in_primary_key: self.in_primary_key,
-        }
-    }
-
-    /// As in wal2json, the base of a domain over a domain is the inner one.
-    fn type_name(&self, base_of_domain: bool, catalog: CatalogSnapshot) -> String {
-        let (mut oid, mut modifier) = (self.type_oid, self.modifier);
-        // SAFETY: this cache holds `pg_type` by OID, and the row is read before it is released.
-        unsafe {
-            let row = pg_sys::SearchSysCache1(pg_sys::SysCacheIdentifier::TYPEOID as i32, oid.into());
-            if !row.is_null() {
-                let form = &*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_type>(row);
-                if base_of_domain && form.typtype as u8 == pg_sys::TYPTYPE_DOMAIN {
-                    (oid, modifier) = (form.typbasetype, form.typtypmod);
-                }
-                pg_sys::ReleaseSysCache(row);
-            }
-            catalog.string(pg_sys::format_type_with_typemod(oid, modifier))
         }
     }
 }

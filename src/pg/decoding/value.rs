@@ -2,12 +2,13 @@
 
 use std::ffi::{CStr, c_char};
 
+use partrep_core::wire::output::layout::OutputColumn;
 use partrep_core::wire::output::{json, value};
 use pgrx::pg_sys::{self, Datum};
 use pgrx::varlena;
 
 use super::output::make_room;
-use super::table::RawColumn;
+
 use super::zone::ZoneOffsets;
 use crate::pg::encoding::Encoding;
 use crate::pg::memory::OwnedContext;
@@ -83,10 +84,10 @@ pub struct Encoders {
 }
 
 impl Encoders {
-    pub fn new(columns: &[RawColumn], numbers_as_strings: bool) -> Self {
+    pub fn new(columns: &[OutputColumn], numbers_as_strings: bool) -> Self {
         let memory = OwnedContext::new();
-        let encoder = |column: &RawColumn| {
-            let (type_oid, mut function, mut is_varlena) = (column.type_oid, pg_sys::InvalidOid, false);
+        let encoder = |column: &OutputColumn| {
+            let (type_oid, mut function, mut is_varlena) = (column.type_oid.into(), pg_sys::InvalidOid, false);
             // SAFETY: both raise for an unknown type.
             let base = unsafe {
                 pg_sys::getTypeOutputInfo(type_oid, &mut function, &mut is_varlena);

@@ -3,7 +3,7 @@
 use crate::model::resolve;
 use crate::model::{Action, Forest, Publication, Table};
 
-pub(super) struct Coverage<'a> {
+pub(super) struct CoveredLeaf<'a> {
     pub forest: &'a Forest,
     /// Those of the forest, unless the preview overrides `publish_via_partition_root`.
     pub publications: &'a [Publication],
@@ -14,7 +14,7 @@ pub(super) struct Coverage<'a> {
     pub covering: Vec<(&'a Publication, usize)>,
 }
 
-impl<'a> Coverage<'a> {
+impl<'a> CoveredLeaf<'a> {
     pub fn new(forest: &'a Forest, publications: &'a [Publication], table: &'a Table) -> Self {
         let lineage: Vec<_> = forest.lineage(table).collect();
         let covers = |publication| Some((publication, resolve::highest_named(&lineage, publication)?));

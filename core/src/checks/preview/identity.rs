@@ -3,7 +3,7 @@
 //! The leaf's identity decides which writes are allowed and which old values are logged. Subscribers
 //! are told the identity of the table that the leaf is sent as.
 
-use super::coverage::{Coverage, commands};
+use super::coverage::{CoveredLeaf, commands};
 use crate::checks::identity::{
     RowKey, has_usable_primary_key, identity_columns, identity_text, refuses_generated, set_full,
 };
@@ -19,7 +19,7 @@ fn needing_identity(actions: Actions) -> Option<String> {
     (actions.update || actions.delete).then(|| commands(needing))
 }
 
-impl Coverage<'_> {
+impl CoveredLeaf<'_> {
     pub(super) fn check_identity(&self, route: &Route, warnings: &mut Vec<Finding>) {
         if !route.actions.update && !route.actions.delete {
             return;

@@ -2,19 +2,19 @@
 
 use std::rc::Rc;
 
-use super::coverage::Coverage;
+use super::coverage::CoveredLeaf;
 use crate::model::Oid;
 use crate::model::resolve::Route;
 use crate::sql::identifier;
 
 const OPTION: &str = "publish_via_partition_root";
 
-/// Keeps the last sentence. Siblings that are covered only through their ancestors all have the same.
+/// Caches the last sentence by parent, since siblings that are covered only through their ancestors share it.
 #[derive(Default)]
 pub(super) struct Reasons(Option<(Oid, Rc<str>)>);
 
 impl Reasons {
-    pub fn of(&mut self, leaf: &Coverage, route: Option<&Route>) -> Rc<str> {
+    pub fn of(&mut self, leaf: &CoveredLeaf, route: Option<&Route>) -> Rc<str> {
         let from_above = leaf.covering.iter().all(|&(_, highest)| highest > 0);
         let Some(parent) = leaf.lineage.get(1).filter(|_| leaf.table.logs_rows() && from_above) else {
             return leaf.reason(route).into();
@@ -24,7 +24,7 @@ impl Reasons {
     }
 }
 
-impl Coverage<'_> {
+impl CoveredLeaf<'_> {
     fn reason(&self, route: Option<&Route>) -> String {
         let Some(route) = route else {
             return match self.detaching() {

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::coverage::Coverage;
+use super::coverage::CoveredLeaf;
 use super::outline::depth_first;
 use super::reason::Reasons;
 use super::warning;
@@ -18,12 +18,12 @@ pub struct PreviewRow<'a> {
     pub root: Option<Oid>,
     /// `None` if nothing of it is sent.
     pub published_as: Option<Oid>,
-    /// All that cover it.
+    /// All publications that cover it.
     pub publications: Vec<&'a str>,
     pub actions: Actions,
-    /// For inserts.
+    /// The row filter for inserts.
     pub row_filter: Option<String>,
-    /// Only where it differs from `row_filter`, and then `true` for none.
+    /// Set only where it differs from `row_filter`. No filter is then shown as `true`.
     pub update_filter: Option<String>,
     pub delete_filter: Option<String>,
     /// `None` if nothing is sent, or the publications disagree.
@@ -57,7 +57,7 @@ impl<'a> Previewer<'a> {
     }
 
     fn row(&self, table: &'a Table, reasons: &mut Reasons) -> PreviewRow<'_> {
-        let leaf = Coverage::new(self.forest, self.flipped.as_deref().unwrap_or(self.forest.publications()), table);
+        let leaf = CoveredLeaf::new(self.forest, self.flipped.as_deref().unwrap_or(self.forest.publications()), table);
         let route = resolve::route(&leaf.lineage, leaf.publications);
         let sent = route.as_ref().filter(|_| table.logs_rows());
         let mut row = PreviewRow {
@@ -88,7 +88,7 @@ impl<'a> Previewer<'a> {
 }
 
 impl<'a> PreviewRow<'a> {
-    fn fill_in(&mut self, leaf: &Coverage<'a>, route: &Route<'a>) {
+    fn fill_in(&mut self, leaf: &CoveredLeaf<'a>, route: &Route<'a>) {
         let target = leaf.lineage[route.level];
         self.row_filter = filter_text(route, Action::Insert);
         let differing = |action| {

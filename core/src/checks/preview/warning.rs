@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::coverage::{Coverage, commands, in_words};
+use super::coverage::{CoveredLeaf, commands, in_words};
 use crate::model::resolve::{self, Conflict, Route};
 use crate::model::{Action, Forest, Member, Publication, Table};
 use crate::plan::finding::{Finding, FindingKind, Severity, Side};
@@ -43,7 +43,7 @@ pub(super) fn flip_refused(forest: &Forest) -> Option<Finding> {
     })
 }
 
-impl Coverage<'_> {
+impl CoveredLeaf<'_> {
     pub(super) fn never_logged(&self) -> Finding {
         let (name, unlogged) = (&self.table.name, self.table.unlogged);
         let what = if unlogged { "unlogged" } else { "a foreign table" };
@@ -136,7 +136,7 @@ impl Coverage<'_> {
         })
     }
 
-    /// `route` is the one after the flip.
+    /// `route` is the one with `publish_via_partition_root` overridden.
     pub(super) fn renamed_by_flip(&self, route: &Route) -> Option<Finding> {
         let today = self.forest.publications();
         let before = resolve::route(&self.lineage, today).filter(|before| before.target != route.target)?;

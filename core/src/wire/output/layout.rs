@@ -5,13 +5,14 @@ use super::{json, value};
 use crate::model::{Name, Oid};
 
 /// A column of the table whose name the lines bear.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct OutputColumn {
     pub name: String,
     /// Its index in the leaf's rows.
     pub source: u16,
-    pub position: i16,
+    pub number: i16,
     pub type_oid: Oid,
+    pub type_modifier: i32,
     /// As `format_type` prints it.
     pub type_name: String,
     pub not_null: bool,
@@ -111,7 +112,7 @@ impl ColumnText {
         }
         if include.column_positions {
             json::key(&mut details, "position");
-            value::integer(&mut details, column.position.into());
+            value::integer(&mut details, column.number.into());
         }
         match &column.default {
             _ if !include.default => {}

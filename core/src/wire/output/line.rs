@@ -9,7 +9,7 @@ use crate::model::{Action, Lsn, Name, Table};
 
 /// A batch is sent once it is this long.
 const BATCH_BYTES: usize = 64 << 10;
-/// The room that one huge row took is given back.
+/// The buffer shrinks to this size after a huge row.
 const KEPT_BYTES: usize = 1 << 20;
 
 /// Takes a message, with the position of its last line.
@@ -94,7 +94,7 @@ impl<S: Sink> Writer<S> {
 
     /// Returns whether the transaction was sent.
     ///
-    /// No batch outlasts it: the next keepalive lets the client confirm this commit.
+    /// The batch is always flushed, because the next keepalive lets the client confirm this commit.
     pub fn commit(&mut self) -> bool {
         if self.begun {
             self.boundary(b'C', self.transaction.end_lsn);
@@ -112,7 +112,7 @@ impl<S: Sink> Writer<S> {
         self.open(letter(action), lsn);
         names.0.write(&mut self.out);
         if let Some(new) = new.filter(|_| action != Action::Delete) {
-            // A filter makes an insert of an update, and its reader has no earlier value to keep.
+            // If a row filter turned an update into an insert, the client has no earlier value of an unchanged column.
             let fills = self.include.unchanged || action == Action::Insert;
             row::columns(&mut self.out, layout, new, old.filter(|_| fills), self.include.unchanged);
         }
@@ -160,7 +160,7 @@ impl<S: Sink> Writer<S> {
         if message.transactional {
             self.ensure_begun();
         } else {
-            // It is decoded between transactions, so the stamp is free.
+            // It is decoded between transactions, so no transaction needs `stamp` now.
             let Include { xids, timestamp, origin, .. } = self.include;
             let keys = [(xids, "xid"), (timestamp, "timestamp"), (origin, "origin")];
             self.stamp.clear();

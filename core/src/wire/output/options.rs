@@ -2,7 +2,7 @@
 
 use super::pattern::{self, Pattern};
 use crate::error::{Error, Result, sqlstate};
-use crate::model::Actions;
+use crate::model::{Action, Actions};
 
 /// The server's own parsers.
 pub trait Syntax {
@@ -57,7 +57,7 @@ pub struct Include {
     pub unchanged: bool,
 }
 
-/// A sentence that says what is wrong with a value.
+/// The error is a sentence that says what is wrong with the value.
 type Parsed<T> = std::result::Result<T, String>;
 
 impl PluginOptions {
@@ -83,7 +83,7 @@ impl PluginOptions {
         }
     }
 
-    /// Whether a partition is only a table, as it is to wal2json.
+    /// Whether a partition is treated as a plain table, as wal2json treats it.
     pub fn ignores_trees(&self) -> bool {
         self.as_wal2json && self.via_root.is_none() && self.via_root_tables.is_empty() && self.publications.is_none()
     }
@@ -206,15 +206,8 @@ fn tree(item: &str, syntax: &impl Syntax) -> Parsed<(Pattern, ViaRoot)> {
 }
 
 fn actions(text: &str) -> Parsed<Actions> {
-    let mut actions = Actions::default();
-    for item in pattern::items(text)? {
-        *match item.to_lowercase().as_str() {
-            "insert" => &mut actions.insert,
-            "update" => &mut actions.update,
-            "delete" => &mut actions.delete,
-            "truncate" => &mut actions.truncate,
-            _ => return Err(format!("\"{item}\" is not insert, update, delete or truncate.")),
-        } = true;
-    }
-    Ok(actions)
+    let listed: Vec<Action> = list(text, |item| {
+        item.to_lowercase().parse().map_err(|_| format!("\"{item}\" is not insert, update, delete or truncate."))
+    })?;
+    Ok(Actions::from_fn(|action| listed.contains(&action)))
 }

@@ -14,7 +14,7 @@ pub struct Destination<'a> {
     pub actions: Actions,
     /// Whether the table's TRUNCATE is a `T` line, which always bears its own name.
     truncates_as_itself: bool,
-    /// With `publications`, the source of row filters and column lists. Its target may be another.
+    /// With the `publications` option, this gives row filters and column lists. `via-root` can override its target.
     pub route: Option<Route<'a>>,
 }
 
@@ -38,18 +38,13 @@ pub fn destination<'a>(
 
     let lineage = Vec::from_iter(lineage);
     let route = resolve::route(&lineage, publications)?;
-    let both = |action| options.actions.has(action) && route.actions.has(action);
-    let [insert, update, delete, truncate] = Action::ALL.map(both);
+    let actions = Actions::from_fn(|action| options.actions.has(action) && route.actions.has(action));
     let own_name = match chosen {
         Some((setting, level)) => level == 0 && !(table.is_partitioned() && setting == ViaRoot::Off),
         None => resolve::sends_truncate(&lineage, publications),
     };
-    Some(Destination {
-        level: chosen.map_or(route.level, |(_, level)| level),
-        actions: Actions { insert, update, delete, truncate },
-        truncates_as_itself: truncate && own_name,
-        route: Some(route),
-    })
+    let level = chosen.map_or(route.level, |(_, level)| level);
+    Some(Destination { level, actions, truncates_as_itself: actions.truncate && own_name, route: Some(route) })
 }
 
 /// What `via-root-tables` or else `via-root` asks for. The highest listed table counts as the root.

@@ -3,6 +3,7 @@
 mod awkward;
 mod field_cases;
 mod formatters;
+mod names;
 mod options;
 mod partitions;
 mod pgoutput;

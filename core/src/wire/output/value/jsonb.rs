@@ -18,12 +18,12 @@ pub fn jsonb(out: &mut Vec<u8>, stored: &[u8]) -> Option<()> {
         return None;
     }
     out.push(b'"');
-    Printer { limit: out.len() + LONGEST, out }.container(stored, 0)?;
+    JsonbPrinter { limit: out.len() + LONGEST, out }.container(stored, 0)?;
     out.push(b'"');
     Some(())
 }
 
-struct Printer<'a> {
+struct JsonbPrinter<'a> {
     out: &'a mut Vec<u8>,
     limit: usize,
 }
@@ -33,7 +33,7 @@ fn end_of(entry: u32, start: usize) -> usize {
     (entry & COUNT) as usize + if entry & HAS_END_OFFSET == 0 { start } else { 0 }
 }
 
-impl Printer<'_> {
+impl JsonbPrinter<'_> {
     fn container(&mut self, stored: &[u8], depth: u32) -> Option<()> {
         let (header, rest) = stored.split_first_chunk().filter(|_| depth < DEEPEST)?;
         let header = u32::from_ne_bytes(*header);
