@@ -4,7 +4,7 @@ use partrep_core::model::{Extras, Table};
 
 use crate::catalog::{Server, oid_array, oids, row, rows};
 
-/// What a diff needs beside these tables.
+/// The sequences of these tables, and Babelfish's partitioning objects.
 pub fn extras(server: &dyn Server, tables: &[Table]) -> Extras {
     let roots = oid_array(tables.iter().filter(|table| table.parent.is_none()).map(|table| table.oid));
     let has_babelfish = !oids(server, include_str!("sql/has_babelfish.sql"), &[]).is_empty();

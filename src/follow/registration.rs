@@ -13,7 +13,7 @@ use crate::pg::lock::{self, Purpose};
 use crate::pg::{settings, subscription};
 
 fn writable_table(oid: Oid) -> Table {
-    lock::keep_table(oid);
+    lock::table(oid, lock::Excluding::Drop);
     trees::tables(&Local, &[oid])
         .pop()
         .filter(|table| table.kind != Kind::Foreign)

@@ -1,4 +1,4 @@
-//! Watching DDL: which tables a command touched, and a trigger for the TRUNCATE that is none.
+//! Watching DDL: which tables a command touched, and a trigger for TRUNCATE, which fires no event trigger.
 
 use std::cell::{Cell, RefCell};
 use std::ffi::c_void;

@@ -5,35 +5,28 @@ use std::panic::{AssertUnwindSafe, Location};
 use std::ptr::null_mut;
 
 use partrep_core::error::{Error, Result};
-use pgrx::pg_sys::panic::{CaughtError, ErrorReport};
-use pgrx::{PgSqlErrorCode, PgTryBuilder, pg_sys};
+use pgrx::pg_sys::panic::CaughtError;
+use pgrx::{PgTryBuilder, pg_sys};
 
 #[track_caller]
 pub fn raise(error: Error) -> ! {
-    let mut report =
-        ErrorReport::new(PgSqlErrorCode::from(error_code(&error)), printable(&error.message), "pg_partrep");
-    if let Some(detail) = &error.detail {
-        report = report.set_detail(printable(detail));
-    }
-    if let Some(hint) = &error.hint {
-        report = report.set_hint(printable(hint));
-    }
-    std::panic::panic_any(report)
+    report(pg_sys::PGERROR, &error);
+    unreachable!("an error does not return")
 }
 
 #[track_caller]
 pub fn warn(error: &Error) {
-    emit(pg_sys::WARNING, error);
+    report(pg_sys::WARNING, error);
 }
 
 #[track_caller]
 pub fn notice(error: &Error) {
-    emit(pg_sys::NOTICE, error);
+    report(pg_sys::NOTICE, error);
 }
 
 #[track_caller]
 pub fn log(error: &Error) {
-    emit(pg_sys::LOG, error);
+    report(pg_sys::LOG, error);
 }
 
 pub trait OrRaise<T> {
@@ -50,18 +43,21 @@ impl<T> OrRaise<T> for Result<T> {
     }
 }
 
-/// Sends a message below the level ERROR. That can still raise, for example if a cancel is pending. The `report` of
-/// pgrx would then jump over our frames, whereas its guarded bindings unwind them.
+/// Even a notice can raise, for example if a cancel is pending. `ErrorReport::report` of pgrx would then jump over our frames,
+/// whereas its guarded bindings unwind them.
 #[track_caller]
-fn emit(level: u32, error: &Error) {
+fn report(level: u32, error: &Error) {
     let caller = Location::caller();
     let texts = [Some(error.message.as_str()), error.detail.as_deref(), error.hint.as_deref(), Some(caller.file())];
     let texts = texts.map(|text| CString::new(printable(text?)).ok());
     let [message, detail, hint, filename] =
         texts.each_ref().map(|text| text.as_ref().map_or(null_mut(), |text| text.as_ptr().cast_mut()));
+    // As MAKE_SQLSTATE packs it.
+    let sqlerrcode =
+        error.sqlstate.bytes().rev().fold(0, |code, digit| code << 6 | i32::from(digit.wrapping_sub(b'0') & 0x3f));
     let mut data = pg_sys::ErrorData {
         elevel: level as i32,
-        sqlerrcode: error_code(error),
+        sqlerrcode,
         message,
         detail,
         hint,
@@ -71,11 +67,6 @@ fn emit(level: u32, error: &Error) {
     };
     // SAFETY: the strings are only read, and outlive the call.
     unsafe { pg_sys::ThrowErrorData(&mut data) }
-}
-
-/// The SQLSTATE as `MAKE_SQLSTATE` packs it.
-fn error_code(error: &Error) -> i32 {
-    error.sqlstate.bytes().rev().fold(0, |code, digit| code << 6 | i32::from(digit.wrapping_sub(b'0') & 0x3f))
 }
 
 /// A message that any database can show. Reporting an error must not fail over a character.

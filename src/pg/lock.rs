@@ -4,35 +4,36 @@ use partrep_core::model::Oid;
 use pgrx::pg_sys;
 
 use super::error::in_drop;
+use super::process::own_database;
 use super::sys::server;
 
 /// What is locked, for one subscription or other object in this database.
 #[derive(Debug, Clone, Copy)]
 pub enum Purpose {
-    /// Its trees and records. Apply workers share it, since the publisher has ordered their changes.
+    /// Changing its trees and its table map. Apply workers share this lock, since the publisher has ordered their changes.
     Trees = 1,
-    /// Being its worker.
+    /// Held by its worker, so that there is only one.
     Worker = 2,
     /// Trimming the history.
     History = 3,
-    /// Running `subscribe` for a name.
-    Subscribing = 20,
-    /// Loading one of its batches.
-    Batch = 21,
-    /// Its row of `partrep.status`.
+    /// Writing its row of `partrep.status`.
     Report = 4,
-    /// Being its filler.
+    /// Held by its filler, so that there is only one.
     Filler = 10,
     /// Repairing its tables, which the filler and `resync` take turns at.
     Repair = 11,
+    /// Running `subscribe` for a name.
+    Subscribing = 20,
+    /// Loading one batch of `subscribe`.
+    Batch = 21,
 }
 
 fn tag(purpose: Purpose, object: Oid) -> pg_sys::LOCKTAG {
     pg_sys::LOCKTAG {
-        locktag_field1: super::process::own_database(),
+        locktag_field1: own_database(),
         locktag_field2: server::SubscriptionRelationId,
         locktag_field3: object,
-        // Advisory, because no other session lock outlasts an abort. Those of SQL have 1 or 2 in this field.
+        // Only an advisory session lock outlasts an abort. The advisory locks that users take have 1 or 2 in this field.
         locktag_field4: 0x7000 + purpose as u16,
         locktag_type: pg_sys::LockTagType::LOCKTAG_ADVISORY as u8,
         locktag_lockmethodid: pg_sys::USER_LOCKMETHOD as u8,
@@ -89,6 +90,8 @@ impl Drop for SessionLock {
 #[derive(Debug, Clone, Copy)]
 #[repr(u32)]
 pub enum Excluding {
+    /// Only DROP TABLE and the like, which need the table to themselves.
+    Drop = pg_sys::AccessShareLock,
     Writers = pg_sys::ShareRowExclusiveLock,
     Everyone = pg_sys::AccessExclusiveLock,
 }
@@ -107,7 +110,7 @@ pub fn unlock_table(table: Oid, excluding: Excluding) {
 /// Whether another process waits for this lock of ours.
 pub fn is_awaited(table: Oid, excluding: Excluding) -> bool {
     let tag = pg_sys::LOCKTAG {
-        locktag_field1: super::process::own_database(),
+        locktag_field1: own_database(),
         locktag_field2: table,
         locktag_type: pg_sys::LockTagType::LOCKTAG_RELATION as u8,
         locktag_lockmethodid: pg_sys::DEFAULT_LOCKMETHOD as u8,
@@ -117,7 +120,7 @@ pub fn is_awaited(table: Oid, excluding: Excluding) -> bool {
     unsafe { pg_sys::LockHasWaiters(&tag, excluding as pg_sys::LOCKMODE, false) }
 }
 
-/// The launcher starts no apply worker while this table is locked.
+/// `pg_subscription`. PostgreSQL's launcher starts no apply worker while it is locked.
 pub const SUBSCRIPTIONS: Oid = server::SubscriptionRelationId;
 
 /// Takes the lock that adding a trigger needs, if it is free and the table still exists.
@@ -143,10 +146,4 @@ pub fn table_budget() -> usize {
     // SAFETY: reads globals.
     let locks = unsafe { pg_sys::max_locks_per_xact.saturating_mul(pg_sys::MaxBackends) };
     (locks / LOCKS_PER_TABLE).max(1) as usize
-}
-
-/// Keeps a table from being dropped until the transaction ends.
-pub fn keep_table(table: Oid) {
-    // SAFETY: takes any OID.
-    unsafe { pg_sys::LockRelationOid(table.into(), pg_sys::AccessShareLock as pg_sys::LOCKMODE) }
 }

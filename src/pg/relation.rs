@@ -9,7 +9,7 @@ use super::error::in_drop;
 use super::sys::server;
 use super::text;
 
-/// An open relation. Closing it releases the lock, unless that is to be kept.
+/// An open relation. Only [`to_read`](Self::to_read) releases its lock before the end of the transaction.
 pub(super) struct Open {
     pub relation: pg_sys::Relation,
     release: pg_sys::LOCKMODE,
@@ -28,7 +28,6 @@ impl Open {
         Self::table(oid, pg_sys::RowExclusiveLock)
     }
 
-    /// The lock is kept.
     pub fn table(oid: Oid, lock: u32) -> Self {
         // SAFETY: raises unless the OID is a table's.
         let relation = unsafe { pg_sys::table_open(oid.into(), lock as pg_sys::LOCKMODE) };
@@ -67,7 +66,7 @@ pub fn named(name: &Name) -> Option<Oid> {
     valid(unsafe { pg_sys::get_relname_relid(name.as_ptr(), schema.into()) })
 }
 
-/// A type that keeps a table from having this name. An array type would be moved aside.
+/// A type that keeps a table from having this name. An array type does not, since the server renames it.
 pub fn type_named(name: &Name) -> Option<Oid> {
     let (schema, name) = (schema_named(&name.schema)?, text::to_server(&name.name));
     let (cache, column, none) =
@@ -121,7 +120,7 @@ pub fn has_no_pages(oid: Oid) -> bool {
     })
 }
 
-/// Has every process, and logical decoding from here on, look at the relation anew.
+/// Invalidates the cached relation in every process, and in logical decoding from this point of the log.
 pub fn invalidate(oid: Oid) {
     // SAFETY: raises for an unknown OID.
     unsafe { pg_guard_ffi_boundary(|| server::CacheInvalidateRelcacheByRelid(oid.into())) }

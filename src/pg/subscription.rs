@@ -1,4 +1,4 @@
-//! What the apply worker goes by: a subscription's tables and its replication origin.
+//! A subscription's rows of `pg_subscription_rel`, and replication origins.
 
 use partrep_core::model::Oid;
 use pgrx::pg_sys::{self, ffi::pg_guard_ffi_boundary};
@@ -33,8 +33,8 @@ pub fn unregister(subscription: Oid, table: Oid) {
 
 /// Marks what `body` writes as having come from elsewhere, so that `origin = none` does not send it back.
 ///
-/// The mark is the reserved origin that has no position. With the subscription's own, which only apply has set
-/// up, any abort under it would crash from 16 on: that of a subtransaction, or of a terminated process.
+/// The mark is `DoNotReplicateId`, a reserved origin with no position. The subscription's own origin is set up only in
+/// the apply worker. From PostgreSQL 16 on, an abort under it in any other process would crash.
 pub fn under_origin<T>(body: impl FnOnce() -> T) -> T {
     struct Restore(pg_sys::RepOriginId);
     impl Drop for Restore {
@@ -54,7 +54,7 @@ pub fn under_origin<T>(body: impl FnOnce() -> T) -> T {
     body()
 }
 
-/// For a worker that is in no database, and so has no SQL.
+/// Every subscription of the cluster. For the launcher, which is in no database and so cannot run SQL.
 pub fn of_all_databases() -> Vec<Assignment> {
     let catalog = Open::table(server::SubscriptionRelationId, pg_sys::AccessShareLock);
     let mut found = Vec::new();

@@ -79,7 +79,7 @@ impl Snapshot {
     }
 }
 
-/// Waits until this process's commits are on disk, which a worker's otherwise are only soon after.
+/// Waits until this process's commits are on disk. Workers run with `synchronous_commit` off.
 pub fn flush() {
     // SAFETY: takes any position that has been written, and zero.
     unsafe { pg_sys::XLogFlush(pg_sys::XactLastCommitEnd) }

@@ -1,7 +1,7 @@
 //! `partrep.stored_state`: JSON values by subscription, kind and key.
 //!
-//! Two writers of one row would fail, so each kind has one writer at a time: the holder of the
-//! lock on the subscription's trees, unless its type says otherwise.
+//! Two writers of one row would fail, so each kind has one writer at a time. That is the holder
+//! of the subscription's `Trees` lock, unless the kind's type says otherwise.
 
 use partrep_core::model::Oid;
 use partrep_core::sql::Parameters;

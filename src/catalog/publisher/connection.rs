@@ -27,18 +27,21 @@ impl Server for Publisher {
     }
 
     fn query(&self, sql: &str, parameters: Parameters) -> Vec<String> {
-        self.connection.query(sql, parameters, settings::publisher_timeout()).or_raise()
+        self.query_beside(sql, parameters, &mut || {})
     }
 
     fn query_beside(&self, sql: &str, parameters: Parameters, meanwhile: &mut dyn FnMut()) -> Vec<String> {
-        self.connection.query_beside(sql, parameters, settings::publisher_timeout(), meanwhile).or_raise()
+        self.connection.send_query(sql, parameters).or_raise();
+        meanwhile();
+        let rows = self.connection.read_results(settings::publisher_timeout()).or_raise();
+        rows.into_iter().filter_map(|row| row.into_iter().next()?).collect()
     }
 }
 
 impl Publisher {
     pub fn connect(address: &Address) -> Self {
         let timeout = settings::publisher_timeout();
-        let publisher = Self { connection: Connection::open(address, timeout).or_raise() };
+        let publisher = Self { connection: Connection::open(address, false, timeout).or_raise() };
         if publisher.version() < OLDEST_SUPPORTED {
             raise(error!(FEATURE_NOT_SUPPORTED, "the publisher must run PostgreSQL 13 or later"));
         }

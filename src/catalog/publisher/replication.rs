@@ -26,7 +26,7 @@ pub struct NewSlot {
 
 impl Sender {
     pub fn connect(address: &Address) -> Self {
-        let connection = Connection::open_replication(address, settings::publisher_timeout()).or_raise();
+        let connection = Connection::open(address, true, settings::publisher_timeout()).or_raise();
         session::pin(&connection, &[]);
         session::prepare_for_rows(&connection);
         Self { connection }

@@ -1,4 +1,4 @@
--- diagnose::trees::ExtensionTable. Our outbox is in such a publication only on request.
+-- diagnose::trees::ExtensionTable. The tables of other extensions that a publication FOR ALL TABLES sends.
 SELECT json_build_object('schema', n.nspname, 'name', c.relname) AS name, e.extname AS extension, p.pubname AS publication
 FROM (SELECT pubname FROM pg_publication WHERE puballtables ORDER BY pubname LIMIT 1) p, pg_extension e
 JOIN pg_depend d ON d.refclassid = 'pg_extension'::regclass AND d.refobjid = e.oid AND d.deptype = 'e'

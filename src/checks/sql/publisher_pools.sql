@@ -1,4 +1,4 @@
--- diagnose::pools::PublisherPools. A slot that nobody reads just now will want its sender back.
+-- diagnose::pools::PublisherPools. An inactive slot counts as a WAL sender, since its reader will reconnect.
 WITH lasting AS (SELECT * FROM pg_replication_slots WHERE slot_name !~ '^pg_\d+_sync_\d+' AND NOT temporary)
 SELECT current_setting('max_replication_slots')::int AS max_replication_slots,
     (SELECT count(*) FROM lasting) AS slots,

@@ -3,7 +3,7 @@ SELECT (SELECT count(*) FROM pg_subscription WHERE subenabled) AS enabled_subscr
     current_setting('max_logical_replication_workers')::int AS max_logical_replication_workers,
     current_setting('max_sync_workers_per_subscription')::int AS max_sync_workers_per_subscription,
     current_setting('max_worker_processes')::int AS max_worker_processes,
-    -- A background worker names its own type, so they are what is left.
+    -- A background worker chooses its own backend_type, so we count whatever is not a known type.
     1 + (SELECT count(*) FROM pg_stat_activity
          WHERE backend_type !~ '^(logical replication|autovacuum|wal)'
            AND backend_type NOT IN ('client backend', 'parallel worker', 'background writer', 'checkpointer', 'archiver',

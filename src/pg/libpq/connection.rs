@@ -1,4 +1,4 @@
-//! Connecting, and queries with parameters.
+//! Connecting, and running statements.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::{null, null_mut};
@@ -32,7 +32,9 @@ impl Drop for Connection {
     }
 }
 
-pub(super) struct Response(pub(super) *mut pq::PGresult);
+type Rows = Vec<Vec<Option<String>>>;
+
+struct Response(*mut pq::PGresult);
 
 impl Drop for Response {
     fn drop(&mut self) {
@@ -75,21 +77,14 @@ fn password_required() -> Error {
 }
 
 impl Connection {
-    pub fn open(address: &Address, timeout: Duration) -> Result<Self> {
-        Self::open_as(address, c"false", timeout)
-    }
-
-    /// Connects to a WAL sender, which takes [`command`](Self::command) but not [`query`](Self::query).
-    pub fn open_replication(address: &Address, timeout: Duration) -> Result<Self> {
-        Self::open_as(address, c"database", timeout)
-    }
-
-    fn open_as(address: &Address, replication: &CStr, timeout: Duration) -> Result<Self> {
+    /// With `replication` the other end is a WAL sender, which takes [`command`](Self::command) but no parameters.
+    pub fn open(address: &Address, replication: bool, timeout: Duration) -> Result<Self> {
         extern "C" fn ignore_notice(_: *mut c_void, _: *const c_char) {}
         address.check()?;
         let conninfo = text::to_c(&address.conninfo);
         // Later entries override the string. Its application name may be that of a synchronous standby.
         let keys = [c"dbname", c"replication", c"client_encoding", c"application_name"].map(CStr::as_ptr);
+        let replication = if replication { c"database" } else { c"false" };
         let values = [&conninfo, replication, c"UTF8", c"pg_partrep"].map(CStr::as_ptr);
         let [keys, values] = [keys, values].map(|list| [list.as_slice(), &[null()]].concat());
         // SAFETY: both arrays end with null. Out of memory gives a null connection, which libpq accepts.
@@ -126,21 +121,27 @@ impl Connection {
         Ok(())
     }
 
-    fn wait(&self, events: u32, deadline: Instant) -> Result<()> {
+    /// Returns whether the socket became ready for these events before the deadline.
+    pub(super) fn poll(&self, events: u32, deadline: Instant) -> Result<bool> {
         // SAFETY: the connection is valid.
         let socket = unsafe { pq::PQsocket(self.0) };
         if socket < 0 {
             return Err(self.failure());
         }
         loop {
-            let Some(left) = deadline.checked_duration_since(Instant::now()) else {
-                return Err(error!(CONNECTION_FAILURE, "the publisher did not answer in time")
-                    .hint("Check the network, or raise \"partrep.publisher_timeout\"."));
-            };
-            if process::wait(left, Some((socket, events))) {
-                return Ok(());
+            let is_ready = process::wait(deadline.saturating_duration_since(Instant::now()), Some((socket, events)));
+            if is_ready || Instant::now() >= deadline {
+                return Ok(is_ready);
             }
         }
+    }
+
+    fn wait(&self, events: u32, deadline: Instant) -> Result<()> {
+        if Instant::now() < deadline && self.poll(events, deadline)? {
+            return Ok(());
+        }
+        Err(error!(CONNECTION_FAILURE, "the publisher did not answer in time")
+            .hint("Check the network, or raise \"partrep.publisher_timeout\"."))
     }
 
     pub(super) fn failure(&self) -> Error {
@@ -154,49 +155,48 @@ impl Connection {
         unsafe { pq::PQserverVersion(self.0) }.unsigned_abs()
     }
 
-    /// The first column, without its NULLs. After an error of class 08 or a cancel, the connection cannot be used again.
-    pub fn query(&self, sql: &str, parameters: Parameters, timeout: Duration) -> Result<Vec<String>> {
-        self.query_beside(sql, parameters, timeout, &mut || {})
+    /// Runs one or more statements, and returns the first row of the last. One that starts a copy returns at once, and
+    /// [`receive`](Self::receive) gives its data.
+    pub fn command(&self, sql: &str, timeout: Duration) -> Result<Vec<Option<String>>> {
+        // SAFETY: the text is copied.
+        if unsafe { pq::PQsendQuery(self.0, text::to_c(sql).as_ptr()) } == 0 {
+            return Err(self.failure());
+        }
+        Ok(self.read_results(timeout)?.into_iter().next().unwrap_or_default())
     }
 
-    /// The same, and calls `meanwhile` while the other server works.
-    pub fn query_beside(
-        &self,
-        sql: &str,
-        parameters: Parameters,
-        timeout: Duration,
-        meanwhile: &mut dyn FnMut(),
-    ) -> Result<Vec<String>> {
+    /// Sends a query, whose rows [`read_results`](Self::read_results) then gives.
+    pub fn send_query(&self, sql: &str, parameters: Parameters) -> Result<()> {
         let sql = text::to_c(sql);
         let owned_values: Vec<_> = parameters.iter().map(|value| value.text().as_deref().map(text::to_c)).collect();
         let values: Vec<_> = owned_values.iter().map(|value| value.as_deref().map_or(null(), CStr::as_ptr)).collect();
-        let types = vec![pg_sys::TEXTOID.to_u32(); values.len()];
+        let (count, types) = (values.len() as i32, vec![pg_sys::TEXTOID.to_u32(); values.len()]);
         // SAFETY: both arrays are as long as stated, and are copied.
         let sent = unsafe {
-            pq::PQsendQueryParams(
-                self.0,
-                sql.as_ptr(),
-                values.len() as i32,
-                types.as_ptr(),
-                values.as_ptr(),
-                null(),
-                null(),
-                0,
-            )
+            pq::PQsendQueryParams(self.0, sql.as_ptr(), count, types.as_ptr(), values.as_ptr(), null(), null(), 0)
         };
-        if sent == 0 {
-            return Err(self.failure());
-        }
-        meanwhile();
-        let deadline = Instant::now() + timeout;
-        let mut rows = Ok(Vec::new());
+        if sent == 0 { Err(self.failure()) } else { Ok(()) }
+    }
+
+    /// The rows of the last statement. After an error of class 08 or a cancel, the connection cannot be used again.
+    pub fn read_results(&self, timeout: Duration) -> Result<Rows> {
+        let (deadline, mut rows) = (Instant::now() + timeout, Ok(Vec::new()));
         while let Some(response) = self.next_response(deadline)? {
-            rows = rows.and_then(|_| self.first_column(&response));
+            // SAFETY: the result is valid.
+            match unsafe { pq::PQresultStatus(response.0) } {
+                ExecStatusType::PGRES_COPY_OUT | ExecStatusType::PGRES_COPY_BOTH => break,
+                // A WAL sender has ended its half of the copy. This result would repeat for ever.
+                ExecStatusType::PGRES_COPY_IN => return Err(self.failure()),
+                ExecStatusType::PGRES_TUPLES_OK | ExecStatusType::PGRES_COMMAND_OK => {
+                    rows = rows.map(|_| response.rows())
+                }
+                _ => rows = rows.and_then(|_| Err(response.error().unwrap_or_else(|| self.failure()))),
+            }
         }
         rows
     }
 
-    pub(super) fn next_response(&self, deadline: Instant) -> Result<Option<Response>> {
+    fn next_response(&self, deadline: Instant) -> Result<Option<Response>> {
         // SAFETY: the connection is valid, and the result is fetched only when that cannot block.
         unsafe {
             loop {
@@ -205,51 +205,37 @@ impl Connection {
                     let response = pq::PQgetResult(self.0);
                     return Ok((!response.is_null()).then(|| Response(response)));
                 }
-                self.wait(
-                    pg_sys::WL_SOCKET_READABLE | if unsent > 0 { pg_sys::WL_SOCKET_WRITEABLE } else { 0 },
-                    deadline,
-                )?;
+                let writable = if unsent > 0 { pg_sys::WL_SOCKET_WRITEABLE } else { 0 };
+                self.wait(pg_sys::WL_SOCKET_READABLE | writable, deadline)?;
                 if unsent < 0 || pq::PQconsumeInput(self.0) == 0 {
                     return Err(self.failure());
                 }
             }
         }
     }
-
-    fn first_column(&self, response: &Response) -> Result<Vec<String>> {
-        self.check(response)?;
-        // SAFETY: the result is valid.
-        let rows = unsafe { pq::PQntuples(response.0) };
-        Ok((0..rows).filter_map(|row| response.value(row, 0)).collect())
-    }
-
-    pub(super) fn check(&self, response: &Response) -> Result<()> {
-        if matches!(response.status(), ExecStatusType::PGRES_TUPLES_OK | ExecStatusType::PGRES_COMMAND_OK) {
-            return Ok(());
-        }
-        // SAFETY: the result is valid.
-        let field = |code: u8| unsafe { owned(pq::PQresultErrorField(response.0, code.into())) };
-        let (Some(sqlstate), Some(message)) = (field(pq::PG_DIAG_SQLSTATE), field(pq::PG_DIAG_MESSAGE_PRIMARY)) else {
-            return Err(self.failure());
-        };
-        // A cancel or a shutdown on the publisher must not pass for a cancel of this session.
-        let sqlstate = if sqlstate.starts_with("57") { sqlstate::CONNECTION_FAILURE.to_owned() } else { sqlstate };
-        let (detail, hint) = (field(pq::PG_DIAG_MESSAGE_DETAIL), field(pq::PG_DIAG_MESSAGE_HINT));
-        Err(Error { sqlstate, message: format!("the publisher reports: {message}"), detail, hint })
-    }
 }
 
 impl Response {
-    pub(super) fn status(&self) -> ExecStatusType::Type {
-        // SAFETY: the result is valid.
-        unsafe { pq::PQresultStatus(self.0) }
+    fn rows(&self) -> Rows {
+        // SAFETY: the result is valid, and so is each position. A value that is not null is terminated.
+        unsafe {
+            let value = |row, column| {
+                (pq::PQgetisnull(self.0, row, column) == 0)
+                    .then(|| CStr::from_ptr(pq::PQgetvalue(self.0, row, column)).to_string_lossy().into_owned())
+            };
+            let row = |row| (0..pq::PQnfields(self.0)).map(|column| value(row, column)).collect();
+            (0..pq::PQntuples(self.0)).map(row).collect()
+        }
     }
 
-    pub(super) fn value(&self, row: i32, column: i32) -> Option<String> {
-        // SAFETY: the result is valid, and a position outside it reads as NULL.
-        unsafe {
-            (pq::PQgetisnull(self.0, row, column) == 0)
-                .then(|| CStr::from_ptr(pq::PQgetvalue(self.0, row, column)).to_string_lossy().into_owned())
-        }
+    /// `None` if the error is libpq's own, and not the publisher's.
+    fn error(&self) -> Option<Error> {
+        // SAFETY: the result is valid.
+        let field = |code: u8| unsafe { owned(pq::PQresultErrorField(self.0, code.into())) };
+        let (sqlstate, message) = (field(pq::PG_DIAG_SQLSTATE)?, field(pq::PG_DIAG_MESSAGE_PRIMARY)?);
+        // A cancel or a shutdown on the publisher must not pass for a cancel of this session.
+        let sqlstate = if sqlstate.starts_with("57") { sqlstate::CONNECTION_FAILURE.to_owned() } else { sqlstate };
+        let (detail, hint) = (field(pq::PG_DIAG_MESSAGE_DETAIL), field(pq::PG_DIAG_MESSAGE_HINT));
+        Some(Error { sqlstate, message: format!("the publisher reports: {message}"), detail, hint })
     }
 }

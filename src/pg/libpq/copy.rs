@@ -1,4 +1,4 @@
-//! Commands of the simple protocol, and the data of `COPY TO STDOUT` and `START_REPLICATION`.
+//! The data of `COPY TO STDOUT` and `START_REPLICATION`.
 
 use std::ops::Deref;
 use std::ptr::null_mut;
@@ -8,8 +8,7 @@ use partrep_core::error::Result;
 use pgrx::pg_sys;
 
 use super::connection::Connection;
-use crate::pg::sys::libpq::{self as pq, ExecStatusType};
-use crate::pg::{process, text};
+use crate::pg::sys::libpq as pq;
 
 /// The result of a copy follows its last row at once, so this is generous.
 const COPY_RESULT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -44,33 +43,6 @@ pub enum Received {
 }
 
 impl Connection {
-    /// Runs one or more statements, and returns the first row of the last. One that starts a copy
-    /// returns at once, and [`receive`](Self::receive) gives its data.
-    pub fn command(&self, sql: &str, timeout: Duration) -> Result<Vec<Option<String>>> {
-        let sql = text::to_c(sql);
-        // SAFETY: the text is copied.
-        if unsafe { pq::PQsendQuery(self.0, sql.as_ptr()) } == 0 {
-            return Err(self.failure());
-        }
-        self.read_results(Instant::now() + timeout)
-    }
-
-    fn read_results(&self, deadline: Instant) -> Result<Vec<Option<String>>> {
-        let mut row = Ok(Vec::new());
-        while let Some(response) = self.next_response(deadline)? {
-            match response.status() {
-                ExecStatusType::PGRES_COPY_OUT | ExecStatusType::PGRES_COPY_BOTH => break,
-                // A WAL sender has ended its half. The result would repeat for ever.
-                ExecStatusType::PGRES_COPY_IN => return Err(self.failure()),
-                _ => {}
-            }
-            // SAFETY: the result is valid.
-            let columns = unsafe { if pq::PQntuples(response.0) > 0 { pq::PQnfields(response.0) } else { 0 } };
-            row = row.and(self.check(&response)).map(|()| (0..columns).map(|at| response.value(0, at)).collect());
-        }
-        row
-    }
-
     /// The next message of the copy, if one comes within `timeout`.
     pub fn receive(&self, timeout: Duration) -> Result<Received> {
         let mut deadline = None;
@@ -79,18 +51,12 @@ impl Connection {
             // SAFETY: the connection is valid, and the call does not block.
             match unsafe { pq::PQgetCopyData(self.0, &mut bytes, 1) } {
                 0 => {}
-                -1 => return self.read_results(Instant::now() + COPY_RESULT_TIMEOUT).map(|_| Received::End),
+                -1 => return self.read_results(COPY_RESULT_TIMEOUT).map(|_| Received::End),
                 ..0 => return Err(self.failure()),
                 length => return Ok(Received::Data(Data { bytes: bytes.cast(), length: length as usize })),
             }
             let deadline = *deadline.get_or_insert_with(|| Instant::now() + timeout);
-            // SAFETY: the connection is valid.
-            let socket = unsafe { pq::PQsocket(self.0) };
-            if socket < 0 {
-                return Err(self.failure());
-            }
-            let left = deadline.saturating_duration_since(Instant::now());
-            if !process::wait(left, Some((socket, pg_sys::WL_SOCKET_READABLE))) && Instant::now() >= deadline {
+            if !self.poll(pg_sys::WL_SOCKET_READABLE, deadline)? {
                 return Ok(Received::NothingYet);
             }
             // SAFETY: as above.

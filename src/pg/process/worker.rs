@@ -129,7 +129,7 @@ fn fill(field: &mut [c_char], text: &str) {
 
 /// Sets up signals and connects, as the bootstrap superuser. `worker_main!` calls this.
 pub fn begin_worker() -> Assignment {
-    /// A failure would have the worker restarted for ever in a database that has been dropped.
+    /// Exits with 0 if connecting fails. Otherwise a worker whose database was dropped would be restarted for ever.
     extern "C-unwind" fn stay_down_if_unconnected(code: i32, _: pg_sys::Datum) {
         // SAFETY: the server allows an exit callback to exit again.
         unsafe {

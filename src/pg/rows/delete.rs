@@ -1,4 +1,4 @@
-//! Deleting rows by their places, as the apply worker deletes: with row triggers, and nothing else.
+//! Deleting rows by `ctid`, as the apply worker deletes: row triggers fire, but no rule or statement trigger.
 
 use partrep_core::copy::shadow::RowVersion;
 use partrep_core::model::Oid;

@@ -11,7 +11,7 @@ pub fn maintenance_memory() -> usize {
     unsafe { pg_sys::maintenance_work_mem }.unsigned_abs() as usize * 1024
 }
 
-/// It outlasts transactions.
+/// It outlasts transactions, and is removed when dropped.
 pub struct TemporaryFile(pg_sys::File);
 
 impl TemporaryFile {

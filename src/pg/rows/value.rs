@@ -109,8 +109,8 @@ impl Converter {
     }
 }
 
-/// The encoding that rows are asked for, loaded and printed in. Without an encoding of its own, a
-/// database takes the publisher's bytes as they are, as it does from apply.
+/// The encoding that rows are fetched, loaded and printed in. An SQL_ASCII database takes the publisher's bytes
+/// unconverted, as it does from apply.
 pub fn row_encoding() -> &'static str {
     // SAFETY: reads a global.
     if unsafe { pg_sys::GetDatabaseEncoding() } == pg_sys::pg_enc::PG_SQL_ASCII as i32 { "SQL_ASCII" } else { "UTF8" }

@@ -38,14 +38,10 @@ fn any_index_is_maintained(source: Source) {
     }
 }
 
-/// Gets past any event trigger that would refuse it.
+/// Our event trigger would refuse this, so it is disabled first.
 fn empty(pair: &Pair, view: &str) {
-    pair.subscriber.run(&format!(
-        "DO $$ DECLARE name name; BEGIN
-             FOR name IN SELECT evtname FROM pg_event_trigger LOOP EXECUTE format('ALTER EVENT TRIGGER %I DISABLE', name); END LOOP;
-         END $$;
-         REFRESH MATERIALIZED VIEW partrep.{view} WITH NO DATA"
-    ));
+    pair.subscriber.run("ALTER EVENT TRIGGER partrep_protect_state DISABLE");
+    pair.subscriber.run(&format!("REFRESH MATERIALIZED VIEW partrep.{view} WITH NO DATA"));
 }
 
 each_source!(an_emptied_history_starts_again);
