@@ -57,9 +57,13 @@ impl<'a> Planner<'a> {
 
         let mut need = Need::Nothing;
         let mut in_the_way = level.overlapping(&self.local, table);
-        let is_listed = |old: &Table| in_the_way.iter().any(|other| other.oid == old.oid);
-        in_the_way.extend(old.filter(|old| old.parent.is_some() && !is_listed(old)));
-        in_the_way.extend(self.removed_default(table, level));
+        // In a level that has left the tree, the earlier table can stay where it is.
+        let old = old.filter(|old| old.parent.is_some() && (reusable.is_some() || !self.is_in_detached_level(old)));
+        for other in old.into_iter().chain(self.removed_default(table, level)) {
+            if !in_the_way.iter().any(|listed| listed.oid == other.oid) {
+                in_the_way.push(other);
+            }
+        }
         for other in &in_the_way {
             let holder = self.local.mapping_of_local(other.oid).filter(|holder| self.may_detach(holder, other));
             let holder = holder.ok_or_else(|| self.bound_mismatch(table, other, level))?;
@@ -94,6 +98,11 @@ impl<'a> Planner<'a> {
                 Ok(false)
             }
         }
+    }
+
+    fn is_in_detached_level(&self, local: &Rc<Table>) -> bool {
+        let top = self.local.mapping_of_local(self.local.root(local).oid);
+        top.is_some_and(|top| top.place == Place::Detached && !top.published)
     }
 
     /// Whether its changes were sent all the while that it was out of this place.

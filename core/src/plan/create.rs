@@ -32,7 +32,7 @@ impl<'a> Planner<'a> {
             tables.truncate(1);
         }
         for &table in &tables {
-            need = need.max(self.supersede(table));
+            need = need.max(self.take_out_moved(table)).max(self.supersede(table));
             let freeing = self.free_up(table)?;
             need = need.max(freeing);
             self.create_table(table, like, &template)?;

@@ -66,7 +66,13 @@ impl Planner<'_> {
         // Changes under the old name may still be queued, even where apply is stuck further down the tree.
         let need = if self.has_met(table) || !renamed { Need::Nothing } else { Need::Passed };
         match self.take_name(table, local) {
-            Ok(_) => self.advance(mapping, |mapping| mapping.name = table.name.clone(), Action::Rename, need),
+            Ok((_, freeing)) => {
+                // Changes that came under the new name went to the table that had it, or were skipped.
+                if freeing > Need::Nothing && is_target && !self.in_stream() {
+                    self.local.queue(table, Work::FILL);
+                }
+                self.advance(mapping, |mapping| mapping.name = table.name.clone(), Action::Rename, need)
+            }
             Err(obstacle) if is_target => {
                 if self.local.table_named(&table.name).is_some_and(|namesake| !self.local.is_registered(&namesake)) {
                     self.plan.stop = Some((*obstacle).clone());

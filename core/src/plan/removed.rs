@@ -138,6 +138,18 @@ impl Planner<'_> {
         need
     }
 
+    /// For a table that has moved into a level which is being made. Its earlier twin is about to lose its
+    /// mapping, and would then stay in the tree with a second copy of the rows.
+    pub(super) fn take_out_moved(&mut self, table: &Table) -> Need {
+        let moved = self.mapping(table).filter(|mapping| !mapping.is_current(table));
+        match moved.and_then(|mapping| Some((self.local.table_of(&mapping)?, mapping))) {
+            Some((earlier, mapping)) if earlier.parent.is_some() && self.may_detach(&mapping, &earlier) => {
+                self.take_out(mapping, &earlier).max(Need::Reached)
+            }
+            _ => Need::Nothing,
+        }
+    }
+
     fn as_removed(&self, mapping: Mapping, place: Place) -> Mapping {
         let table = self.request.publisher.table(mapping.remote_oid);
         let published = table.is_some_and(|table| table.parent.is_none() && self.is_published(table));

@@ -107,7 +107,8 @@ impl<'a> Planner<'a> {
     }
 
     fn report_unfollowed(&mut self, root: &Table, local: Option<&Table>) {
-        if !root.is_partitioned() && !self.is_target(root) {
+        // A tree can be described only because a table that was once followed has been attached to it.
+        if !self.request.publisher.subtree(root).into_iter().any(|table| self.is_published(table)) {
             return;
         }
         let finding = match local {

@@ -326,3 +326,40 @@ fn with_two_way_replication_a_local_partition_with_the_bound_is_not_filled() {
         assert_eq!(pair.subscriber.queued(), queued);
     }
 }
+
+#[test]
+fn a_leaf_that_comes_back_out_of_a_detached_level_is_made_anew() {
+    let mut pair = Pair::following(Leaf, Stream);
+    pair.on_publisher(|db| db.create_level("m", "t", range(20, 30), key(Strategy::Range, "a")));
+    pair.on_publisher(|db| db.create("m_0", "m", range(20, 30)));
+    pair.insert(&[25]);
+    pair.on_publisher(|db| db.detach("m"));
+    pair.on_publisher(|db| db.detach("m_0"));
+    pair.on_publisher(|db| db.attach("m_0", "t", range(20, 30)));
+    pair.settle();
+    assert_eq!(pair.outline(), "m(m_0_old 20..30); t(m_0 20..30, t_0 0..10, t_1 10..20)");
+    assert_eq!(pair.values("t"), [5, 15, 25]);
+}
+
+#[test]
+fn a_leaf_that_moved_into_a_new_level_between_two_reads_leaves_its_old_place() {
+    let mut pair = Pair::following(Leaf, Catalog);
+    pair.on_publisher(|db| {
+        db.detach("t_0")?;
+        db.create_level("m", "t", Bound::Default, key(Strategy::Range, "b"))?;
+        db.attach("t_0", "m", range(0, 10))
+    });
+    pair.settle();
+    assert_eq!(pair.outline(), "t(m default(t_0 0..10), t_1 10..20); t_0_old");
+    assert_eq!(pair.values("t"), [5, 15]);
+}
+
+#[test]
+fn a_default_that_was_given_a_bound_between_two_reads_is_replaced() {
+    let mut pair = Pair::following(Root, Catalog);
+    pair.on_publisher(|db| db.create("rest", "t", Bound::Default));
+    pair.settle();
+    pair.on_publisher(|db| db.detach("rest").and(db.attach("rest", "t", range(20, 30))));
+    assert_eq!(pair.poll(), ["create rest"]);
+    assert_eq!(pair.outline(), "rest_old; t(rest 20..30, t_0 0..10, t_1 10..20)");
+}

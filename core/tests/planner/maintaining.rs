@@ -181,3 +181,14 @@ fn a_new_file_node_in_the_catalogs_may_be_a_rewrite_and_deletes_nothing() {
     assert_eq!(pair.poll(), NOTHING);
     assert_eq!(pair.subscriber.queued(), ["fill t_0"]);
 }
+
+#[test]
+fn a_leaf_that_takes_the_name_of_a_detached_one_is_filled_with_the_rows_that_were_skipped() {
+    let mut pair = Pair::following(Leaf, Catalog);
+    pair.on_publisher(|db| db.drop("t_0"));
+    pair.settle();
+    pair.on_publisher(|db| db.rename("t_1", "t_0"));
+    pair.insert(&[16]);
+    pair.settle();
+    assert_eq!(pair.values("t"), [15, 16]);
+}

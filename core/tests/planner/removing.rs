@@ -165,3 +165,16 @@ fn a_leaf_that_was_dropped_during_its_first_copy_calls_for_a_refresh() {
     assert_eq!(summaries(&findings), ["warning stale_registration t_0"]);
     assert_eq!(fixes(&findings), ["ALTER SUBSCRIPTION sub REFRESH PUBLICATION"]);
 }
+
+#[test]
+fn a_leaf_that_is_attached_to_an_unpublished_tree_does_not_make_that_tree_a_missing_table() {
+    let mut pair = Pair::following(Root, Catalog);
+    pair.on_publisher(|db| {
+        db.create_table("archive", Some(key(Strategy::Range, "a")))?;
+        db.detach("t_0")?;
+        db.attach("t_0", "archive", range(0, 10))
+    });
+    pair.settle();
+    assert_eq!(pair.outline(), "t(t_1 10..20); t_0");
+    assert_eq!(summaries(&pair.plan().findings), NOTHING);
+}

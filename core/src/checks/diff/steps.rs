@@ -147,7 +147,7 @@ impl<'a> Differ<'a> {
             self.findings.push(finding.sides(bound_text(table), "DEFAULT").fix(sync.cloned()));
         }
         if let Some(local) = local {
-            let changes_keys = task.steps.iter().any(|step| matches!(step, Step::Sql { .. }));
+            let changes_keys = task.steps.iter().any(changes_keys);
             match task.action {
                 Action::Adopt | Action::SetIdentity if changes_keys => {
                     self.handled.insert((FindingKind::ReplicaIdentity, local.oid))
@@ -283,4 +283,10 @@ impl<'a> Differ<'a> {
         };
         Some(finding.fix(fix))
     }
+}
+
+fn changes_keys(step: &Step) -> bool {
+    use Alteration::{AddKey, DropConstraint, SetIdentity, UseIndex};
+    let Step::Sql { statement: Statement::Alter(_, alteration), .. } = step else { return false };
+    matches!(alteration, AddKey { .. } | DropConstraint(_) | SetIdentity(_) | UseIndex { .. })
 }

@@ -116,3 +116,10 @@ fn a_published_leaf_with_no_identity_is_given_its_primary_key_back() {
     assert_eq!(fixes(&pair.diff()), ["ALTER TABLE public.t_0 REPLICA IDENTITY DEFAULT"]);
     assert_mends(&mut pair, &["warning replica_identity t_0"]);
 }
+
+#[test]
+fn a_leaf_that_has_to_be_renamed_still_has_its_key_checked() {
+    let mut pair = Pair::subscribed(Leaf);
+    pair.on_subscriber(|db| db.drop_keys("t").and(db.rename("t_0", "mine")));
+    assert_mends(&mut pair, &["error leaf_name t_0", "error replica_identity t_0", "error replica_identity t_1"]);
+}
