@@ -5,8 +5,10 @@
 mod adding;
 mod columns;
 mod diff;
+mod known_faults;
 mod layouts;
 mod maintaining;
+mod random;
 mod removing;
 mod rendering;
 mod servers;

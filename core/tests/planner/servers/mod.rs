@@ -9,7 +9,7 @@ mod pair;
 mod publisher;
 mod subscriber;
 
-pub use bounds::{expression_key, hash, key, list, range};
+pub use bounds::{expression_key, hash, key, keys, list, range};
 pub use database::{Database, Outcome, Row, name};
 pub use ddl::column;
 pub use fixes::{fixes, summaries};
