@@ -20,7 +20,7 @@ const REQUIRED_SETTINGS: &[(&str, &str)] = &[
     ("log_line_prefix", "%m [%p] %b: "),
 ];
 
-/// Small, quick to react, and safe only against crashes of the server, not of the machine.
+/// These make a cluster small and quick to react. Its data survives a crash of the server, but not of the machine.
 const TEST_SETTINGS: &[(&str, &str)] = &[
     ("fsync", "off"),
     ("shared_buffers", "16MB"),
@@ -37,8 +37,10 @@ pub struct ClusterBuilder {
     major: u32,
     encoding: String,
     preload: bool,
+    /// A data directory to copy in place of a fresh one.
     original: Option<PathBuf>,
     settings: BTreeMap<String, String>,
+    environment: BTreeMap<String, String>,
 }
 
 impl ClusterBuilder {
@@ -56,11 +58,12 @@ impl ClusterBuilder {
             preload: false,
             original: None,
             settings: BTreeMap::new(),
+            environment: BTreeMap::new(),
         }
         .set_all(REQUIRED_SETTINGS)
     }
 
-    /// Another version than the one under test. 13 and 14 cannot have the extension.
+    /// Runs this version instead of the one under test. The extension cannot be installed on 13 or 14.
     pub fn major(mut self, major: u32) -> Self {
         self.major = major;
         self
@@ -71,7 +74,7 @@ impl ClusterBuilder {
         self
     }
 
-    /// Starts from the data of `original`, which is stopped for the purpose and stays so.
+    /// Starts from a copy of the data of `original`. This stops `original`, and leaves it stopped.
     pub fn copy_of(mut self, original: &Cluster) -> Self {
         original.stop();
         self.original = Some(original.data_dir());
@@ -102,6 +105,12 @@ impl ClusterBuilder {
         settings.iter().fold(self, |builder, (name, value)| builder.set(name, value))
     }
 
+    /// Sets an environment variable for the server's processes.
+    pub fn environment(mut self, name: &str, value: &str) -> Self {
+        self.environment.insert(name.into(), value.into());
+        self
+    }
+
     pub fn start(mut self) -> Cluster {
         let server = Server::get(self.major);
         if self.preload {
@@ -115,6 +124,6 @@ impl ClusterBuilder {
         let configuration: String =
             self.settings.iter().map(|(name, value)| format!("{name} = {}\n", quote_literal(value))).collect();
         let template = self.original.unwrap_or_else(|| server.template(&self.encoding));
-        Cluster::from_template(&self.name, server, &template, &configuration)
+        Cluster::from_template(&self.name, server, &template, &configuration, self.environment)
     }
 }

@@ -1,12 +1,13 @@
 //! One running server, which is stopped and deleted on drop.
 
+use std::collections::BTreeMap;
 use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::{env, thread};
+use std::thread;
 
 use tempfile::TempDir;
 
@@ -15,12 +16,13 @@ use crate::port::Port;
 use crate::process::{run, server_user_command, server_user_temp_dir, try_run};
 use crate::server::Server;
 use crate::session::Session;
-use crate::wait::wait_for;
+use crate::wait::{from_environment, wait_for};
 
 /// Dereferences to a superuser's [`Session`] in the database `postgres`.
 pub struct Cluster {
     name: String,
     server: Arc<Server>,
+    environment: BTreeMap<String, String>,
     session: Session,
     postmaster: Mutex<Option<Child>>,
     port: Port,
@@ -33,13 +35,14 @@ impl Cluster {
         ClusterBuilder::new(name).start()
     }
 
-    pub(crate) fn from_template(name: &str, server: Arc<Server>, template: &Path, configuration: &str) -> Self {
+    pub(crate) fn from_template(name: &str, server: Arc<Server>, template: &Path, configuration: &str, environment: BTreeMap<String, String>) -> Self {
         let port = Port::claim();
         let cluster = Self {
             name: name.into(),
             session: Session::new(name, port.number, "postgres", "postgres"),
             postmaster: Mutex::new(None),
             directory: server_user_temp_dir(server.scratch_dir()),
+            environment,
             port,
             server,
         };
@@ -75,7 +78,7 @@ impl Cluster {
         self.scratch_dir().join("data")
     }
 
-    /// One of this version's programs, such as pg_dump, set up to connect to this cluster.
+    /// A command for one of this version's programs, such as pg_dump, that connects to this cluster.
     pub fn command(&self, program: &str) -> Command {
         let mut command = self.server.command(program);
         command
@@ -87,7 +90,7 @@ impl Cluster {
         command
     }
 
-    /// Runs such a program to its successful end, and returns its output.
+    /// Runs a [`command`](Self::command), which must succeed, and returns its standard output.
     #[track_caller]
     pub fn run_program(&self, program: &str, arguments: &[&str]) -> String {
         run(self.command(program).args(arguments))
@@ -123,7 +126,7 @@ impl Cluster {
         let mut postmaster = self.postmaster();
         assert!(postmaster.is_none(), "the {} is already running", self.name);
         let mut command = self.server.command("postgres");
-        command.arg("-D").arg(self.data_dir());
+        command.arg("-D").arg(self.data_dir()).envs(&self.environment);
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(open_for_append(&self.log_path()));
         let child = postmaster.insert(command.spawn().expect("postgres can be run"));
         wait_for(&format!("the {} to start", self.name), || {
@@ -144,7 +147,7 @@ impl Cluster {
         self.end_postmaster("QUIT");
     }
 
-    /// Replaces this empty cluster's data with that of `old`, which is stopped and stays so.
+    /// Runs pg_upgrade from `old` into this cluster, which must be empty. `old` is left stopped.
     pub fn upgrade_from(&self, old: &Cluster) {
         let has_checksums = |cluster: &Cluster| cluster.value("SHOW data_checksums") == "on";
         let must_drop_checksums = has_checksums(self) && !has_checksums(old);
@@ -170,7 +173,7 @@ impl Cluster {
         let Some(mut child) = self.postmaster().take() else {
             return;
         };
-        // Once reaped, its pid may be someone else's.
+        // If the postmaster has already exited, its pid may now belong to another process.
         if matches!(child.try_wait(), Ok(None)) {
             let pid = child.id().to_string();
             if try_run(self.server.command("pg_ctl").args(["kill", signal, &pid])).is_err() {
@@ -189,7 +192,7 @@ impl Cluster {
     }
 
     fn print_log_tail(&self) {
-        let count = env::var("PARTREP_LOG_LINES").ok().and_then(|n| n.parse().ok()).unwrap_or(40);
+        let count = from_environment("PARTREP_LOG_LINES", 40) as usize;
         let log = self.log();
         let lines: Vec<&str> = log.lines().collect();
         let tail = lines[lines.len().saturating_sub(count)..].join("\n");

@@ -2,6 +2,7 @@
 //!
 //! A [`Pair`] is a publisher and a subscriber, each a [`Cluster`] that runs SQL as a [`Session`].
 //! [`each_variant!`] runs one scenario in both publication modes and from both sources.
+//! A test that needs a feature of some versions picks its own with [`major_among`].
 //! Anything unexpected panics, and a cluster dropped by a panic prints the end of its log.
 //!
 //! | Variable | Meaning | Default |
@@ -9,7 +10,8 @@
 //! | `PARTREP_PG` | The major version under test | 15 |
 //! | `PARTREP_PROFILE` | The extension's build: `debug` or `release` | `debug` |
 //! | `PARTREP_INSTALLED` | Versions whose extension is up to date; others are built on first use | none |
-//! | `PARTREP_LOG_LINES` | How much of each log a failure prints | 40 |
+//! | `PARTREP_DEADLINE` | Seconds after which a wait fails | 30 |
+//! | `PARTREP_LOG_LINES` | How many lines of each log a failure prints | 40 |
 
 mod builder;
 mod cluster;
@@ -27,7 +29,7 @@ pub use builder::ClusterBuilder;
 pub use cluster::Cluster;
 pub use oracle::Oracle;
 pub use pair::Pair;
-pub use server::major_under_test;
+pub use server::{major_among, major_under_test};
 pub use session::{Session, SqlError, quote_ident, quote_literal};
 pub use status::{Status, Step};
 pub use variant::{Mode, Source, Variant};

@@ -3,13 +3,13 @@
 use crate::cluster::Cluster;
 use crate::session::{Session, quote_literal};
 
-/// With these, equal values print alike on both servers.
+/// With these settings, equal values print alike on both servers.
 const PINNED_SETTINGS: &str = "
     SET TimeZone = 'UTC'; SET DateStyle = 'ISO, YMD'; SET IntervalStyle = 'postgres';
     SET extra_float_digits = 3; SET bytea_output = 'hex'; SET lc_monetary = 'C';
     SET standard_conforming_strings = on; SET search_path = public";
 
-/// Each comparison gives the first few differences as its `Err`.
+/// A session on each server. A comparison that fails returns its first few differences as `Err`.
 pub struct Oracle {
     publisher: Session,
     subscriber: Session,
@@ -25,17 +25,17 @@ impl Oracle {
         Self { publisher, subscriber }
     }
 
-    /// The same rows, each as often, whatever the layout and the order of columns.
+    /// Both tables hold the same rows, duplicates included. Partitioning and column order may differ.
     pub fn same_rows(&self, table: &str) -> Result<(), String> {
         self.same_result(&format!("SELECT to_jsonb(whole_row.*) FROM {table} whole_row"))
     }
 
-    /// The same rows, and each in a leaf of the same name.
+    /// Both tables hold the same rows, and each row is in a leaf of the same name.
     pub fn same_placement(&self, table: &str) -> Result<(), String> {
         self.same_result(&format!("SELECT tableoid::regclass, to_jsonb(whole_row.*) FROM {table} whole_row"))
     }
 
-    /// The same names, parents, keys, bounds and replica identities.
+    /// Both trees have the same names, parents, partition keys, bounds and replica identities.
     pub fn same_tree(&self, root: &str) -> Result<(), String> {
         self.same_result(&format!(
             "SELECT relid, parentrelid, relkind, pg_get_partkeydef(relid),
@@ -45,7 +45,7 @@ impl Oracle {
         ))
     }
 
-    /// The same result from any query, in any order.
+    /// The query returns the same rows on both servers, in any order.
     pub fn same_result(&self, sql: &str) -> Result<(), String> {
         let sorted_rows = |session: &Session, side: &str| {
             let mut rows = session.try_query(sql).map_err(|error| format!("{side}: {}", error.message))?;

@@ -11,7 +11,7 @@ use crate::variant::{Mode, Source, Variant};
 use crate::wait::wait_for;
 
 pub struct Pair {
-    // First, so that it is dropped first and its log does not end in lost connections.
+    // Fields are dropped in order. The subscriber stops first, so its log does not end in connection errors.
     pub subscriber: Cluster,
     pub publisher: Cluster,
     pub variant: Variant,
@@ -21,6 +21,11 @@ impl Pair {
     /// Two empty clusters.
     pub fn new(variant: Variant) -> Self {
         Self::configured(variant, |publisher| publisher, |subscriber| subscriber)
+    }
+
+    /// Two empty clusters of this version, whichever is under test.
+    pub fn on_major(variant: Variant, major: u32) -> Self {
+        Self::configured(variant, |publisher| publisher.major(major), |subscriber| subscriber.major(major))
     }
 
     /// Two empty clusters, with changes to their default test settings.
@@ -36,7 +41,7 @@ impl Pair {
         }
     }
 
-    /// Stock replication: `schema` on both sides, and a publication `FOR <target>`.
+    /// Replication without the extension: runs `schema` on both sides, then [`subscribe`](Self::subscribe).
     #[track_caller]
     pub fn subscribed(variant: Variant, schema: &str, target: &str) -> Self {
         let pair = Self::new(variant);
@@ -53,7 +58,7 @@ impl Pair {
         pair
     }
 
-    /// The same publisher, with a server that has taken the subscriber's place.
+    /// Replaces the subscriber, for example with its promoted standby or an upgraded cluster.
     pub fn with_subscriber(mut self, successor: Cluster) -> Self {
         self.subscriber = successor;
         self
@@ -94,7 +99,8 @@ impl Pair {
         }
     }
 
-    /// Installs, follows, and waits for the variant's source. Returns the first steps.
+    /// Installs the extension, calls `follow()`, and waits until `status` shows the variant's source.
+    /// Returns the steps that `follow()` reported.
     #[track_caller]
     pub fn follow(&self) -> Vec<Step> {
         self.install();
@@ -138,13 +144,13 @@ impl Pair {
         self.publisher.wait_until(&self.caught_up_condition());
     }
 
-    /// For the publisher: it holds once all that has committed by now is applied.
+    /// An SQL condition for the publisher. It becomes true once all that has committed by now is applied.
     pub fn caught_up_condition(&self) -> String {
         let lsn = self.publisher.value("SELECT pg_current_wal_flush_lsn()");
         format!("bool_or(replay_lsn >= '{lsn}') IS TRUE FROM pg_stat_replication WHERE application_name = 'sub'")
     }
 
-    /// Disables the subscription, and waits until its worker and its sender have gone.
+    /// Disables the subscription, and waits until its apply worker and its WAL sender have exited.
     #[track_caller]
     pub fn disable(&self) {
         self.subscriber.run("ALTER SUBSCRIPTION sub DISABLE");
@@ -183,7 +189,8 @@ impl Pair {
         })
     }
 
-    /// Waits until the worker has made a whole check that began after this call.
+    /// Waits until the extension's worker has finished a check that began after this call. The first
+    /// check to finish may have begun earlier, so this waits for two.
     #[track_caller]
     pub fn wait_for_next_check(&self) {
         for _ in 0..2 {
@@ -215,15 +222,15 @@ impl Pair {
         });
     }
 
-    /// Equal trees and rows, and a healthy status. Apply may have failed on the way there.
+    /// Waits for equal trees and rows, and a healthy status. Apply may have failed in the meantime.
     #[track_caller]
     pub fn assert_recovered(&self, root: &str) {
         self.assert_trees_equal(root);
         self.assert_healthy();
     }
 
-    /// How most scenarios end: [`assert_recovered`](Self::assert_recovered), and on the stream
-    /// apply never failed.
+    /// Like [`assert_recovered`](Self::assert_recovered), but if the source is the stream, apply must
+    /// never have failed.
     #[track_caller]
     pub fn assert_in_step(&self, root: &str) {
         self.assert_recovered(root);

@@ -1,4 +1,4 @@
-//! Loopback ports that stay ours while a cluster is down.
+//! Loopback ports that stay reserved for a cluster while it is down.
 
 use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::ops::Range;
@@ -8,7 +8,7 @@ const CANDIDATES: Range<u16> = 10_000..32_000;
 
 pub struct Port {
     pub number: u16,
-    /// The UDP port of the same number is the claim that other test processes respect.
+    /// Other test processes skip a TCP port while the UDP port of the same number is bound.
     _claim: UdpSocket,
 }
 

@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 
 use tempfile::TempDir;
 
-/// The uid and gid of `postgres` when we are root, which the server refuses to run as.
+/// The uid and gid of `postgres` if the tests run as root, because the server refuses to run as root.
 static SERVER_USER: LazyLock<Option<(u32, u32)>> =
     LazyLock::new(|| (id(&["-u"]) == 0).then(|| (id(&["-u", "postgres"]), id(&["-g", "postgres"]))));
 

@@ -1,6 +1,7 @@
 //! This checkout's private copy of each PostgreSQL version, made by `scripts/stage.sh`.
 
 use std::collections::BTreeMap;
+use std::ops::RangeBounds;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -12,9 +13,17 @@ pub fn major_under_test() -> u32 {
     env::var("PARTREP_PG").map_or(15, |major| major.parse().expect("PARTREP_PG is a number"))
 }
 
+/// The version for a test that only some versions can run: the one under test if it is among
+/// `majors`, and otherwise one that `make test` installs by default. No test is ever skipped.
+pub fn major_among(majors: impl RangeBounds<u32>) -> u32 {
+    let candidates = [major_under_test(), 18, 15];
+    candidates.into_iter().find(|major| majors.contains(major)).expect("a range that includes 15 or 18")
+}
+
 pub struct Server {
     pub major: u32,
     pub bin_dir: PathBuf,
+    /// Whether this build loads only the plugins listed in `output_plugin_libraries`.
     pub restricts_output_plugins: bool,
     extension_build: OnceLock<Result<String, String>>,
     making_template: Mutex<()>,
@@ -24,7 +33,7 @@ impl Server {
     pub fn get(major: u32) -> Arc<Self> {
         type Slot = Arc<OnceLock<Arc<Server>>>;
         static SLOTS: Mutex<BTreeMap<u32, Slot>> = Mutex::new(BTreeMap::new());
-        // A slot each, so that downloading one version does not hold up tests of another.
+        // Each version has its own `OnceLock`, so that installing one does not hold up the tests of another.
         let slot = SLOTS.lock().expect("never poisoned").entry(major).or_default().clone();
         slot.get_or_init(|| Arc::new(Self::stage(major))).clone()
     }
@@ -56,7 +65,7 @@ impl Server {
         server_user_command(self.bin_dir.join(program))
     }
 
-    /// Where throwaway clusters go: the stage, which the server's user can reach.
+    /// The parent of the clusters' directories: the server's private copy, which its user can read.
     pub fn scratch_dir(&self) -> &Path {
         self.bin_dir.parent().expect("the stage holds bin")
     }
@@ -66,14 +75,14 @@ impl Server {
         let _one_at_a_time = self.making_template.lock().unwrap_or_else(PoisonError::into_inner);
         let template = self.scratch_dir().join("templates").join(encoding);
         if !template.exists() {
-            let draft = server_user_temp_dir(self.scratch_dir());
-            let data_dir = draft.path().join("data");
+            let temporary = server_user_temp_dir(self.scratch_dir());
+            let data_dir = temporary.path().join("data");
             run(self
                 .command("initdb")
                 .args(["--username=postgres", "--auth=trust", "--no-locale", "--no-sync"])
                 .args(["--encoding", encoding])
                 .arg(&data_dir));
-            // Another process may have got there first, with an equal result.
+            // Another test process may have made the same template in the meantime.
             if let Err(error) = fs::rename(&data_dir, &template) {
                 assert!(template.exists(), "could not create {template:?}: {error}");
             }

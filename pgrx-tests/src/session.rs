@@ -178,7 +178,7 @@ impl Session {
         self.wait_for_rows(&format!("SELECT {condition}"), &["t"]);
     }
 
-    /// Waits for exactly these rows. An error counts as "not yet": the table may be on its way.
+    /// Waits for exactly these rows. The query is retried after an error, as its table may not exist yet.
     #[track_caller]
     pub fn wait_for_rows(&self, sql: &str, expected: &[&str]) {
         wait_for(&format!("{expected:?} from the {}: {sql}", self.server_name), || {

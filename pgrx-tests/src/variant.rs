@@ -18,7 +18,8 @@ impl Mode {
     }
 }
 
-/// Where the subscriber learns of new leaves. With `Catalog` the publisher has no extension.
+/// How the subscriber learns of new leaves: from events in the replication stream, or by polling the
+/// publisher's catalogs. With `Catalog`, the publisher does not have the extension.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     Stream,

@@ -27,7 +27,7 @@ pub fn wait_within<T>(deadline: Duration, what: &str, mut probe: impl FnMut() ->
     }
 }
 
-/// A number that the caller of the tests may choose, such as a deadline or a seed.
+/// Reads a number, such as a deadline or a seed, from an environment variable.
 pub fn from_environment(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().expect("a number"))
 }

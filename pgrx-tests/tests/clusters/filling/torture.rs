@@ -2,11 +2,11 @@
 //! `PARTREP_TORTURE_SEED` which is the first.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
 use std::time::Duration;
-use std::{env, thread};
 
 use fastrand::Rng;
-use partrep_tests::{Pair, Session, Source, Variant, each_variant, wait_for};
+use partrep_tests::{Pair, Session, Source, Variant, each_variant, from_environment, wait_for};
 
 use super::assert_nothing_left_behind;
 
@@ -24,10 +24,6 @@ const SCHEMA: &str = "
 const IDS: u32 = 600;
 const TABLES: [&str; 2] = ["keyed", "bag"];
 
-fn setting(name: &str, default: u64) -> u64 {
-    env::var(name).map_or(default, |value| value.parse().expect("a number"))
-}
-
 each_variant!(ends_equal);
 fn ends_equal(variant: Variant) {
     let prepared = ("max_prepared_transactions", "4");
@@ -40,8 +36,8 @@ fn ends_equal(variant: Variant) {
     let options = if variant.source == Source::Stream { "two_phase = on, streaming = off" } else { "streaming = on" };
     pair.subscribe_with("TABLE keyed, bag, ballast", options);
     pair.follow();
-    let first = setting("PARTREP_TORTURE_SEED", 1);
-    for seed in first..first + setting("PARTREP_TORTURE_RUNS", 1) {
+    let first = from_environment("PARTREP_TORTURE_SEED", 1);
+    for seed in first..first + from_environment("PARTREP_TORTURE_RUNS", 1) {
         eprintln!("seed {seed}");
         run(&pair, seed, &mut Rng::with_seed(seed * 4 + variant.mode as u64 * 2 + variant.source as u64));
     }

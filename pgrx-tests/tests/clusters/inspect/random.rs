@@ -1,7 +1,7 @@
 //! Seeded trees and seeded damage. `PARTREP_DIFF_SEEDS` sets how many.
 
 use fastrand::Rng;
-use partrep_tests::{Mode, Pair, Variant, each_mode, quote_literal};
+use partrep_tests::{Mode, Pair, Variant, each_mode, from_environment, quote_literal};
 
 use super::{alarms, diff, findings, meter, run_fixes};
 use crate::fixtures::create_leaf;
@@ -9,7 +9,7 @@ use crate::fixtures::create_leaf;
 const TREES_AT_ONCE: u64 = 12;
 
 fn seeds() -> u64 {
-    std::env::var("PARTREP_DIFF_SEEDS").map_or(24, |count| count.parse().expect("a number"))
+    from_environment("PARTREP_DIFF_SEEDS", 24)
 }
 
 /// A tree `t` with partitions `t_N`, some of which have `t_N_M`. With the SQL come each partition and its parent.

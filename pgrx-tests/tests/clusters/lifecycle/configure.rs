@@ -40,8 +40,7 @@ fn new_leaves_take_after_the_template(source: Source) {
 
 #[test]
 fn pg_partmans_template_is_the_default() {
-    let on_15 = |cluster: partrep_tests::ClusterBuilder| cluster.major(15);
-    let pair = Pair::configured(Variant::catalog(Mode::Root), on_15, on_15);
+    let pair = Pair::on_major(Variant::catalog(Mode::Root), 15);
     pair.on_both(
         "CREATE TABLE meter (id int NOT NULL, reading text) PARTITION BY RANGE (id);
          CREATE SCHEMA partman; CREATE EXTENSION pg_partman SCHEMA partman;

@@ -1,6 +1,9 @@
 //! More than one subscription, or more than two servers.
 
-use partrep_tests::{Cluster, Mode, Oracle, Pair, Source, Variant, each_mode, each_variant, quote_literal, wait_for};
+use partrep_tests::{
+    Cluster, ClusterBuilder, Mode, Oracle, Pair, Source, Variant, each_mode, each_variant, major_among, quote_literal,
+    wait_for,
+};
 
 use super::{follow_with, meter_with_leaves, wait_settled};
 use crate::fixtures::{METER, attach_filled, create_leaf, create_leaf_with_rows, insert_rows};
@@ -103,11 +106,8 @@ fn a_subscriber_publishes_in_turn(variant: Variant) {
 
 each_mode!(two_servers_follow_each_other);
 fn two_servers_follow_each_other(mode: Mode) {
-    let [a, b] = ["a", "b"].map(Cluster::new);
     // `origin = none` came with 16.
-    if a.major() < 16 {
-        return;
-    }
+    let [a, b] = ["a", "b"].map(|name| ClusterBuilder::new(name).major(major_among(16..)).start());
     let variant = Variant::stream(mode);
     for server in [&a, &b] {
         server.run(METER);

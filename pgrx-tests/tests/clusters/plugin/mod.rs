@@ -12,9 +12,7 @@ mod streaming;
 mod values;
 mod wal2json;
 
-use std::env;
-
-use partrep_tests::{Cluster, ClusterBuilder, quote_literal};
+use partrep_tests::{Cluster, ClusterBuilder, from_environment, quote_literal};
 use serde_json::Value;
 
 const READING: &str = "
@@ -34,10 +32,6 @@ fn decoder_from(builder: ClusterBuilder, schema: &str) -> Cluster {
     cluster.run(schema);
     cluster.run("SELECT pg_create_logical_replication_slot('s', 'pg_partrep')");
     cluster
-}
-
-fn from_environment(name: &str, default: u64) -> u64 {
-    env::var(name).map_or(default, |number| number.parse().expect("a number"))
 }
 
 /// The call that peeks at a slot. Each option is `name=value`.

@@ -1,10 +1,10 @@
 //! `format-version=2` beside the real wal2json, byte for byte.
 
 use fastrand::Rng;
-use partrep_tests::{Cluster, major_under_test};
+use partrep_tests::{Cluster, ClusterBuilder, major_among};
 
 use super::values::{DEFINITIONS, TYPES, expression, random_settings};
-use super::{TOASTED, decoder, from_environment, peek};
+use super::{TOASTED, decoder_from, from_environment, peek};
 
 const SWITCHES: &[&str] = &[
     "include-transaction",
@@ -104,10 +104,9 @@ fn random_options(rng: &mut Rng) -> Vec<String> {
 
 #[test]
 fn format_2_is_wal2json_byte_for_byte() {
-    if major_under_test() != 15 {
-        return eprintln!("skipped: wal2json is installed only for PostgreSQL 15");
-    }
-    let cluster = decoder(&format!("{DEFINITIONS} {FIXED_TABLES}"));
+    // Only Debian's 15 is sure to have wal2json.
+    let builder = ClusterBuilder::new("decoder").major(major_among(..=15));
+    let cluster = decoder_from(builder, &format!("{DEFINITIONS} {FIXED_TABLES}"));
     cluster.run("SELECT pg_create_logical_replication_slot('theirs', 'wal2json')");
     let mut compared = 0;
     for seed in 0..from_environment("PARTREP_SEEDS", 8) {

@@ -1,59 +1,108 @@
-//! Memory and history as leaves come and go. `PARTREP_SOAK_SECONDS` sets the length of the run.
+//! Memory and history as leaves come and go. `PARTREP_SOAK_SECONDS` makes the run longer.
 //!
-//! PostgreSQL's caches keep about 1 kB in a process for each table that it has dropped. So the
-//! processes that run DDL are held to a control: the same statements in a database without us.
+//! PostgreSQL's caches keep about 1 kB in a process for each table that it has dropped. So a process
+//! that runs DDL is compared with a control, which runs the same statements without the extension.
 
 use std::thread;
 use std::time::{Duration, Instant};
 
-use partrep_tests::{Mode, Session, Variant, from_environment};
+use partrep_tests::{ClusterBuilder, Pair, Mode, Session, Source, Variant, each_source, from_environment};
 
 use super::faults::preloaded;
-use crate::fixtures::{METER, create_leaf, insert_rows};
+use crate::fixtures::{METER, create_leaf, create_leaf_with_rows, follow_with};
 
 const LEAVES_PER_ROUND: u32 = 50;
 const WARM_UP_ROUNDS: u32 = 4;
+const MEASURED_ROUNDS: u32 = 11;
 /// A long run has this many rounds, spread over its length.
 const ROUNDS_IN_A_SOAK: u32 = 400;
-const ALLOWED_GROWTH_KB: i64 = 4096;
+/// For each round: three quarters of a kilobyte for each leaf.
+const ALLOWED_STEADY_GROWTH_KB: i64 = LEAVES_PER_ROUND as i64 * 3 / 4;
+const ALLOWED_TOTAL_GROWTH_KB: i64 = 4096;
+/// By default malloc keeps megabytes that were freed, and a leak fills those before the process grows.
+const RETURN_FREED_MEMORY: &str = "glibc.malloc.mmap_threshold=4096:glibc.malloc.trim_threshold=0:glibc.malloc.top_pad=0";
 
-#[test]
-fn memory_is_flat_and_history_bounded_as_leaves_come_and_go() {
+each_source!(memory_is_flat_and_history_bounded_as_leaves_come_and_go);
+fn memory_is_flat_and_history_bounded_as_leaves_come_and_go(source: Source) {
     let length = Duration::from_secs(from_environment("PARTREP_SOAK_SECONDS", 0));
-    let pair = preloaded(Variant::stream(Mode::Leaf), METER, "TABLE meter");
+    let on_stream = source == Source::Stream;
+    let tuned = |server: ClusterBuilder| server.environment("GLIBC_TUNABLES", RETURN_FREED_MEMORY).environment("LEAK", &std::env::var("LEAK").unwrap_or_default());
+    let pair = Pair::configured(Variant { mode: Mode::Leaf, source }, tuned, |server| tuned(server).preload());
+    pair.on_both(METER);
+    pair.subscribe("TABLE meter");
+    follow_with(&pair, "mirror");
     pair.publisher.run("CREATE DATABASE control");
     let control = pair.publisher.new_session_as("postgres", "control");
     control.run(&format!("{METER} CREATE PUBLICATION pub FOR TABLE meter"));
-    let round = || {
-        for leaf in 1..=LEAVES_PER_ROUND {
-            let sql = format!("{} {} DROP TABLE meter_{leaf}", create_leaf(leaf), insert_rows(leaf));
+    let for_each_leaf = |statement: fn(u32) -> String, leaves_afterwards: u32| {
+        for sql in (1..=LEAVES_PER_ROUND).map(statement) {
             pair.publisher.run(&sql);
             control.run(&sql);
         }
+        pair.subscriber
+            .wait_until(&format!("count(*) = {leaves_afterwards} FROM pg_tables WHERE tablename ~ '^meter_[1-9]'"));
         pair.wait_caught_up();
+    };
+    let round = || {
+        // From the catalogs, rows in a new leaf would start a fill, which may restart apply.
+        for_each_leaf(if on_stream { create_leaf_with_rows } else { create_leaf }, LEAVES_PER_ROUND);
+        for_each_leaf(|leaf| format!("DROP TABLE meter_{leaf}"), 0);
+        // A worker that is still busy holds memory that it will free.
+        pair.wait_for_next_check();
     };
     (0..WARM_UP_ROUNDS).for_each(|_| round());
 
     let own_pid = |session: &Session| session.number("SELECT pg_backend_pid()");
     let apply = pair.subscriber.number("SELECT pid FROM pg_stat_subscription");
     let pids = [pair.worker_pid(), own_pid(&pair.publisher), apply, own_pid(&control)];
-    let (before, start, mut rounds) = (pids.map(private_memory_kb), Instant::now(), WARM_UP_ROUNDS);
-    while rounds < 2 * WARM_UP_ROUNDS || start.elapsed() < length {
+    let (mut sizes, start, mut rounds) = (vec![pids.map(private_memory_kb)], Instant::now(), 0);
+    while rounds < MEASURED_ROUNDS || start.elapsed() < length {
         round();
         rounds += 1;
-        thread::sleep((length * (rounds - WARM_UP_ROUNDS) / ROUNDS_IN_A_SOAK).saturating_sub(start.elapsed()));
+        sizes.push(pids.map(private_memory_kb));
+        thread::sleep((length * rounds / ROUNDS_IN_A_SOAK).saturating_sub(start.elapsed()));
     }
-    let [worker, publisher, apply, control] = std::array::from_fn(|at| private_memory_kb(pids[at]) - before[at]);
-    let leaves = rounds * LEAVES_PER_ROUND;
-    println!("{leaves} leaves; kB gained: worker {worker}, publisher {publisher}, apply {apply}, control {control}");
-    assert!(worker < ALLOWED_GROWTH_KB);
-    assert!(publisher < control + ALLOWED_GROWTH_KB);
-    // Apply also keeps an entry for every table that it was ever sent, a third as large again.
-    assert!(apply < control * 4 / 3 + ALLOWED_GROWTH_KB);
+
+    let [worker, publisher, apply, control] = std::array::from_fn(|at| Growth::of(sizes.iter().map(|size| size[at])));
+    let mut leaking = Vec::new();
+    // Apply also keeps an entry for every table that it was ever sent, which adds a third.
+    let applying_ddl = Growth { total_kb: control.total_kb * 4 / 3, steady_kb: control.steady_kb * 4 / 3 };
+    for (name, growth, expected) in [
+        // Its caches grow too, but at no more than half the control's pace in a short run.
+        ("worker", worker, Growth { steady_kb: control.steady_kb / 2, ..control }),
+        ("publisher", publisher, control),
+        ("apply", apply, if on_stream { applying_ddl } else { Growth::default() }),
+    ] {
+        println!("{name}: {growth:?}, expected {expected:?}");
+        if growth.steady_kb > expected.steady_kb + ALLOWED_STEADY_GROWTH_KB
+            || growth.total_kb > expected.total_kb + ALLOWED_TOTAL_GROWTH_KB
+        {
+            leaking.push(name);
+        }
+    }
+    assert!(leaking.is_empty(), "these processes leak: {leaking:?}");
 
     pair.assert_in_step("meter");
-    pair.subscriber.wait_until(&format!("count(*) = {} FROM partrep.history", (3 * leaves).min(10_000)));
-    assert!(pair.subscriber.count("partrep.stored_state") < 10);
+    let steps = 3 * (WARM_UP_ROUNDS + rounds) * LEAVES_PER_ROUND;
+    pair.subscriber.wait_until(&format!("count(*) = {} FROM partrep.history", steps.min(10_000)));
+    pair.subscriber.wait_until("count(*) < 10 FROM partrep.stored_state");
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Growth {
+    total_kb: i64,
+    /// The median growth in a round. A leak raises every round, while a hash table
+    /// that doubles or a first use of some code raises only a few.
+    steady_kb: i64,
+}
+
+impl Growth {
+    fn of(sizes_kb: impl Iterator<Item = i64>) -> Self {
+        let sizes = Vec::from_iter(sizes_kb);
+        let mut gains = Vec::from_iter(sizes.windows(2).map(|pair| pair[1] - pair[0]));
+        gains.sort_unstable();
+        Self { total_kb: gains.iter().sum(), steady_kb: gains[gains.len() / 2] }
+    }
 }
 
 fn private_memory_kb(pid: i64) -> i64 {

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
-use partrep_tests::{Mode, Pair, Variant, each_mode, each_variant, major_under_test};
+use partrep_tests::{Mode, Pair, Variant, each_mode, each_variant, major_among};
 
 use super::{LEAVES, ROOT, ROWS, assert_copied, call, meter, prepare, prepared};
 
@@ -128,11 +128,8 @@ fn the_oldest_publisher_will_do() {
 
 #[test]
 fn stored_generated_columns_come_along_and_virtual_ones_do_not() {
-    if major_under_test() < 18 {
-        return;
-    }
-    let pair = prepared(
-        Variant::catalog(Mode::Leaf),
+    let pair = prepare(
+        Pair::on_major(Variant::catalog(Mode::Leaf), major_among(18..)),
         "CREATE TABLE t (id int PRIMARY KEY, s int GENERATED ALWAYS AS (id * 2) STORED, v int GENERATED ALWAYS AS (-id));
          INSERT INTO t VALUES (4)",
         "CREATE TABLE t (id int PRIMARY KEY, s int)",
@@ -145,10 +142,8 @@ fn stored_generated_columns_come_along_and_virtual_ones_do_not() {
 
 #[test]
 fn a_role_that_may_create_subscriptions_needs_a_password_that_is_asked_for() {
-    if major_under_test() < 16 {
-        return;
-    }
-    let pair = meter(Variant::catalog(Mode::Root), ROOT);
+    let pair = Pair::on_major(Variant::catalog(Mode::Root), major_among(16..));
+    let pair = prepare(pair, &[ROOT, LEAVES, ROWS].concat(), ROOT, "TABLE meter");
     pair.publisher.run("CREATE ROLE reader LOGIN REPLICATION PASSWORD 'sesame' IN ROLE pg_read_all_data");
     pair.subscriber.run(
         "CREATE ROLE keeper LOGIN IN ROLE pg_create_subscription; ALTER TABLE meter OWNER TO keeper;
