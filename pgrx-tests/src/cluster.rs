@@ -35,7 +35,13 @@ impl Cluster {
         ClusterBuilder::new(name).start()
     }
 
-    pub(crate) fn from_template(name: &str, server: Arc<Server>, template: &Path, configuration: &str, environment: BTreeMap<String, String>) -> Self {
+    pub(crate) fn from_template(
+        name: &str,
+        server: Arc<Server>,
+        template: &Path,
+        configuration: &str,
+        environment: BTreeMap<String, String>,
+    ) -> Self {
         let port = Port::claim();
         let cluster = Self {
             name: name.into(),

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::finding::{Finding, FindingKind, Severity};
+use super::finding::{Finding, FindingKind};
 use super::level::{Level, Site};
 use super::planner::{Need, Obstructed, Planner};
 use super::statement::Function;

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::planner::{Need, Obstructed, Planner};
+use super::planner::{Need, Planner};
 use super::statement::{Alteration, Function};
 use super::{Action, Mapping, Work, report};
 use crate::model::{Column, ColumnDefault, Table};

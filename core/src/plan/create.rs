@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::finding::{Finding, FindingKind, Severity};
+use super::finding::FindingKind;
 use super::planner::{Need, Obstructed, Planner};
 use super::report::bound_text;
 use super::statement::{Alteration, Statement, TableOptions};

@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use super::finding::{Finding, FindingKind, Severity};
-use super::planner::{Need, Obstructed, Planner};
+use super::finding::FindingKind;
+use super::planner::{Need, Planner};
 use super::statement::Function;
 use super::{Action, Keys, Mapping, Step, Timing, Work, report};
 use crate::model::Table;

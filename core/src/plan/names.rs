@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::finding::{Finding, FindingKind, Severity};
+use super::finding::FindingKind;
 use super::planner::{Need, Obstructed, Planner};
 use super::{Mapping, Place, report};
 use crate::model::Table;

@@ -1,9 +1,6 @@
 //! Findings that the planner makes, several of which `diff` makes too.
 
-use std::rc::Rc;
-
-use super::finding::{Finding, FindingKind, Severity, Side};
-use super::level::Level;
+use super::finding::{Finding, FindingKind};
 use super::overlay::Overlay;
 use super::statement::{Alteration, Statement};
 use crate::model::{Bound, Column, ColumnDefault, Forest, Name, Table};

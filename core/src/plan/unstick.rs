@@ -4,7 +4,7 @@
 
 use std::rc::Rc;
 
-use super::planner::{Need, Obstructed, Planner};
+use super::planner::{Need, Planner};
 use super::statement::{Alteration, TableOptions};
 use super::{Action, Mapping, OnRemove, Overlay, Place, Step, Task, Timing, Work};
 use crate::model::message::Relation;

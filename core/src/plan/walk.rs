@@ -3,9 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use super::finding::{Finding, FindingKind, Severity};
+use super::finding::FindingKind;
 use super::level::{Level, Site};
-use super::planner::{Need, Obstructed, Planner};
+use super::planner::{Need, Planner};
 use super::statement::{Function, Statement};
 use super::{Action, Mapping, Overlay, Place, Plan, Request, report};
 use crate::model::{Bound, Kind, Oid, Strategy, Table};

@@ -24,7 +24,7 @@ pub struct Slot {
 impl Slot {
     pub fn check(&self) -> Vec<Finding> {
         let Self { name, retained, .. } = self;
-        let say = |severity, kind, text: &str| Finding {
+        let say = |severity, kind: FindingKind, text: &str| Finding {
             publisher: Some(name.clone()),
             ..kind.finding(severity, None, format!("Replication slot \"{name}\" {text}."))
         };

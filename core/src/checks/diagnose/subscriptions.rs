@@ -38,7 +38,7 @@ impl Activity {
 
     pub fn check(&self, name: &str) -> Vec<Finding> {
         let mut findings = Vec::new();
-        let mut say = |severity, kind, text: &str, fix: Option<Statement>| {
+        let mut say = |severity, kind: FindingKind, text: &str, fix: Option<Statement>| {
             let finding = kind.finding(severity, None, format!("Subscription \"{name}\" {text}."));
             findings.push(finding.fix(fix));
         };

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::differ::{Differ, Target};
 use super::input::Denial;
 use crate::model::{Actions, Kind, Table};
-use crate::plan::finding::{Finding, FindingKind, Severity};
+use crate::plan::finding::{Finding, FindingKind};
 use crate::plan::statement::{Alteration, Grant, Statement};
 use crate::sql::identifier;
 

@@ -7,7 +7,7 @@ use super::differ::{Differ, Target, key_text};
 use crate::model::types::hashes_alike;
 use crate::model::{Bound, Strategy, Table};
 use crate::plan::extent::{self, Extent, Layout};
-use crate::plan::finding::{Finding, FindingKind, Severity};
+use crate::plan::finding::{Finding, FindingKind};
 use crate::plan::{Overlay, Statement, report};
 
 /// A fix makes no more hash partitions than this.

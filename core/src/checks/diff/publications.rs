@@ -3,7 +3,7 @@
 use super::differ::{Differ, Target};
 use crate::model::Publication;
 use crate::plan::Statement;
-use crate::plan::finding::{Finding, FindingKind, Severity};
+use crate::plan::finding::{FindingKind, Severity};
 
 impl Differ<'_> {
     pub(super) fn check_publications(&mut self) {

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use super::differ::{Differ, Target};
 use crate::model::{Oid, Sequence};
 use crate::plan::Statement;
-use crate::plan::finding::{Finding, FindingKind, Severity};
+use crate::plan::finding::{Finding, FindingKind};
 
 fn by_table(sequences: &[Sequence]) -> HashMap<Oid, Vec<&Sequence>> {
     let mut tables: HashMap<_, Vec<_>> = HashMap::new();

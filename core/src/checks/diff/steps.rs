@@ -171,7 +171,9 @@ impl<'a> Differ<'a> {
         has_default: bool,
     ) -> Option<Finding> {
         let name = &task.relation;
-        let say = |severity, kind, text: &str| Some(kind.finding(severity, name, format!("Table {name} {text}.")));
+        let say = |severity, kind: FindingKind, text: &str| {
+            Some(kind.finding(severity, name, format!("Table {name} {text}.")))
+        };
         let registers =
             self.subscription.is_some() && task.steps.iter().any(|step| matches!(step, Step::Register { .. }));
         let old_name = local.map(|local| &local.name).filter(|&old| old != name);

@@ -81,7 +81,7 @@ impl CoveredLeaf<'_> {
     pub(super) fn check_ignored(&self, route: &Route, warnings: &mut Vec<Finding>) {
         let target = self.lineage[route.level];
         for (publication, table, member) in self.members() {
-            let mut warn = |kind, what, when: &str, why: &str| {
+            let mut warn = |kind: FindingKind, what, when: &str, why: &str| {
                 let (name, on) = (&publication.name, &table.name);
                 let sentence = format!("The {what} of publication \"{name}\" on {on} is ignored{when}, because {why}.");
                 warnings.push(kind.warning(&table.name, sentence));

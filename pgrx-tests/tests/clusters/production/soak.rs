@@ -6,7 +6,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use partrep_tests::{ClusterBuilder, Pair, Mode, Session, Source, Variant, each_source, from_environment};
+use partrep_tests::{ClusterBuilder, Mode, Pair, Session, Source, Variant, each_source, from_environment};
 
 use super::faults::preloaded;
 use crate::fixtures::{METER, create_leaf, create_leaf_with_rows, follow_with};
@@ -20,13 +20,14 @@ const ROUNDS_IN_A_SOAK: u32 = 400;
 const ALLOWED_STEADY_GROWTH_KB: i64 = LEAVES_PER_ROUND as i64 * 3 / 4;
 const ALLOWED_TOTAL_GROWTH_KB: i64 = 4096;
 /// By default malloc keeps megabytes that were freed, and a leak fills those before the process grows.
-const RETURN_FREED_MEMORY: &str = "glibc.malloc.mmap_threshold=4096:glibc.malloc.trim_threshold=0:glibc.malloc.top_pad=0";
+const RETURN_FREED_MEMORY: &str =
+    "glibc.malloc.mmap_threshold=4096:glibc.malloc.trim_threshold=0:glibc.malloc.top_pad=0";
 
 each_source!(memory_is_flat_and_history_bounded_as_leaves_come_and_go);
 fn memory_is_flat_and_history_bounded_as_leaves_come_and_go(source: Source) {
     let length = Duration::from_secs(from_environment("PARTREP_SOAK_SECONDS", 0));
     let on_stream = source == Source::Stream;
-    let tuned = |server: ClusterBuilder| server.environment("GLIBC_TUNABLES", RETURN_FREED_MEMORY).environment("LEAK", &std::env::var("LEAK").unwrap_or_default());
+    let tuned = |server: ClusterBuilder| server.environment("GLIBC_TUNABLES", RETURN_FREED_MEMORY);
     let pair = Pair::configured(Variant { mode: Mode::Leaf, source }, tuned, |server| tuned(server).preload());
     pair.on_both(METER);
     pair.subscribe("TABLE meter");
