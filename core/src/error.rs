@@ -68,8 +68,18 @@ impl Error {
         Self { hint: Some(hint.into()), ..self }
     }
 
+    /// Puts what was being done before the message.
+    pub fn context(self, action: impl std::fmt::Display) -> Self {
+        Self { message: format!("{action}: {}", self.message), ..self }
+    }
+
     pub fn is(&self, sqlstate: &str) -> bool {
         self.sqlstate == sqlstate
+    }
+
+    /// Class 08: the connection cannot be used again.
+    pub fn is_connection_failure(&self) -> bool {
+        self.sqlstate.starts_with("08")
     }
 
     /// Message and detail on one line, for a column of a view.

@@ -1,5 +1,7 @@
 //! Quoting. Every name and value that enters SQL text passes through here.
 
+use itertools::Itertools;
+
 pub use pg_escape::{quote_identifier as identifier, quote_literal as literal};
 
 /// A value for `$n`. It is sent as text, and the query casts it.
@@ -28,6 +30,19 @@ impl<T: Parameter + ?Sized> Parameter for &T {
     }
 }
 
+/// For `$n::oid[]`.
+impl Parameter for [u32] {
+    fn text(&self) -> Option<String> {
+        Some(format!("{{{}}}", self.iter().join(",")))
+    }
+}
+
+impl Parameter for Vec<u32> {
+    fn text(&self) -> Option<String> {
+        self.as_slice().text()
+    }
+}
+
 impl<T: Parameter> Parameter for Option<T> {
     fn text(&self) -> Option<String> {
         self.as_ref()?.text()
@@ -36,8 +51,7 @@ impl<T: Parameter> Parameter for Option<T> {
 
 /// `a, "B", c`
 pub fn identifiers<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String {
-    let quoted: Vec<_> = names.into_iter().map(|name| identifier(name.as_ref()).into_owned()).collect();
-    quoted.join(", ")
+    names.into_iter().map(|name| identifier(name.as_ref()).into_owned()).join(", ")
 }
 
 #[cfg(test)]

@@ -1,15 +1,16 @@
 //! `diff`, `diagnose`, `subscription_state`, `register` and `unregister`.
 
-use partrep_core::checks::diagnose::state::Row;
+use partrep_core::checks::diagnose::state::LeafRow;
 use partrep_core::error::Error;
 use partrep_core::model::parse_versioned;
 use partrep_core::plan::finding::Finding;
-use pgrx::{pg_extern, pg_sys::Oid};
+use pgrx::pg_extern;
+use pgrx::pg_sys::Oid;
 
 use super::arguments::{publication_names, publisher_address};
 use crate::catalog::publisher::Publisher;
 use crate::catalog::subscription::Subscription;
-use crate::checks::{diagnose, diff, leaves};
+use crate::checks::{diagnose, diff, health};
 use crate::follow::registration;
 use crate::pg::call::{Call, Text, required};
 use crate::pg::datum::Value;
@@ -53,7 +54,7 @@ fn partrep_subscription_state(call: Call, subscription: Option<Text>) {
         }
         None => Subscription::all().into_iter().filter(Subscription::is_visible).collect(),
     };
-    call.return_rows(subscriptions.iter().flat_map(|it| leaves::map_rows(it, |row| state_row(&it.name, row))));
+    call.return_rows(subscriptions.iter().flat_map(|it| health::leaf_states(it, |row| state_row(&it.name, row))));
 }
 
 #[pg_extern(sql = false)]
@@ -96,7 +97,7 @@ fn finding_row(subscription: Option<&str>, finding: Finding) -> [Value<'static>;
     ]
 }
 
-fn state_row(subscription: &str, row: Row) -> [Value<'static>; 9] {
+fn state_row(subscription: &str, row: LeafRow) -> [Value<'static>; 9] {
     [
         Value::word(subscription),
         Value::Oid(row.table),

@@ -1,13 +1,17 @@
 //! `sync`, `unstick`, `follow` and `unfollow`.
 
-use partrep_core::follow::{Reconciled, parse_option};
+use partrep_core::follow::{Problem, Reconciled, TaskResult, TaskState, parse_option};
+use partrep_core::model::Name;
+use partrep_core::plan::finding::Finding;
+use partrep_core::plan::statement::Function;
+use partrep_core::plan::{Action, Backlog, Work};
 use pgrx::pg_extern;
 
 use super::arguments::owned_subscription;
-use super::steps;
 use crate::catalog::subscription::Subscription;
 use crate::follow::control;
 use crate::pg::call::{Call, Text, required};
+use crate::pg::datum::Value;
 use crate::pg::error::OrRaise;
 use crate::pg::xact;
 
@@ -54,5 +58,50 @@ fn run(
     if !dry_run {
         xact::require_writable(function);
     }
-    call.return_rows(steps::rows(&body(&subscription, dry_run), &subscription.name, dry_run));
+    call.return_rows(rows(&body(&subscription, dry_run), &subscription.name, dry_run));
+}
+
+/// Of type `partrep.step`.
+type Row = [Value<'static>; 5];
+
+fn row(action: impl ToString, table: Option<&Name>, sql: Option<String>, state: &str, detail: Option<&str>) -> Row {
+    [Value::word(action), table.map(Value::word).into(), sql.into(), Value::word(state), Value::printable(detail)]
+}
+
+/// Without `dry_run`, a step that is still only planned did not fit in the transaction.
+fn rows(result: &Reconciled, subscription: &str, dry_run: bool) -> Vec<Row> {
+    let steps = result.tasks.iter().flat_map(|step| of_task(step, subscription, dry_run));
+    steps.chain(result.findings.iter().map(of_finding)).collect()
+}
+
+fn of_task(TaskResult { task, state }: &TaskResult, subscription: &str, dry_run: bool) -> Vec<Row> {
+    let (state, detail) = match state {
+        TaskState::Done => ("done", None),
+        TaskState::Planned if dry_run => ("planned", None),
+        TaskState::Planned => ("waiting", Some("One transaction can lock no more tables. The next pass does it.")),
+        TaskState::Waiting => ("waiting", Some("Apply has to catch up first. A later pass does it.")),
+        TaskState::Blocked(error) => ("blocked", Some(&*error.summary())),
+    };
+    let mut rows = Vec::new();
+    if task.action != Action::Remember {
+        rows.push(row(task.action, Some(&task.relation), task.script(subscription), state, detail));
+    }
+    if task.leaves_staged() {
+        let detail = "Changes for the DEFAULT may still be queued. A later pass attaches it.";
+        rows.push(row(Action::Attach, Some(&task.relation), None, "waiting", Some(detail)));
+    }
+    for Backlog { relation, work, .. } in task.backlog() {
+        let resync = Function::resync(relation, false).on(subscription);
+        let (statement, detail) = match work {
+            Work::Fill { .. } => (resync.to_string(), "It may hold rows that were never sent."),
+            Work::Decide { problem, fix } => (fix.clone(), problem.as_str()),
+        };
+        rows.push(row(Action::Fill, Some(relation), Some(statement), "waiting", Some(detail)));
+    }
+    rows
+}
+
+fn of_finding(finding: &Finding) -> Row {
+    let Problem { message, fix } = finding.into();
+    row(finding.kind, finding.relation.as_ref(), fix, "blocked", Some(&message))
 }

@@ -8,7 +8,6 @@ mod preview;
 mod publish;
 mod repair;
 mod status;
-mod steps;
 mod subscribe;
 
 // A database that is still at version 0.1.0 calls these symbols.

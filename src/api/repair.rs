@@ -2,12 +2,13 @@
 
 use partrep_core::copy::fill::{RepairRequest, TableResult};
 use partrep_core::copy::shadow::RepairSummary;
-use partrep_core::model::Oid;
-use pgrx::{pg_extern, pg_sys};
+use partrep_core::model;
+use pgrx::pg_extern;
+use pgrx::pg_sys::Oid;
 
 use super::arguments::owned_subscription;
 use crate::catalog::subscription::Subscription;
-use crate::catalog::{Local, trees};
+use crate::catalog::trees;
 use crate::copy::fill;
 use crate::pg::call::{Call, Text, required};
 use crate::pg::datum::Value;
@@ -15,7 +16,7 @@ use crate::pg::error::raise;
 use crate::pg::{process, xact};
 
 #[pg_extern(sql = false)]
-fn partrep_verify(call: Call, subscription: Option<Text>, relation: Option<pg_sys::Oid>) {
+fn partrep_verify(call: Call, subscription: Option<Text>, relation: Option<Oid>) {
     let subscription = on_primary(subscription);
     let request = RepairRequest { relation: relation.map(table), delete_extra: false };
     call.return_rows(fill::verify(&subscription, request).into_iter().map(|result| {
@@ -26,16 +27,10 @@ fn partrep_verify(call: Call, subscription: Option<Text>, relation: Option<pg_sy
 }
 
 #[pg_extern(sql = false)]
-fn partrep_resync(
-    call: Call,
-    subscription: Option<Text>,
-    relation: Option<pg_sys::Oid>,
-    delete_extra: Option<bool>,
-    dry_run: Option<bool>,
-) {
-    let subscription = on_primary(subscription);
+fn partrep_resync(call: Call, name: Option<Text>, relation: Option<Oid>, delete: Option<bool>, dry_run: Option<bool>) {
+    let subscription = on_primary(name);
     let relation = Some(table(required(relation, "relation")));
-    let request = RepairRequest { relation, delete_extra: required(delete_extra, "delete_extra") };
+    let request = RepairRequest { relation, delete_extra: required(delete, "delete_extra") };
     let results = if required(dry_run, "dry_run") {
         fill::verify(&subscription, request)
     } else {
@@ -54,12 +49,8 @@ fn on_primary(name: Option<Text>) -> Subscription {
     subscription
 }
 
-fn table(oid: pg_sys::Oid) -> Oid {
-    if trees::tables(&Local, &[oid.into()]).is_empty() {
-        let error = error!(WRONG_OBJECT_TYPE, "argument \"relation\" must be a table that can be replicated");
-        raise(error.hint("Name a partition, a partitioned table or a plain table."));
-    }
-    oid.into()
+fn table(oid: Oid) -> model::Oid {
+    trees::user_table(oid.into()).oid
 }
 
 fn resync_row(result: TableResult) -> [Value<'static>; 7] {

@@ -19,10 +19,8 @@ fn row(subscription: &Subscription) -> Option<[Value<'static>; 11]> {
     let (report, verdict) = match Following::of(subscription.oid) {
         Some(_) => Report::of(subscription.oid).map(|report| (report.clone(), report.verdict_now(subscription)))?,
         None => {
-            let problem = Problem::new(
-                "the server was upgraded, or the subscription made anew",
-                &[Function::Follow.on(&subscription.name)],
-            );
+            let fix = [Function::Follow.on(&subscription.name)];
+            let problem = Problem::new("the server was upgraded, or the subscription made anew", &fix);
             let report = Report::of(Following::outdated(subscription)?.subscription)?;
             (report, Verdict { state: State::NeedsAttention, problem: Some(problem) })
         }

@@ -9,7 +9,7 @@ use pgrx::pg_extern;
 
 use super::arguments::{publication_names, publisher_address};
 use crate::catalog::subscription::Subscription;
-use crate::copy::subscribe::{self, SubscribeArguments};
+use crate::copy::subscribe::{self, Arguments};
 use crate::pg::call::{Call, Text, required};
 use crate::pg::datum::Value;
 use crate::pg::error::OrRaise;
@@ -27,7 +27,7 @@ fn partrep_subscribe(
 ) {
     let arguments = procedure.step(|| {
         xact::require_writable("subscribe()");
-        SubscribeArguments {
+        Arguments {
             name: subscribe::checked_name(&required(name, "subscription").0),
             address: publisher_address(conninfo),
             publications: publication_names(publications),

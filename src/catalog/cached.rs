@@ -1,5 +1,6 @@
 //! This server's trees and publications, read without waiting for any table's lock.
 
+use itertools::Itertools;
 use partrep_core::error::Error;
 use partrep_core::model::{Kind, OWN_SCHEMA, Oid, Publication, Table};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -13,13 +14,11 @@ const CATALOG: CatalogSnapshot = CatalogSnapshot::LATEST;
 
 /// The names in a comma-separated list, as CREATE SUBSCRIPTION reads them.
 pub fn parse_publications(list: &str) -> Vec<String> {
-    let Some(names) = text::identifiers(list).filter(|names| !names.is_empty() && !names.contains(&String::new()))
-    else {
+    let Some(names) = text::identifiers(list).filter(|it| !it.is_empty() && !it.contains(&String::new())) else {
         let hint = "Give one or more names, separated by commas. Put a name with capitals or spaces in double quotes.";
         raise(Error::invalid(format!("malformed list of publications: \"{list}\"")).hint(hint));
     };
-    let mut seen = FxHashSet::default();
-    if let Some(name) = names.iter().find(|&name| !seen.insert(name)) {
+    if let Some(name) = names.iter().duplicates().next() {
         raise(error!(DUPLICATE_OBJECT, "publication name \"{name}\" used more than once"));
     }
     names

@@ -2,7 +2,6 @@
 
 pub mod apply_monitor;
 pub mod cached;
-pub mod extras;
 pub mod partman;
 pub mod publisher;
 mod server;
@@ -10,4 +9,4 @@ pub mod subscriber;
 pub mod subscription;
 pub mod trees;
 
-pub use server::{Local, STREAM_PUBLICATION, Server, from_json, oid_array, oids, row, rows, to_json};
+pub use server::{Local, STREAM_PUBLICATION, Server, from_json, oids, row, rows, to_json, values};

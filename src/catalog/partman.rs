@@ -48,7 +48,7 @@ pub fn maintained() -> Option<(String, Vec<String>)> {
 
 /// The template table that pg_partman has for this tree.
 pub fn template(root: &Name) -> Option<Oid> {
-    let tree = format!("{}.{}", root.schema, root.name);
+    let tree = root.unquoted();
     let (_, template) = Config::find()?.read("template_table").into_iter().find(|(name, _)| *name == tree)?;
     // Names are stored unquoted, so any dot may be the one after the schema.
     template.match_indices('.').find_map(|(at, _)| relation::named(&Name::new(&template[..at], &template[at + 1..])))

@@ -62,22 +62,20 @@ pub(super) fn column(server: &dyn Server, sql: &str, parameters: Parameters) -> 
     server.query(&format!("{}SELECT * FROM (\n{sql}\n) q", stand_ins(server)), parameters)
 }
 
-/// The first column of a query, which is an OID.
+/// The first column of a query, whose text is JSON.
+pub fn values<T: DeserializeOwned>(server: &dyn Server, sql: &str, parameters: Parameters) -> Vec<T> {
+    column(server, sql, parameters).iter().map(|value| from_json(value)).collect()
+}
+
 pub fn oids(server: &dyn Server, sql: &str, parameters: Parameters) -> Vec<Oid> {
-    column(server, sql, parameters).iter().map(|oid| from_json(oid)).collect()
+    values(server, sql, parameters)
 }
 
 pub fn from_json<T: DeserializeOwned>(json: &str) -> T {
     allow_cancel();
-    serde_json::from_str(json)
-        .unwrap_or_else(|error| raise(error!(INTERNAL_ERROR, "could not read a catalog row: {error}")))
+    serde_json::from_str(json).unwrap_or_else(|it| raise(error!(INTERNAL_ERROR, "could not read a catalog row: {it}")))
 }
 
 pub fn to_json(value: &impl Serialize) -> String {
     serde_json::to_string(value).unwrap_or_else(|error| raise(error!(INTERNAL_ERROR, "{}", error.to_string())))
-}
-
-/// A parameter for `$n::oid[]`.
-pub fn oid_array(oids: impl IntoIterator<Item = Oid>) -> String {
-    format!("{{{}}}", oids.into_iter().map(|oid| oid.to_string()).collect::<Vec<_>>().join(","))
 }

@@ -16,6 +16,11 @@ use crate::pg::{partition, relation, role, spi, xact};
 /// With more bounds than this, one read of the whole level is cheaper than a search for each.
 const FEW_BOUNDS: usize = 16;
 
+/// For what may run the owner's code: a domain's check, a key expression.
+pub fn as_table_owner<T>(table: &Table, body: impl FnOnce() -> T) -> Result<T> {
+    xact::subtransaction(|| role::run_as(role::named(&table.owner), body))
+}
+
 pub struct LocalTables<'a> {
     /// Tables are looked into only as their owners, and only if this role can become those.
     authority: Oid,
@@ -60,11 +65,6 @@ impl<'a> LocalTables<'a> {
         role::can_become(self.authority, role::named(&table.owner))
     }
 
-    /// For what may run the owner's code: a domain's check, a key expression.
-    fn as_owner<T>(&self, table: &Table, body: impl FnOnce() -> T) -> Result<T> {
-        xact::subtransaction(|| role::run_as(role::named(&table.owner), body))
-    }
-
     /// The leaves that may have rows, without locking them all at once.
     fn any_leaf(&self, table: &Table, test: &dyn Fn(&Table) -> bool) -> bool {
         match table.kind {
@@ -76,7 +76,7 @@ impl<'a> LocalTables<'a> {
     fn has_row(&self, leaf: &Table, condition: &str) -> Option<bool> {
         let sql = format!("SELECT 1 FROM {} WHERE {condition} LIMIT 1", leaf.name);
         let readable = leaf.kind == Kind::Plain && self.may_act_for(leaf);
-        readable.then(|| self.as_owner(leaf, || !spi::query_once(&sql, &[]).is_empty()).ok())?
+        readable.then(|| as_table_owner(leaf, || !spi::query_once(&sql, &[]).is_empty()).ok())?
     }
 }
 
@@ -104,13 +104,13 @@ impl Subscriber for LocalTables<'_> {
         if bounds.len() > FEW_BOUNDS || self.names.contains_key(&parent.name) {
             return Ok(self.partitions(parent));
         }
-        let near = self.as_owner(parent, || partition::near(parent.oid, bounds))?;
+        let near = as_table_owner(parent, || partition::near(parent.oid, bounds))?;
         self.load(&near);
         Ok(near.into_iter().filter_map(|oid| self.table(oid)).collect())
     }
 
     fn rank(&self, parent: &Table, part: usize, values: &[&str]) -> Result<Vec<u32>> {
-        self.as_owner(parent, || partition::rank(parent.oid, part, values))
+        as_table_owner(parent, || partition::rank(parent.oid, part, values))
     }
 
     fn holds_rows(&self, table: &Table) -> bool {
@@ -121,7 +121,7 @@ impl Subscriber for LocalTables<'_> {
         if !self.any_leaf(default, &|_| true) {
             return None;
         }
-        let condition = self.as_owner(parent, || partition::condition(parent.oid, bound)).ok()?;
+        let condition = as_table_owner(parent, || partition::condition(parent.oid, bound)).ok()?;
         // The condition holds the key's expressions, which are the parent's owner's.
         let has_row = |leaf: &Table| {
             let leaf = Table { owner: parent.owner.clone(), ..leaf.clone() };
@@ -133,9 +133,8 @@ impl Subscriber for LocalTables<'_> {
     fn key_definition(&self, root: &Table, key: &Key) -> Option<String> {
         let sql = "SELECT partrelid::int8 AS oid FROM pg_partitioned_table
                    WHERE partexprs IS NOT NULL AND pg_partition_root(partrelid) = $1::oid";
-        let candidates = oids(&Local, sql, &[&root.oid]);
-        let same =
-            candidates.into_iter().find(|&oid| self.table(oid).is_some_and(|table| table.key.as_ref() == Some(key)))?;
+        let has_key = |oid: &Oid| self.table(*oid).is_some_and(|table| table.key.as_ref() == Some(key));
+        let same = oids(&Local, sql, &[&root.oid]).into_iter().find(has_key)?;
         spi::query("SELECT pg_get_partkeydef($1::oid)", &[&same]).pop()
     }
 

@@ -15,6 +15,7 @@ pub struct Subscription {
     pub name: String,
     pub owner: Oid,
     pub enabled: bool,
+    pub binary: bool,
     conninfo: String,
     pub slot: Option<String>,
     /// Ours among them, while it is on the stream.

@@ -1,16 +1,20 @@
 //! Tables and publications, read by SQL from either server.
 
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
 use partrep_core::model::{
-    Column, Description, Identity, Key, Kind, Name, Oid, Publication, Registration, Table, UniqueIndex,
+    Column, Description, Extras, Forest, Identity, Key, Kind, Name, Oid, Publication, Registration, Table, UniqueIndex,
 };
 use partrep_core::sql::Parameters;
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
-use super::server::{Local, Server, column, from_json, oid_array, oids, row, rows, stand_ins, to_json};
-use crate::pg::error::OrRaise;
+use super::server::{Local, STREAM_PUBLICATION, Server, column, from_json, oids, row, rows, stand_ins, to_json};
+use crate::pg::error::{OrRaise, raise};
 
 type NamesByOid = FxHashMap<Oid, String>;
+type ColumnsByOid = FxHashMap<Oid, Vec<String>>;
 
 /// An element of the array that `tables.sql` gives. The fields are in its order.
 #[derive(Deserialize)]
@@ -48,12 +52,7 @@ struct IndexRow {
 }
 
 impl TableRow {
-    fn into_table(
-        mut self,
-        schemas: &NamesByOid,
-        roles: &NamesByOid,
-        index_columns: &FxHashMap<Oid, Vec<String>>,
-    ) -> Table {
+    fn into_table(mut self, schemas: &NamesByOid, roles: &NamesByOid, index_columns: &ColumnsByOid) -> Table {
         let index = |IndexRow { name, primary, identity, immediate, inherited, columns_of, columns, .. }| {
             let columns = columns_of.and_then(|parent| index_columns.get(&parent)).cloned().unwrap_or(columns);
             UniqueIndex { name, columns, primary, identity, deferrable: !immediate, inherited }
@@ -96,13 +95,20 @@ fn read(server: &dyn Server, wanted: &str, parameters: Parameters, meanwhile: &m
 
 /// `wanted` picks single tables, by the OIDs in `$1`.
 fn read_some(server: &dyn Server, wanted: &str, oids: &[Oid], with_initial_values: &[Oid]) -> Vec<Table> {
-    let [oids, roots] = [oids, with_initial_values].map(|oids| oid_array(oids.iter().copied()));
-    read(server, wanted, &[&oids, &roots, &true, &None::<String>], &mut || {})
+    read(server, wanted, &[&oids, &with_initial_values, &true, &None::<String>], &mut || {})
 }
 
 /// Those that exist and are a user's tables.
 pub fn tables(server: &dyn Server, oids: &[Oid]) -> Vec<Table> {
     read_some(server, "WITH wanted(oid) AS (SELECT unnest($1::oid[]))", oids, &[])
+}
+
+/// A table that a user has named.
+pub fn user_table(oid: Oid) -> Table {
+    tables(&Local, &[oid]).pop().unwrap_or_else(|| {
+        let error = error!(WRONG_OBJECT_TYPE, "relation with OID {oid} is not a user table");
+        raise(error.hint("Name a partition, a partitioned table or a plain table."))
+    })
 }
 
 pub fn partitions(server: &dyn Server, parent: Oid) -> Vec<Table> {
@@ -122,8 +128,8 @@ pub struct Wanted<'a> {
 
 /// `meanwhile` is called while another server reads them.
 pub fn whole_trees(server: &dyn Server, wanted: &Wanted, meanwhile: &mut dyn FnMut()) -> Vec<Table> {
-    let (also, publications) = (oid_array(wanted.also.iter().copied()), to_json(&wanted.publications));
-    let parameters: Parameters = &[&also, &None::<Oid>, &!wanted.without_key_expressions, &publications];
+    let Wanted { publications, also, without_key_expressions } = wanted;
+    let parameters: Parameters = &[also, &None::<Oid>, &!without_key_expressions, &to_json(publications)];
     read(server, include_str!("sql/wanted_trees.sql"), parameters, meanwhile)
 }
 
@@ -132,22 +138,31 @@ pub fn local_trees(also: &[Oid]) -> Vec<Table> {
     if also.is_empty() { Vec::new() } else { whole_trees(&Local, &Wanted { also, ..Wanted::default() }, &mut || {}) }
 }
 
+pub fn local_forest(members: &[Oid]) -> Forest {
+    Forest::new(Description { tables: local_trees(members), ..Description::default() }).or_raise()
+}
+
 /// The tables and all their partitions.
 pub fn with_descendants(server: &dyn Server, tops: &[Oid]) -> Vec<Oid> {
-    oids(server, include_str!("sql/descendants.sql"), &[&oid_array(tops.iter().copied())])
+    oids(server, include_str!("sql/descendants.sql"), &[&tops, &true])
+}
+
+/// The table and its partitions, except those whose detach is pending.
+pub fn attached_tree(server: &dyn Server, top: Oid) -> BTreeSet<Oid> {
+    oids(server, include_str!("sql/descendants.sql"), &[&vec![top], &false]).into_iter().collect()
 }
 
 /// `None` for `names` reads every publication, and `None` for `members` reads all their tables.
 pub fn publications(server: &dyn Server, names: Option<&[String]>, members: Option<&[Table]>) -> Vec<Publication> {
     let names = names.map(|names| to_json(&names));
-    let members = members.map(|tables| oid_array(tables.iter().map(|table| table.oid)));
+    let members = members.map(|tables| tables.iter().map(|table| table.oid).collect_vec());
     rows(server, include_str!("sql/publications.sql"), &[&names, &members])
 }
 
 /// Every tree that the publications touch or that holds one of the tables in `also`.
-pub fn describe(server: &dyn Server, names: &[String], also: &[Oid]) -> Description {
+pub fn published(server: &dyn Server, names: &[String], also: &[Oid]) -> Forest {
     let tables = whole_trees(server, &Wanted { publications: names, also, ..Wanted::default() }, &mut || {});
-    Description::new(server.version(), publications(server, Some(names), None), tables)
+    Forest::new(Description::new(server.version(), publications(server, Some(names), None), tables)).or_raise()
 }
 
 /// The changed and the `related` tables with their ancestors, and every publication as it bears on them.
@@ -175,6 +190,16 @@ pub fn capture(server: &dyn Server) -> Capture {
 
 /// Those of the names that the publisher does not have, apart from ours.
 pub fn missing_publications(names: &[String], found: &[Publication]) -> Vec<String> {
-    let exists = |name: &&String| *name == super::STREAM_PUBLICATION || found.iter().any(|it| it.name == **name);
+    let exists = |name: &&String| *name == STREAM_PUBLICATION || found.iter().any(|it| it.name == **name);
     names.iter().filter(|name| !exists(name)).cloned().collect()
+}
+
+/// The sequences of these tables, and Babelfish's partitioning objects.
+pub fn extras(server: &dyn Server, tables: &[Table]) -> Extras {
+    let roots = Vec::from_iter(tables.iter().filter(|table| table.parent.is_none()).map(|table| table.oid));
+    let has_babelfish = !oids(server, include_str!("sql/has_babelfish.sql"), &[]).is_empty();
+    Extras {
+        sequences: rows(server, include_str!("sql/sequences.sql"), &[&roots]),
+        babelfish: has_babelfish.then(|| row(server, include_str!("sql/babelfish.sql"), &[])),
+    }
 }

@@ -2,16 +2,16 @@
 
 use std::collections::HashSet;
 
+use partrep_core::checks::diagnose::trees::ExtensionTable;
 use partrep_core::checks::diagnose::{setup, slots, subscriptions, trees as tree_checks};
-use partrep_core::checks::preview;
-use partrep_core::model::{Description, Forest, Oid, Table};
+use partrep_core::model::{Forest, Oid, Table};
 use partrep_core::plan::Mapping;
-use partrep_core::plan::finding::Finding;
+use partrep_core::plan::finding::{Finding, distinct};
 
+use super::health;
 use crate::catalog::publisher::Publisher;
 use crate::catalog::subscription::Subscription;
-use crate::catalog::{Local, cached, partman, trees};
-use crate::checks::health;
+use crate::catalog::{Local, Server, cached, oids, partman, rows, trees};
 use crate::pg::error::{OrRaise, raise};
 use crate::pg::{process, role, settings, text, xact};
 use crate::state::following::Following;
@@ -53,11 +53,14 @@ fn as_publisher() -> Vec<Finding> {
     findings.extend(settings::value("wal_level").and_then(|level| setup::check_wal_level(&level)));
     findings.extend(health::publisher_pools(&Local).check(false));
     let forest = Forest::new(super::preview::describe(&names)).or_raise();
-    findings.extend(setup::check_capture(trees::capture(&Local).publishing, health::capture_parts(), &forest));
-    findings.extend(health::extension_tables().into_iter().map(Finding::from));
+    let has_parts = !Local.query(include_str!("sql/capture_parts.sql"), &[]).is_empty();
+    findings.extend(setup::check_capture(trees::capture(&Local).publishing, has_parts, &forest));
+    findings.extend(
+        rows::<ExtensionTable>(&Local, include_str!("sql/extension_tables.sql"), &[]).into_iter().map(Finding::from),
+    );
     // Which publications a subscriber combines is not known here.
     let warnings = names.iter().flat_map(|name| super::preview::warnings(std::slice::from_ref(name)));
-    findings.extend(preview::distinct(warnings));
+    findings.extend(distinct(warnings));
     findings
 }
 
@@ -77,7 +80,7 @@ fn as_subscriber(subscriptions: &[Subscription]) -> Vec<Finding> {
         mappings.iter().filter(|it| it.parent.is_none() && it.published).filter_map(|it| it.local).collect();
     if let Some((config, maintained)) = partman::maintained().filter(|_| !roots.is_empty()) {
         let mut roots = trees::tables(&Local, &roots);
-        roots.retain(|root| maintained.contains(&format!("{}.{}", root.name.schema, root.name.name)));
+        roots.retain(|root| maintained.contains(&root.name.unquoted()));
         findings.extend(roots.iter().map(|root| tree_checks::maintained_twice(&root.name, &config)));
     }
     findings
@@ -85,19 +88,14 @@ fn as_subscriber(subscriptions: &[Subscription]) -> Vec<Finding> {
 
 /// A followed table gets its leaves from the publisher.
 fn runways(followed: &HashSet<Oid>) -> Vec<Finding> {
-    let mut levels = health::time_ranged_tables();
+    let mut levels = oids(&Local, include_str!("sql/time_ranged.sql"), &[]);
     levels.retain(|oid| !followed.contains(oid));
-    let forest = local_forest(&levels);
+    let forest = trees::local_forest(&levels);
     let check = |table: &Table| {
         let partitions: Vec<_> = forest.children(table.oid).collect();
         tree_checks::check_runway(table, &partitions, health::seconds_from_now)
     };
     levels.iter().filter_map(|&oid| forest.table(oid)).filter_map(check).collect()
-}
-
-/// The trees that hold these local tables.
-pub(super) fn local_forest(members: &[Oid]) -> Forest {
-    Forest::new(Description { tables: trees::local_trees(members), ..Description::default() }).or_raise()
 }
 
 fn of_subscription(subscription: &Subscription) -> Vec<Finding> {

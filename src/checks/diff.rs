@@ -2,24 +2,22 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use itertools::Itertools;
 use partrep_core::checks::diff::{self, ColumnRule, Denial, LocalState, Probe};
 use partrep_core::model::{Bound, Description, Forest, Oid, Table};
 use partrep_core::plan::finding::Finding;
 use partrep_core::plan::{Mapping, OnRemove, Place, Queued};
 
-use crate::catalog::apply_monitor;
-use crate::catalog::extras::extras;
 use crate::catalog::publisher::Publisher;
-use crate::catalog::subscriber::LocalTables;
+use crate::catalog::subscriber::{LocalTables, as_table_owner};
 use crate::catalog::subscription::Subscription;
-use crate::catalog::trees::Wanted;
-use crate::catalog::{Local, Server, oid_array, oids, rows, trees};
+use crate::catalog::trees::{Wanted, extras};
+use crate::catalog::{Local, Server, apply_monitor, oids, rows, trees};
 use crate::pg::error::{OrRaise, allow_cancel, raise};
-use crate::pg::{partition, relation, role, spi, xact};
-
+use crate::pg::{partition, relation, role, spi};
 use crate::state::following::Following;
-use crate::state::store;
-use crate::state::table_map::{self, Mappings};
+use crate::state::table_map::Mappings;
+use crate::state::{store, table_map};
 
 /// A subscription and its table map.
 type Subscribed<'a> = (&'a Subscription, &'a [Mapping]);
@@ -37,10 +35,8 @@ pub fn compare(publisher: &Publisher, publications: &[String], subscribed: Optio
     let wanted = Wanted { publications, also: &mapped, ..Wanted::default() };
     let tables =
         trees::whole_trees(publisher, &wanted, &mut || known.extend(subscribed.into_iter().flat_map(known_trees)));
-    let description = Description {
-        extras: extras(publisher, &tables),
-        ..Description::new(publisher.version(), trees::publications(publisher, Some(publications), None), tables)
-    };
+    let (extras, found) = (extras(publisher, &tables), trees::publications(publisher, Some(publications), None));
+    let description = Description { extras, ..Description::new(publisher.version(), found, tables) };
     let missing = trees::missing_publications(publications, &description.publications);
     if let Some(name) = missing.first().filter(|_| subscribed.is_none()) {
         let error = error!(UNDEFINED_OBJECT, "publication \"{name}\" does not exist on the publisher");
@@ -68,49 +64,35 @@ fn run(
     add_namesakes(&mut tables, forest.tables().iter().filter(|table| table.parent.is_some()));
     let caller = spi::query("SELECT current_user", &[]).pop().unwrap_or_default();
     let owner = subscription.map_or_else(role::current, |subscription| subscription.owner);
-    let probe = Prober {
-        publisher,
-        subscription,
-        owner,
-        is_all_superuser: role::is_superuser(owner) && owners(&tables).all(role::is_superuser),
-    };
-    let local_extras = if forest.extras().is_empty() { Default::default() } else { extras(&Local, &tables) };
+    let owners = tables.iter().map(|table| &table.owner).unique().map(|name| role::named(name));
+    let probe =
+        Prober { publisher, subscription, owner, is_all_superuser: owners.chain([owner]).all(role::is_superuser) };
+    let extras = if forest.extras().is_empty() { Default::default() } else { extras(&Local, &tables) };
     let oid = subscription.map_or(store::NONE, |subscription| subscription.oid);
     let following = Following::of(oid);
     let table_map = Mappings::of(mappings.to_vec(), oid, following.as_ref().map_or(OnRemove::Keep, |it| it.on_remove));
     let backlog = &store::all::<Queued>(oid).into_iter().map(|queued| queued.backlog).collect::<Vec<_>>();
-    let mut known: Vec<_> = tables.iter().map(|table| table.oid).collect();
-    known.sort_unstable();
+    let known = tables.iter().map(|table| table.oid).sorted_unstable().collect();
     let mut server = LocalTables::new(owner, &table_map);
     server.preload(tables);
     let subscribed = subscription.map(|subscription| diff::Subscribed {
         oid,
         name: &subscription.name,
         followed: following.is_some(),
-        binary: is_binary(subscription),
+        binary: subscription.binary,
         two_way: subscription.two_way,
         missing_publications,
         mappings,
         backlog,
     });
-    diff::diff(&forest, subscribed, LocalState { tables: known, extras: local_extras, caller }, &server, &probe)
-}
-
-fn owners(tables: &[Table]) -> impl Iterator<Item = Oid> {
-    tables.iter().map(|table| table.owner.as_str()).collect::<HashSet<_>>().into_iter().map(role::named)
-}
-
-fn is_binary(subscription: &Subscription) -> bool {
-    let sql = "SELECT oid FROM pg_subscription WHERE oid = $1::oid AND subbinary";
-    !spi::query(sql, &[&subscription.oid]).is_empty()
+    diff::diff(&forest, subscribed, LocalState { server: &server, probe: &probe, tables: known, extras, caller })
 }
 
 /// The trees that hold a table which the subscription lists or remembers.
 fn known_trees((subscription, mappings): Subscribed) -> Vec<Table> {
     let mut members = oids(&Local, include_str!("sql/listed_trees.sql"), &[&subscription.oid]);
-    members.extend(
-        mappings.iter().filter(|it| it.parent.is_none() || it.place != Place::Mirrored).filter_map(|it| it.local),
-    );
+    let tops = mappings.iter().filter(|it| it.parent.is_none() || it.place != Place::Mirrored);
+    members.extend(tops.filter_map(|mapping| mapping.local));
     trees::local_trees(&members)
 }
 
@@ -135,12 +117,11 @@ struct Prober<'a> {
 
 impl Probe for Prober<'_> {
     fn condition(&self, parent: &Table, bound: &Bound) -> Option<String> {
-        xact::subtransaction(|| role::run_as(role::named(&parent.owner), || partition::condition(parent.oid, bound)))
-            .ok()
+        as_table_owner(parent, || partition::condition(parent.oid, bound)).ok()
     }
 
     fn column_rules(&self, tables: &[Oid], column: &str) -> Vec<ColumnRule> {
-        rows(&Local, include_str!("sql/column_rules.sql"), &[&oid_array(tables.iter().copied()), &column])
+        rows(&Local, include_str!("sql/column_rules.sql"), &[&tables, &column])
     }
 
     fn denials(&self, writes: &[(Oid, Oid)]) -> Vec<Denial> {
@@ -148,7 +129,7 @@ impl Probe for Prober<'_> {
             return Vec::new();
         }
         let as_owner = self.subscription.map_or(Local.version() < 160000, |subscription| subscription.runs_as_owner);
-        let (tables, targets) = (oid_array(writes.iter().map(|it| it.0)), oid_array(writes.iter().map(|it| it.1)));
+        let (tables, targets): (Vec<_>, Vec<_>) = writes.iter().copied().unzip();
 
         rows(&Local, include_str!("sql/denials.sql"), &[&tables, &targets, &self.owner, &as_owner])
     }

@@ -1,20 +1,21 @@
 //! The facts that `diagnose` and `subscription_state` judge.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use partrep_core::checks::diagnose::pools::{PublisherPools, SubscriberPools};
-use partrep_core::checks::diagnose::setup::CaptureParts;
 use partrep_core::checks::diagnose::slots::Slot;
-use partrep_core::checks::diagnose::state::Registered;
+use partrep_core::checks::diagnose::state::{LeafRow, Registered, Situation};
 use partrep_core::checks::diagnose::subscriptions::Activity;
-use partrep_core::checks::diagnose::trees::ExtensionTable;
 use partrep_core::follow::ApplyStatus;
 use partrep_core::model::Oid;
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use partrep_core::plan::{Mapping, Place};
 
-use crate::catalog::{Local, Server, apply_monitor, oids, row, rows, to_json};
+use crate::catalog::subscription::Subscription;
+use crate::catalog::{self, Local, Server, apply_monitor, row, rows, to_json, trees};
 use crate::pg::{role, settings, spi};
+use crate::state::following::Following;
+use crate::state::{progress, store};
 
 /// A worker that fails on a queued transaction does so within about this time of its start.
 const WATCH: Duration = Duration::from_millis(500);
@@ -23,10 +24,6 @@ const WATCH: Duration = Duration::from_millis(500);
 fn live<T>(read: impl FnOnce() -> T) -> T {
     spi::query("SELECT pg_stat_clear_snapshot()::text", &[]);
     settings::with(&[("stats_fetch_consistency", "none")], || role::as_superuser(read))
-}
-
-fn about<T: DeserializeOwned>(subscription: Oid, sql: &str) -> Vec<T> {
-    live(|| rows(&Local, sql, &[&subscription]))
 }
 
 pub fn subscriber_pools() -> SubscriberPools {
@@ -43,7 +40,7 @@ pub fn slots(server: &dyn Server) -> Vec<Slot> {
 
 /// A failing worker is restarted, so one that is new is watched for a moment.
 pub fn activity(subscription: Oid) -> Activity {
-    let read = || about::<Activity>(subscription, include_str!("sql/activity.sql")).pop().unwrap_or_default();
+    let read = || live(|| row::<Activity>(&Local, include_str!("sql/activity.sql"), &[&subscription]));
     let look = || Activity { apply: apply_monitor::status(subscription), ..read() };
     let errors = apply_monitor::status(subscription).errors;
     let settled = || match look() {
@@ -53,30 +50,26 @@ pub fn activity(subscription: Oid) -> Activity {
     apply_monitor::wait(WATCH, settled).unwrap_or_else(look)
 }
 
-pub fn registered(subscription: Oid) -> Vec<Registered> {
-    about(subscription, include_str!("sql/registered.sql"))
-}
-
-pub fn capture_parts() -> CaptureParts {
-    row(&Local, include_str!("sql/capture_parts.sql"), &[])
-}
-
-pub fn extension_tables() -> Vec<ExtensionTable> {
-    rows(&Local, include_str!("sql/extension_tables.sql"), &[])
-}
-
-pub fn time_ranged_tables() -> Vec<Oid> {
-    oids(&Local, include_str!("sql/time_ranged.sql"), &[])
-}
-
 /// For dates and times. `None` for an infinity.
 pub fn seconds_from_now(values: &[Option<&str>]) -> Vec<Option<f64>> {
-    #[derive(Deserialize)]
-    struct Row {
-        seconds: Option<f64>,
-    }
     // A date can lie beyond the last timestamp.
-    let sql = "SELECT CASE WHEN value ~ '^\\d{4}-' THEN extract(epoch FROM value::timestamptz - now()) END AS seconds
+    let sql =
+        "SELECT CASE WHEN value ~ '^\\d{4}-' THEN extract(epoch FROM value::timestamptz - now())::text ELSE 'null' END
                FROM json_array_elements_text($1::json) WITH ORDINALITY v(value, place) ORDER BY place";
-    rows::<Row>(&Local, sql, &[&to_json(&values)]).into_iter().map(|row| row.seconds).collect()
+    catalog::values(&Local, sql, &[&to_json(&values)])
+}
+
+/// The rows of `subscription_state`. It connects nowhere.
+pub fn leaf_states<T>(subscription: &Subscription, convert: impl Fn(LeafRow) -> T) -> Vec<T> {
+    let registered: Vec<Registered> = live(|| rows(&Local, include_str!("sql/registered.sql"), &[&subscription.oid]));
+    let registered: HashMap<_, _> = registered.into_iter().map(|it| (it.table, it)).collect();
+    let mappings: Vec<Mapping> = store::all(subscription.oid);
+    let is_followed = Following::of(subscription.oid).is_some();
+    let unfinished = progress::of_unfinished(subscription.oid);
+    let filling: HashMap<_, _> = unfinished.iter().map(|it| (it.table, it.describe(is_followed))).collect();
+    let in_use = mappings.iter().filter(|it| it.published && !matches!(it.place, Place::Detached | Place::Kept));
+    let members = registered.keys().chain(filling.keys()).copied().chain(in_use.filter_map(|mapping| mapping.local));
+    let trees = &trees::local_forest(&members.collect::<Vec<_>>());
+    let (activity, pools) = (&activity(subscription.oid), &subscriber_pools());
+    Situation { trees, registered, filling, activity, pools }.rows().map(convert).collect()
 }

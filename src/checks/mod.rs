@@ -3,5 +3,4 @@
 pub mod diagnose;
 pub mod diff;
 pub mod health;
-pub mod leaves;
 pub mod preview;

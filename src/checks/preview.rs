@@ -1,12 +1,12 @@
 //! Reads what `preview`, `tree` and `describe` show. None of them waits for a table's lock.
 
-use partrep_core::checks::preview::outline::{self, OutlineLine};
-use partrep_core::checks::preview::{self, Previewer};
+use partrep_core::checks::preview::outline::OutlineLine;
+use partrep_core::checks::preview::{Previewer, outline};
 use partrep_core::model::{Description, Forest, Oid};
-use partrep_core::plan::finding::Finding;
+use partrep_core::plan::finding::{Finding, distinct};
 
-use crate::catalog::trees::{self, Wanted};
-use crate::catalog::{Local, STREAM_PUBLICATION, cached, extras};
+use crate::catalog::trees::Wanted;
+use crate::catalog::{Local, STREAM_PUBLICATION, cached, trees};
 use crate::pg::cache::{self, CatalogSnapshot};
 use crate::pg::compat::SERVER_VERSION;
 use crate::pg::error::{allow_cancel, raise};
@@ -21,7 +21,7 @@ pub fn published(names: &[String]) -> Forest {
 /// The warnings for a subscriber of these publications together, each once.
 pub fn warnings(names: &[String]) -> Vec<Finding> {
     let forest = published(names);
-    preview::distinct(Previewer::new(&forest, None).rows().inspect(|_| allow_cancel()).flat_map(|row| row.warnings))
+    distinct(Previewer::new(&forest, None).rows().inspect(|_| allow_cancel()).flat_map(|row| row.warnings)).collect()
 }
 
 /// The table and its partitions.
@@ -49,5 +49,5 @@ pub fn describe(names: &[String]) -> Description {
             key.expressions = CatalogSnapshot::LATEST.key(table.oid).and_then(|key| key.expressions);
         }
     }
-    Description { extras: extras::extras(&Local, &tables), ..Description::new(SERVER_VERSION, publications, tables) }
+    Description { extras: trees::extras(&Local, &tables), ..Description::new(SERVER_VERSION, publications, tables) }
 }

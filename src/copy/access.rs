@@ -1,13 +1,14 @@
 //! With which rights rows are read on the publisher, and written here.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
+use itertools::Itertools;
 use partrep_core::copy::source::ReadAccess;
 use partrep_core::model::{Forest, Oid};
 
 use crate::catalog::publisher::Reader;
+use crate::catalog::rows;
 use crate::catalog::subscription::Subscription;
-use crate::catalog::{oid_array, rows};
 use crate::follow::steps::acting_as;
 use crate::pg::{role, settings, subscription};
 
@@ -17,10 +18,9 @@ const TABLES_PER_QUERY: usize = 250;
 /// What the publisher's role may read of these leaves and of their ancestors.
 pub fn read_access(reader: &Reader, forest: &Forest, leaves: &[Oid]) -> HashMap<Oid, ReadAccess> {
     let lineages = leaves.iter().filter_map(|&oid| forest.table(oid)).flat_map(|leaf| forest.lineage(leaf));
-    let tables = Vec::from_iter(lineages.map(|table| table.oid).collect::<BTreeSet<_>>());
+    let tables = lineages.map(|table| table.oid).unique().collect_vec();
     let read = |some: &[Oid]| {
-        let found =
-            rows::<ReadAccess>(reader, include_str!("sql/read_access.sql"), &[&oid_array(some.iter().copied())]);
+        let found = rows::<ReadAccess>(reader, include_str!("sql/read_access.sql"), &[&some]);
         reader.reset();
         found
     };

@@ -1,42 +1,33 @@
 //! The publisher's end of the stream: turning DDL into events.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
+use itertools::Itertools;
 use partrep_core::error::Error;
 use partrep_core::model::event::Event;
 use partrep_core::model::{FORMAT, Forest, Oid};
-use serde::{Deserialize, Serialize};
 
+use super::stream;
 use crate::catalog::{Local, STREAM_PUBLICATION, oids, to_json, trees};
-use crate::follow::stream;
 use crate::pg::datum::Value;
-use crate::pg::ddl::{self, Command, Touch};
+use crate::pg::ddl::{Command, Touch};
 use crate::pg::error::{OrRaise, raise, warn};
-use crate::pg::{cache, heap, lock, relation, settings, spi, xact};
+use crate::pg::{cache, ddl, heap, lock, relation, settings, spi, xact};
+use crate::state::following::Publishing;
 use crate::state::relations::outbox;
-use crate::state::store::{self, NONE, Stored};
+use crate::state::store::{self, NONE};
 
 /// Writers queue behind the lock that adding a trigger takes.
 const TRIGGER_LOCK_WAIT: Duration = Duration::from_millis(200);
 const TRIGGER_LOCK_FAILURES: usize = 5;
 
-#[derive(Serialize, Deserialize)]
-struct Publishing {
-    all_tables: bool,
-}
-
-impl Stored for Publishing {
-    const KIND: &str = "publishing";
-}
-
 pub fn start(all_tables: bool) {
     spi::execute("LOCK TABLE partrep.outbox IN SHARE UPDATE EXCLUSIVE MODE");
     let all_tables = all_tables || allows_all_tables();
     if let Some(name) = publication_for_all_tables().filter(|_| !all_tables) {
-        raise(would_reach_everyone(format!("cannot publish tree changes while publication \"{name}\" is FOR ALL TABLES")).hint(
-            "Call partrep.publish(all_tables => true) once every subscriber has pg_partrep. Until then, follow() reads the catalogs.",
-        ));
+        let message = format!("cannot publish tree changes while publication \"{name}\" is FOR ALL TABLES");
+        let hint = "Call partrep.publish(all_tables => true) once every subscriber has pg_partrep. Until then, follow() reads the catalogs.";
+        raise(would_reach_everyone(&message).hint(hint));
     }
     store::put(NONE, NONE, &Publishing { all_tables });
     if !trees::capture(&Local).publishing {
@@ -50,10 +41,8 @@ pub fn start(all_tables: bool) {
         switch_triggers("ENABLE ALWAYS");
     }
     if !trees::capture(&Local).publishing {
-        raise(
-            error!(DUPLICATE_OBJECT, "publication \"{STREAM_PUBLICATION}\" exists for another purpose")
-                .hint("Rename it: pg_partrep needs that name."),
-        );
+        let error = error!(DUPLICATE_OBJECT, "publication \"{STREAM_PUBLICATION}\" exists for another purpose");
+        raise(error.hint("Rename it: pg_partrep needs that name."));
     }
     watch_all_truncates();
 }
@@ -79,7 +68,7 @@ fn publication_for_all_tables() -> Option<String> {
     spi::query("SELECT pubname FROM pg_publication WHERE puballtables", &[]).pop()
 }
 
-fn would_reach_everyone(message: String) -> Error {
+fn would_reach_everyone(message: &str) -> Error {
     error!(NOT_IN_PREREQUISITE_STATE, "{message}")
         .detail("Such a publication would send table partrep.outbox, and stall every subscriber that lacks it.")
 }
@@ -89,9 +78,9 @@ pub fn send_changes(command: &Command) {
     let touches = ddl::take_touches();
     if command.changes_publication {
         if publication_for_all_tables().is_some() && !allows_all_tables() {
-            raise(would_reach_everyone("cannot create a publication FOR ALL TABLES while tree changes are published".into()).hint(
-                "Call partrep.publish(all_tables => true) if every subscriber has pg_partrep, or else partrep.unpublish().",
-            ));
+            let message = "cannot create a publication FOR ALL TABLES while tree changes are published";
+            let hint = "Call partrep.publish(all_tables => true) if every subscriber has pg_partrep, or else partrep.unpublish().";
+            raise(would_reach_everyone(message).hint(hint));
         }
         watch_all_truncates();
     }
@@ -117,11 +106,9 @@ pub fn send_changes(command: &Command) {
             }
         }
     }
-    let has_children = linked
-        .iter()
-        .any(|&table| cache::CatalogSnapshot::LATEST.table(table).is_some_and(|table| table.cached.has_children));
-    let moved = if has_children { trees::with_descendants(&Local, &linked) } else { linked.clone() };
-    let changed = Vec::from_iter(changed.iter().chain(&moved).copied().collect::<BTreeSet<_>>());
+    let has_children = |&oid: &Oid| cache::CatalogSnapshot::LATEST.table(oid).is_some_and(|it| it.cached.has_children);
+    let moved = if linked.iter().any(has_children) { trees::with_descendants(&Local, &linked) } else { linked.clone() };
+    let changed = changed.iter().chain(&moved).copied().sorted().dedup().collect();
     let Some((mut event, forest)) = describe(changed, &parents) else { return };
     let moved: Vec<_> = moved.iter().filter_map(|&oid| forest.table(oid)).collect();
     for table in &moved {
@@ -152,9 +139,8 @@ fn describe(changed: Vec<Oid>, parents: &[Oid]) -> Option<(Event, Forest)> {
     let forest = Forest::new(description.clone()).or_raise();
     let matters = forest.tables().iter().any(|table| forest.route(table).is_some())
         || changed.iter().any(|&oid| forest.table(oid).is_none());
-    matters.then(|| {
-        (Event { format: FORMAT, changed, complete: BTreeSet::new(), truncated: BTreeSet::new(), description }, forest)
-    })
+    let (complete, truncated) = Default::default();
+    matters.then_some((Event { format: FORMAT, changed, complete, truncated, description }, forest))
 }
 
 fn send(event: &Event) {
@@ -162,14 +148,12 @@ fn send(event: &Event) {
 }
 
 fn is_sent_as_ancestor(forest: &Forest, leaf: Oid) -> bool {
-    forest
-        .table(leaf)
-        .is_some_and(|table| table.logs_rows() && forest.route(table).is_some_and(|route| route.target != leaf))
+    forest.table(leaf).is_some_and(|table| table.logs_rows() && forest.is_routed(table))
 }
 
 fn watch_all_truncates() {
     let names = spi::query("SELECT pubname FROM pg_publication WHERE pubviaroot", &[]);
-    let forest = Forest::new(trees::describe(&Local, &names, &[])).or_raise();
+    let forest = trees::published(&Local, &names, &[]);
     watch_truncates(&forest, forest.tables().iter().map(|table| table.oid));
 }
 
@@ -177,27 +161,22 @@ fn watch_all_truncates() {
 fn watch_truncates(forest: &Forest, tables: impl Iterator<Item = Oid>) {
     let lacks_trigger = |&oid: &Oid| forest.table(oid).is_some_and(|table| !table.reports_truncate);
     let leaves: Vec<_> = tables.filter(lacks_trigger).filter(|&oid| is_sent_as_ancestor(forest, oid)).collect();
-    let (mut added, mut failures) = (0, 0);
+    let (mut left, mut failures) = (leaves.len(), 0);
     // Each takes one lock, where a new table takes several.
     for &leaf in leaves.iter().take(4 * lock::table_budget()) {
+        let add = || ddl::add_truncate_trigger(leaf);
         if lock::try_for_trigger(leaf) {
-            xact::temp_context(|| ddl::add_truncate_trigger(leaf));
+            xact::temp_context(add);
         } else if failures == TRIGGER_LOCK_FAILURES {
             continue;
-        } else if xact::subtransaction(|| {
-            settings::with_lock_timeout(TRIGGER_LOCK_WAIT, || ddl::add_truncate_trigger(leaf))
-        })
-        .is_err()
-        {
+        } else if xact::subtransaction(|| settings::with_lock_timeout(TRIGGER_LOCK_WAIT, add)).is_err() {
             failures += 1;
             continue;
         }
-        added += 1;
+        left -= 1;
     }
-    if added < leaves.len() {
-        warn(
-            &error!(LOCK_NOT_AVAILABLE, "could not lock {} leaves to watch them for TRUNCATE", leaves.len() - added)
-                .hint("Call partrep.publish() again."),
-        );
+    if left > 0 {
+        let error = error!(LOCK_NOT_AVAILABLE, "could not lock {left} leaves to watch them for TRUNCATE");
+        warn(&error.hint("Call partrep.publish() again."));
     }
 }

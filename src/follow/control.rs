@@ -33,13 +33,13 @@ pub fn sync(subscription: &Subscription, dry_run: bool, is_stuck: bool) -> Recon
 pub fn follow(
     subscription: &Subscription,
     on_remove: Option<OnRemove>,
-    wanted_source: Option<SourceOption>,
+    source: Option<SourceOption>,
     dry_run: bool,
 ) -> Reconciled {
     let with_options = |stored: Option<Following>| {
         let stored = stored.unwrap_or_else(|| Following::new(subscription));
         let (on_remove, wanted_source) =
-            (on_remove.unwrap_or(stored.on_remove), wanted_source.unwrap_or(stored.wanted_source));
+            (on_remove.unwrap_or(stored.on_remove), source.unwrap_or(stored.wanted_source));
         Following { on_remove, wanted_source, name: subscription.name.clone(), asked_at: xact::now(), ..stored }
     };
     let publisher = &Publisher::connect(&subscription.address());
@@ -69,20 +69,19 @@ pub fn follow(
 }
 
 fn require_stream(subscription: &Subscription, publisher: &Publisher) {
-    let cannot =
-        || error!(NOT_IN_PREREQUISITE_STATE, "cannot follow subscription \"{}\" from the stream", subscription.name);
-    if !trees::capture(publisher).publishing {
-        raise(
-            cannot()
-                .detail("The publisher does not send its tree changes.")
-                .hint("Call partrep.publish() there, or use source => 'auto'."),
-        );
-    }
-    if !stream::can_receive(subscription) {
-        raise(
-            cannot().detail("The subscription's owner cannot write to partrep.outbox.").hint("Use source => 'auto'."),
-        );
-    }
+    let (detail, hint) = if !trees::capture(publisher).publishing {
+        ("The publisher does not send its tree changes.", "Call partrep.publish() there, or use source => 'auto'.")
+    } else if !stream::can_receive(subscription) {
+        ("The subscription's owner cannot write to partrep.outbox.", "Use source => 'auto'.")
+    } else {
+        return;
+    };
+    let name = &subscription.name;
+    raise(
+        error!(NOT_IN_PREREQUISITE_STATE, "cannot follow subscription \"{name}\" from the stream")
+            .detail(detail)
+            .hint(hint),
+    );
 }
 
 /// The worker waits for this transaction to end, on the lock of the trees.
@@ -92,16 +91,16 @@ pub fn ensure_worker(subscription: &Subscription, following: &Following) {
     running.into_iter().for_each(process::wake);
     if running.is_none() && !launcher::start_follower(process::own_database(), subscription.oid) {
         let hint = "Raise \"max_worker_processes\" and call follow() again. Until then, call partrep.sync() after each new partition.";
-        let error = error!(INSUFFICIENT_RESOURCES, "no background worker slot is free").hint(hint);
+        let error = process::no_worker_slot().hint(hint);
         warn(&error);
         let problem = Problem::new(error.message, &[Function::Sync.on(&subscription.name)]);
         report.verdict = Verdict { state: State::NoWorker, problem: Some(problem) };
     }
     report.store(subscription.oid);
     if !settings::value("shared_preload_libraries").is_some_and(|libraries| libraries.contains("pg_partrep")) {
+        let error = error!(NOT_IN_PREREQUISITE_STATE, "the worker will not come back after a restart of this server");
         notice(
-            &error!(NOT_IN_PREREQUISITE_STATE, "the worker will not come back after a restart of this server")
-                .hint("Add pg_partrep to \"shared_preload_libraries\", or call follow() again after each restart."),
+            &error.hint("Add pg_partrep to \"shared_preload_libraries\", or call follow() again after each restart."),
         );
     }
 }

@@ -1,12 +1,13 @@
 //! The executor: plans, and runs each task in a subtransaction of its own.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
+use itertools::Itertools;
 use partrep_core::error::{Result, sqlstate};
-use partrep_core::follow::{self, Source, TaskResult};
+use partrep_core::follow::{Source, TaskResult};
 use partrep_core::model::Oid;
-use partrep_core::plan::{self, OnRemove, Overlay, Plan, Request, Task};
+use partrep_core::plan::{OnRemove, Overlay, Plan, Request, Task};
+use partrep_core::{follow, plan};
 
 use super::steps::{self, DDL_LOCK_TIMEOUT};
 use crate::catalog::subscriber::LocalTables;
@@ -49,8 +50,7 @@ impl Executor<'_> {
     pub fn run_in_stream(&self, tasks: Vec<Task>) {
         let tasks = tasks.iter().filter(|task| !task.waiting);
         let left = tasks.skip_while(|task| self.run_task(task, DDL_LOCK_TIMEOUT).is_ok()).map(|task| task.table);
-        let mut seen = HashSet::new();
-        left.filter(|&table| seen.insert(table)).for_each(|table| self.retry_until_done(table));
+        left.unique().for_each(|table| self.retry_until_done(table));
     }
 
     fn retry_until_done(&self, table: Oid) {

@@ -1,7 +1,6 @@
 //! Starts the worker that fills a subscription's queued tables. Its code is in `copy::fill`.
 
 use partrep_core::copy::fill::{RetryState, fill_problem};
-use partrep_core::error::Error;
 use partrep_core::follow::Problem;
 
 use crate::catalog::subscription::Subscription;
@@ -22,8 +21,7 @@ pub fn start_if_due(subscription: &Subscription) -> Option<Problem> {
     let is_due = retry.as_ref().is_none_or(|retry| retry.is_due(xact::now(), last_queued_at));
     let assignment = Assignment { database: process::own_database(), subscription: subscription.oid };
     if !is_running && is_due && subscription.enabled && !FILLER.start(assignment) {
-        let error = process::no_worker_slot();
-        return Some(fill_problem(&Error { message: format!("could not start filling: {}", error.message), ..error }));
+        return Some(fill_problem(&process::no_worker_slot().context("could not start filling")));
     }
     retry?.blocking_problem(progress::of_running_fill(subscription.oid).map(|progress| progress.phase))
 }

@@ -15,12 +15,11 @@ use crate::catalog::subscription::Subscription;
 use crate::catalog::{apply_monitor, trees};
 use crate::checks::diff;
 use crate::pg::error::OrRaise;
-use crate::pg::lock::{self, Purpose};
-use crate::pg::xact;
+use crate::pg::lock::Purpose;
+use crate::pg::{lock, xact};
 use crate::state::following::Following;
-use crate::state::stand_in::StandIn;
-use crate::state::table_map::{self, Mappings};
-use crate::state::{history, store};
+use crate::state::table_map::{Mappings, StandIn};
+use crate::state::{history, store, table_map};
 
 /// How long a call from a user waits for apply to catch up with the catalogs.
 const CATCH_UP_WAIT: Duration = Duration::from_secs(2);
@@ -100,18 +99,14 @@ impl<'a> Reconciler<'a> {
         }
         let mappings = table_map::mappings_of_publisher(*oid, &capture.identity);
         let mapped: Vec<Oid> = mappings.iter().map(|mapping| mapping.remote_oid).collect();
-        let forest = Forest::new(trees::describe(publisher, publications, &mapped)).or_raise();
+        let forest = trees::published(publisher, publications, &mapped);
         let position = self.position();
-        let request = Request {
-            publisher: &forest,
-            scope: &Request::whole_scope(&forest, mapped.into_iter()),
-            subscription_name: name,
-            timing: &hints.timing(self.source, &forest, &position),
-            evidence: &self.evidence(&forest, &mappings, hints.was_away),
-            asked: self.asked,
-            native_copy: !self.is_followed,
-            two_way: subscription.two_way,
-        };
+        let scope = Request::whole_scope(&forest, mapped.into_iter());
+        let timing = hints.timing(self.source, &forest, &position);
+        let evidence = self.evidence(&forest, &mappings, hints.was_away);
+        let (asked, native_copy, two_way) = (self.asked, !self.is_followed, subscription.two_way);
+        let request =
+            Request { asked, native_copy, two_way, ..Request::new(&forest, &scope, name, &timing, &evidence) };
         let executor = Executor { subscription, on_remove, request, source: Source::Catalog };
         let plan::Plan { tasks, mut findings, .. } = executor.plan(&Mappings::of(mappings, *oid, on_remove));
         hints.waitlist.replace(tasks.iter().map(|task| task.table), &forest, &position);

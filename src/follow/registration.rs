@@ -3,21 +3,22 @@
 use std::time::Duration;
 
 use partrep_core::follow::Barrier;
-use partrep_core::model::{Forest, Kind, Oid, Table};
+use partrep_core::model::{Kind, Oid, Table};
 
 use crate::catalog::publisher::Publisher;
 use crate::catalog::subscription::Subscription;
-use crate::catalog::{Local, apply_monitor, trees};
-use crate::pg::error::{OrRaise, raise};
+use crate::catalog::{apply_monitor, trees};
+use crate::pg::error::raise;
 use crate::pg::lock::{self, Purpose};
 use crate::pg::{settings, subscription};
 
 fn writable_table(oid: Oid) -> Table {
     lock::table(oid, lock::Excluding::Drop);
-    trees::tables(&Local, &[oid])
-        .pop()
-        .filter(|table| table.kind != Kind::Foreign)
-        .unwrap_or_else(|| raise(error!(WRONG_OBJECT_TYPE, "relation with OID {oid} is not a user's table")))
+    let table = trees::user_table(oid);
+    if table.kind == Kind::Foreign {
+        raise(error!(WRONG_OBJECT_TYPE, "a subscription cannot write to foreign table {}", table.name));
+    }
+    table
 }
 
 /// What a refresh does for one new table, but inside a transaction.
@@ -38,8 +39,7 @@ pub fn unregister(subscription: &Subscription, table: Oid) {
         raise(cannot().detail("It is still being copied.").hint("Use ALTER SUBSCRIPTION ... REFRESH PUBLICATION."));
     }
     let publisher = Publisher::connect(&subscription.address());
-    let forest = trees::describe(&publisher, &subscription.publications, &[]);
-    let forest = Forest::new(forest).or_raise();
+    let forest = trees::published(&publisher, &subscription.publications, &[]);
     if forest.tables().iter().any(|published| published.name == table.name && forest.is_target(published)) {
         raise(cannot().detail("It is published, so its changes would be skipped."));
     }

@@ -5,18 +5,14 @@ use std::time::Duration;
 use partrep_core::error::Result;
 use partrep_core::follow::Source;
 use partrep_core::model::{Name, Oid};
-use partrep_core::plan::Mapping;
-use partrep_core::plan::{Action, Queued, Role, Step, Task};
-
+use partrep_core::plan::{Action, Mapping, Queued, Role, Step, Task};
 use partrep_core::sql::{identifier, identifiers};
 
 use crate::catalog::subscription::Subscription;
 use crate::pg::error::raise;
 use crate::pg::{relation, role, settings, spi, subscription as pg_subscription, xact};
-use crate::state::history;
-use crate::state::stand_in::StandIn;
-use crate::state::store;
-use crate::state::table_map;
+use crate::state::table_map::StandIn;
+use crate::state::{history, store, table_map};
 
 /// Readers queue behind a lock that is waited for, so waits are short and repeated.
 pub const DDL_LOCK_TIMEOUT: Duration = Duration::from_millis(100);
@@ -36,11 +32,8 @@ pub fn run_task(subscription: &Subscription, source: Source, task: &Task, lock_w
     }
     // As in the apply worker, foreign keys and ordinary triggers stay out of it.
     let settings = [("session_replication_role", "replica"), ("client_min_messages", "warning")];
-    xact::subtransaction(|| {
-        settings::with_lock_timeout(lock_wait, || {
-            settings::with(&settings, || pg_subscription::under_origin(|| xact::temp_context(run)))
-        })
-    })
+    let run = || settings::with(&settings, || pg_subscription::under_origin(|| xact::temp_context(run)));
+    xact::subtransaction(|| settings::with_lock_timeout(lock_wait, run))
 }
 
 fn run_step(subscription: &Subscription, step: &Step, task: &Task) {
@@ -93,10 +86,9 @@ fn as_owner(subscription: &Subscription, owner: &str, task: &Task, body: impl Fn
 pub fn acting_as(subscription: &Subscription, owner: &str) -> Oid {
     let role = role::named(owner);
     if !role::can_become(subscription.owner, role) {
-        let error = error!(
-            INSUFFICIENT_PRIVILEGE,
-            "the owner of subscription \"{}\" cannot act as role \"{owner}\"", subscription.name
-        );
+        let name = &subscription.name;
+        let error =
+            error!(INSUFFICIENT_PRIVILEGE, "the owner of subscription \"{name}\" cannot act as role \"{owner}\"");
         raise(error.hint("Grant it that role, which owns the table."));
     }
     role

@@ -78,16 +78,8 @@ pub fn follow_event(subscription: &Subscription, json: &[u8]) {
         Ok(parsed) => parsed,
         Err(error) => return leave_to_catalogs(subscription, &error),
     };
-    let request = Request {
-        publisher: &forest,
-        scope: &changed,
-        subscription_name: &subscription.name,
-        timing: &Timing::Stream,
-        evidence: &evidence,
-        asked: false,
-        native_copy: false,
-        two_way: subscription.two_way,
-    };
+    let request = Request::new(&forest, &changed, &subscription.name, &Timing::Stream, &evidence);
+    let request = Request { two_way: subscription.two_way, ..request };
     let executor = Executor { subscription, on_remove: following.on_remove, request, source: Source::Stream };
     let plan = executor.plan(&Mappings::on_demand(subscription.oid, following.on_remove));
     if let Some(finding) = plan.stop {
@@ -116,9 +108,8 @@ pub fn expect_echoes(forest: &Forest, tables: &[&Table]) {
         return;
     }
     for two_way in Subscription::all().iter().filter(|subscription| subscription.two_way) {
-        for leaf in
-            leaves.iter().filter(|leaf| forest.lineage(leaf).all(|table| table.registration(two_way.oid).is_none()))
-        {
+        let is_unregistered = |table: &Table| table.registration(two_way.oid).is_none();
+        for leaf in leaves.iter().filter(|leaf| forest.lineage(leaf).all(is_unregistered)) {
             if store::of_local::<Mapping>(two_way.oid, forest.root(leaf).oid).is_some_and(|root| root.published) {
                 subscription::register(two_way.oid, leaf.oid, false);
             }

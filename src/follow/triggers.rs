@@ -26,9 +26,8 @@ fn partrep_on_truncate(call: Call) {
 // No row is stored, so a subscriber that publishes in turn sends only its own events.
 #[pg_extern(sql = false)]
 fn partrep_on_event(call: Call) {
-    if let (Some(subscription), Some(event)) =
-        (subscription::being_applied().and_then(Subscription::with_oid), call.trigger_bytes())
-    {
+    let subscription = subscription::being_applied().and_then(Subscription::with_oid);
+    if let Some((subscription, event)) = subscription.zip(call.trigger_bytes()) {
         stream::follow_event(&subscription, &event);
     }
 }
@@ -36,8 +35,7 @@ fn partrep_on_event(call: Call) {
 /// The followed subscriptions are noted now, since the command may drop the state before the outbox.
 #[pg_extern(sql = false)]
 fn partrep_on_ddl_start(call: Call) {
-    let is_followed =
-        |subscription: &Subscription| subscription.lists_stream() || Following::of(subscription.oid).is_some();
+    let is_followed = |it: &Subscription| it.lists_stream() || Following::of(it.oid).is_some();
     let followed =
         call.command().may_drop_extension.then(|| Subscription::all().into_iter().find(is_followed)).flatten();
     ddl::watch(followed.map(|subscription| {

@@ -2,7 +2,8 @@
 
 use std::ptr::null_mut;
 
-use pgrx::pg_sys::{self, Oid, ffi::pg_guard_ffi_boundary};
+use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
+use pgrx::pg_sys::{self, Node, Oid};
 
 use super::sys::server;
 
@@ -158,10 +159,7 @@ pub(super) unsafe fn attributes<'a>(columns: pg_sys::TupleDesc) -> &'a [pg_sys::
 /// # Safety
 /// The expression is over the open table, as its first relation.
 #[cfg_attr(not(feature = "pg18"), allow(unused_variables))]
-pub(super) unsafe fn expand_virtual_columns(
-    expression: *mut pg_sys::Node,
-    table: pg_sys::Relation,
-) -> *mut pg_sys::Node {
+pub(super) unsafe fn expand_virtual_columns(expression: *mut Node, table: pg_sys::Relation) -> *mut Node {
     #[cfg(feature = "pg18")]
     // SAFETY: as the caller promises.
     let expression = unsafe { pg_sys::expand_generated_columns_in_expr(expression, table, 1) };

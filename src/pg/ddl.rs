@@ -6,8 +6,9 @@ use std::ptr::null_mut;
 
 use partrep_core::error::Error;
 use partrep_core::model::{OWN_SCHEMA, Oid};
-use pgrx::pg_sys::{self, ObjectAccessType as Access, ffi::pg_guard_ffi_boundary};
-use pgrx::{PgBox, PgList};
+use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
+use pgrx::pg_sys::{AlterTableType, ObjectAccessType as Access, Oid as PgOid, SubTransactionId, SubXactEvent};
+use pgrx::{PgBox, PgList, pg_sys};
 
 use super::error::{guard, raise};
 use super::sys::server;
@@ -50,13 +51,11 @@ impl Command {
                 pg_sys::RangeVarGetRelidExtended(statement.relation, pg_sys::NoLock as _, missing_ok, None, null_mut());
             let is_leaf = pg_sys::get_rel_relkind(table) as u8 == pg_sys::RELKIND_RELATION
                 && pg_sys::get_rel_relispartition(table);
-            let ends_pending_detach =
-                PgList::<pg_sys::AlterTableCmd>::from_pg(statement.cmds).iter_ptr().any(|part| match (*part).subtype {
-                    pg_sys::AlterTableType::AT_DetachPartition => {
-                        (*(*part).def.cast::<pg_sys::PartitionCmd>()).concurrent
-                    }
-                    subtype => subtype == pg_sys::AlterTableType::AT_DetachPartitionFinalize,
-                });
+            let parts = PgList::<pg_sys::AlterTableCmd>::from_pg(statement.cmds);
+            let ends_pending_detach = parts.iter_ptr().any(|part| match (*part).subtype {
+                AlterTableType::AT_DetachPartition => (*(*part).def.cast::<pg_sys::PartitionCmd>()).concurrent,
+                subtype => subtype == AlterTableType::AT_DetachPartitionFinalize,
+            });
             Some(Self { altered_leaf: is_leaf.then(|| table.into()), ends_pending_detach, ..Self::default() })
         }
     }
@@ -67,14 +66,10 @@ pub enum Touch {
     /// Renamed, moved, or given a column.
     Altered(Oid),
     /// Attached or detached.
-    Linked {
-        table: Oid,
-        parent: Oid,
-    },
-    Dropped {
-        table: Oid,
-        parent: Option<Oid>,
-    },
+    Linked { table: Oid, parent: Oid },
+    /// Dropped by a user's command.
+    Dropped { table: Oid, parent: Option<Oid> },
+    /// All tables in this schema have a new name.
     SchemaRenamed(Oid),
 }
 
@@ -106,8 +101,8 @@ pub fn take_touches() -> Vec<Touch> {
 
 unsafe extern "C-unwind" fn on_access(
     access: Access::Type,
-    class: pg_sys::Oid,
-    object: pg_sys::Oid,
+    class: PgOid,
+    object: PgOid,
     part: i32,
     argument: *mut c_void,
 ) {
@@ -117,16 +112,13 @@ unsafe extern "C-unwind" fn on_access(
             if let Some(next) = NEXT_HOOK.get() {
                 pg_guard_ffi_boundary(|| next(access, class, object, part, argument));
             }
-            if let Some(touch) = touch_of(access, class, object, part, argument) {
-                if let Touch::Dropped { table, .. } = touch
-                    && let Some((_, error)) =
-                        PROTECTED.with_borrow(Clone::clone).filter(|(protected, _)| *protected == table)
-                {
-                    raise(error);
-                }
-                let subtransaction = pg_sys::GetCurrentSubTransactionId();
-                TOUCHES.with_borrow_mut(|touches| touches.push((subtransaction, touch)));
+            let Some(touch) = touch_of(access, class, object, part, argument) else { return };
+            let is_dropped = |protected: Oid| matches!(touch, Touch::Dropped { table, .. } if table == protected);
+            if let Some((_, error)) = PROTECTED.with_borrow(|it| it.as_ref().filter(|it| is_dropped(it.0)).cloned()) {
+                raise(error);
             }
+            let subtransaction = pg_sys::GetCurrentSubTransactionId();
+            TOUCHES.with_borrow_mut(|touches| touches.push((subtransaction, touch)));
         });
     }
 }
@@ -135,8 +127,8 @@ unsafe extern "C-unwind" fn on_access(
 /// The arguments are those of the object access hook.
 unsafe fn touch_of(
     access: Access::Type,
-    class: pg_sys::Oid,
-    object: pg_sys::Oid,
+    class: PgOid,
+    object: PgOid,
     part: i32,
     argument: *mut c_void,
 ) -> Option<Touch> {
@@ -144,19 +136,16 @@ unsafe fn touch_of(
     // SAFETY: the argument has the type that goes with the access, and lookups follow a check that the table exists.
     unsafe {
         let is_table = || {
-            matches!(
-                pg_sys::get_rel_relkind(object) as u8,
-                pg_sys::RELKIND_RELATION | pg_sys::RELKIND_PARTITIONED_TABLE
-            ) && pg_sys::get_rel_persistence(object) as u8 != pg_sys::RELPERSISTENCE_TEMP
+            [pg_sys::RELKIND_RELATION, pg_sys::RELKIND_PARTITIONED_TABLE]
+                .contains(&(pg_sys::get_rel_relkind(object) as u8))
+                && pg_sys::get_rel_persistence(object) as u8 != pg_sys::RELPERSISTENCE_TEMP
         };
         let is_partition = || pg_sys::get_rel_relispartition(object);
         let on_relation = class == pg_sys::RelationRelationId;
         match access {
             Access::OAT_POST_ALTER if class.to_u32() == server::InheritsRelationId && is_table() => {
-                Some(Touch::Linked {
-                    table,
-                    parent: (*argument.cast::<pg_sys::ObjectAccessPostAlter>()).auxiliary_id.into(),
-                })
+                let parent = (*argument.cast::<pg_sys::ObjectAccessPostAlter>()).auxiliary_id.into();
+                Some(Touch::Linked { table, parent })
             }
             Access::OAT_POST_ALTER if class == pg_sys::NamespaceRelationId => Some(Touch::SchemaRenamed(table)),
             Access::OAT_POST_ALTER if on_relation && part == 0 && is_table() => Some(Touch::Altered(table)),
@@ -178,13 +167,8 @@ extern "C-unwind" fn on_transaction_end(_: pg_sys::XactEvent::Type, _: *mut c_vo
     TOUCHES.take();
 }
 
-extern "C-unwind" fn on_subtransaction(
-    event: pg_sys::SubXactEvent::Type,
-    own: pg_sys::SubTransactionId,
-    _: pg_sys::SubTransactionId,
-    _: *mut c_void,
-) {
-    if event == pg_sys::SubXactEvent::SUBXACT_EVENT_ABORT_SUB {
+extern "C-unwind" fn on_subtransaction(event: SubXactEvent::Type, own: SubTransactionId, _: u32, _: *mut c_void) {
+    if event == SubXactEvent::SUBXACT_EVENT_ABORT_SUB {
         TOUCHES.with_borrow_mut(|touches| touches.retain(|(subtransaction, _)| *subtransaction < own));
     }
 }

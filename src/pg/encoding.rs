@@ -9,8 +9,8 @@ use pgrx::pg_sys;
 
 use super::error::allow_cancel;
 use super::memory::OwnedContext;
+use super::text::UTF8;
 
-const UTF8: i32 = pg_sys::pg_enc::PG_UTF8 as i32;
 const CHUNK: usize = 1024;
 
 #[derive(Clone)]

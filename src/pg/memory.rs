@@ -1,18 +1,14 @@
-//! Memory contexts for the output plugin, whose state outlives the transactions that it decodes.
+//! Memory contexts.
 
 use std::ffi::CStr;
 
-use pgrx::pg_sys;
+use pgrx::pg_sys::{self, MemoryContext};
 
 use super::error::in_drop;
 
 /// # Safety
 /// The parent is a live context.
-pub(super) unsafe fn create(
-    parent: pg_sys::MemoryContext,
-    name: &'static CStr,
-    first_block: u32,
-) -> pg_sys::MemoryContext {
+pub(super) unsafe fn create(parent: MemoryContext, name: &'static CStr, first_block: u32) -> MemoryContext {
     let largest_block = pg_sys::ALLOCSET_DEFAULT_MAXSIZE as usize;
     // SAFETY: as the caller promises. The name is not copied, and is static.
     unsafe { pg_sys::AllocSetContextCreateInternal(parent, name.as_ptr(), 0, first_block as usize, largest_block) }
@@ -26,8 +22,7 @@ pub(super) unsafe fn create(
 pub(super) unsafe fn within<T>(context: pg_sys::MemoryContext, body: impl FnOnce() -> T) -> T {
     // SAFETY: as the caller promises.
     unsafe {
-        let outer = pg_sys::CurrentMemoryContext;
-        pg_sys::CurrentMemoryContext = context;
+        let outer = (&raw mut pg_sys::CurrentMemoryContext).replace(context);
         let value = body();
         pg_sys::CurrentMemoryContext = outer;
         value

@@ -7,9 +7,12 @@
 use std::cmp::Ordering;
 use std::slice;
 
+use itertools::Itertools;
 use partrep_core::model::{Bound, Oid, RangeDatum};
-use pgrx::PgList;
-use pgrx::pg_sys::{self, Datum, ffi::pg_guard_ffi_boundary};
+use pgrx::pg_sys::Datum;
+use pgrx::pg_sys::PartitionRangeDatumKind::{Type as EndKind, *};
+use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
+use pgrx::{PgList, pg_sys};
 
 use super::error::{allow_cancel, raise};
 use super::relation::Open;
@@ -70,9 +73,7 @@ impl Partitioned {
             match bound {
                 Bound::List(values) if self.has_strategy(b'l') => {
                     let values = values.iter().flatten().map(|value| self.parse(0, value));
-                    values
-                        .filter_map(|value| datums.binary_search_by(|&own| self.compare(0, *own, value)).ok())
-                        .collect()
+                    values.filter_map(|it| datums.binary_search_by(|&own| self.compare(0, *own, it)).ok()).collect()
                 }
                 Bound::Range { from, to } if self.has_strategy(b'r') => {
                     // `indexes[i]` is the partition that ends at `datums[i]`.
@@ -82,7 +83,7 @@ impl Partitioned {
                             end.iter().enumerate().map(|(part, datum)| self.range_datum(part, datum)).collect();
                         datums.partition_point(|own| {
                             let at = std::ptr::from_ref(own).offset_from_unsigned(datums.as_ptr());
-                            let order = self.compare_range_ends(kinds[at], *own, &end);
+                            let order = self.compare_ends(kinds[at], *own, &end);
                             order.is_lt() || skip_equal && order.is_eq()
                         })
                     });
@@ -91,19 +92,15 @@ impl Partitioned {
                 Bound::Hash { modulus, remainder } if self.has_strategy(b'h') && info.nindexes > 0 => {
                     let (slots, modulus) = (info.nindexes as usize, (*modulus as usize).max(1));
                     let aligned = slots.is_multiple_of(modulus) || modulus.is_multiple_of(slots);
-                    if aligned {
-                        (*remainder as usize % slots..slots).step_by(modulus).collect()
-                    } else {
-                        (0..slots).collect()
-                    }
+                    let (first, step) = if aligned { (*remainder as usize % slots, modulus) } else { (0, 1) };
+                    (first..slots).step_by(step).collect()
                 }
                 _ => Vec::new(),
             }
         }
     }
 
-    fn range_datum(&self, part: usize, datum: &RangeDatum) -> (pg_sys::PartitionRangeDatumKind::Type, Datum) {
-        use pg_sys::PartitionRangeDatumKind::*;
+    fn range_datum(&self, part: usize, datum: &RangeDatum) -> (EndKind, Datum) {
         match datum {
             RangeDatum::MinValue => (PARTITION_RANGE_DATUM_MINVALUE, Datum::null()),
             RangeDatum::Value(value) => (PARTITION_RANGE_DATUM_VALUE, self.parse(part, value)),
@@ -113,19 +110,12 @@ impl Partitioned {
 
     /// # Safety
     /// `kinds` and `datums` are one of this table's range ends.
-    unsafe fn compare_range_ends(
-        &self,
-        kinds: *const pg_sys::PartitionRangeDatumKind::Type,
-        datums: *const Datum,
-        other: &[(pg_sys::PartitionRangeDatumKind::Type, Datum)],
-    ) -> Ordering {
+    unsafe fn compare_ends(&self, kinds: *const EndKind, datums: *const Datum, other: &[(EndKind, Datum)]) -> Ordering {
         let parts = other.iter().enumerate().take(self.key().partnatts as usize);
         // SAFETY: both have an entry for each part of the key, and a datum where the kind says so.
         let mut orders = parts.map(|(part, &(kind, datum))| unsafe {
             match (*kinds.add(part)).cmp(&kind) {
-                Ordering::Equal if kind == pg_sys::PartitionRangeDatumKind::PARTITION_RANGE_DATUM_VALUE => {
-                    self.compare(part, *datums.add(part), datum)
-                }
+                Ordering::Equal if kind == PARTITION_RANGE_DATUM_VALUE => self.compare(part, *datums.add(part), datum),
                 order => order,
             }
         });
@@ -140,11 +130,10 @@ pub fn rank(table: Oid, part: usize, values: &[&str]) -> Vec<u32> {
         let datums: Vec<_> = values.iter().map(|value| table.parse(part, value)).collect();
         // SAFETY: the strategy is checked, and all were parsed for this part.
         let compare = |a: usize, b: usize| unsafe { table.compare(part, datums[a], datums[b]) };
-        let mut order: Vec<_> = (0..values.len()).collect();
-        order.sort_by(|&a, &b| compare(a, b));
+
         let mut ranks = vec![0; values.len()];
-        for pair in order.windows(2) {
-            ranks[pair[1]] = ranks[pair[0]] + u32::from(compare(pair[0], pair[1]).is_ne());
+        for (lower, next) in (0..values.len()).sorted_by(|&a, &b| compare(a, b)).tuple_windows() {
+            ranks[next] = ranks[lower] + u32::from(compare(lower, next).is_ne());
         }
         ranks
     })
@@ -161,10 +150,7 @@ pub fn near(table: Oid, bounds: &[&Bound]) -> Vec<Oid> {
         let indexes = positions.filter(|&at| at < info.nindexes as usize).map(|at| *info.indexes.add(at));
         let indexes =
             indexes.chain([info.default_index, info.null_index]).filter(|index| (0..descriptor.nparts).contains(index));
-        let mut found: Vec<Oid> = indexes.map(|index| (*descriptor.oids.add(index as usize)).into()).collect();
-        found.sort_unstable();
-        found.dedup();
-        found
+        indexes.map(|index| (*descriptor.oids.add(index as usize)).to_u32()).sorted_unstable().dedup().collect()
     })
 }
 
@@ -174,14 +160,9 @@ pub fn condition(oid: Oid, bound: &Bound) -> String {
     // SAFETY: a bound prints its values as literals, so the text parses to that one statement.
     with_table(oid, |table| unsafe {
         let relation = table.table.relation;
-        let parsed = PgList::<pg_sys::RawStmt>::from_pg(pg_sys::raw_parser(
-            statement.as_ptr(),
-            pg_sys::RawParseMode::RAW_PARSE_DEFAULT,
-        ));
-        let raw = parsed
-            .head()
-            .map_or(std::ptr::null_mut(), |parsed| (*(*parsed).stmt.cast::<pg_sys::CreateStmt>()).partbound);
-        assert!(!raw.is_null());
+        let parsed = pg_sys::raw_parser(statement.as_ptr(), pg_sys::RawParseMode::RAW_PARSE_DEFAULT);
+        let parsed = PgList::<pg_sys::RawStmt>::from_pg(parsed).head().expect("one statement");
+        let raw = (*(*parsed).stmt.cast::<pg_sys::CreateStmt>()).partbound;
         let state = pg_sys::make_parsestate(std::ptr::null_mut());
         let specification = pg_guard_ffi_boundary(|| server::transformPartitionBound(state, relation, raw));
         let condition = pg_sys::make_ands_explicit(pg_sys::get_qual_from_partbound(relation, specification));

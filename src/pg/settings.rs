@@ -28,26 +28,13 @@ static POLL_INTERVAL: GucSetting<i32> = GucSetting::<i32>::new(500);
 static PUBLISHER_TIMEOUT: GucSetting<i32> = GucSetting::<i32>::new(15_000);
 
 pub fn define() {
-    GucRegistry::define_int_guc(
-        c"partrep.poll_interval",
-        c"Sets the time between a worker's checks of its publisher.",
-        c"",
-        &POLL_INTERVAL,
-        10,
-        600_000,
-        GucContext::Sighup,
-        GucFlags::UNIT_MS,
-    );
-    GucRegistry::define_int_guc(
-        c"partrep.publisher_timeout",
-        c"Sets the longest wait for a publisher to connect or to answer a catalog query.",
-        c"",
-        &PUBLISHER_TIMEOUT,
-        100,
-        3_600_000,
-        GucContext::Userset,
-        GucFlags::UNIT_MS,
-    );
+    let milliseconds = |name, setting, [least, most]: [i32; 2], context, description| {
+        GucRegistry::define_int_guc(name, description, c"", setting, least, most, context, GucFlags::UNIT_MS);
+    };
+    let description = c"Sets the time between a worker's checks of its publisher.";
+    milliseconds(c"partrep.poll_interval", &POLL_INTERVAL, [10, 600_000], GucContext::Sighup, description);
+    let description = c"Sets the longest wait for a publisher to connect or to answer a catalog query.";
+    milliseconds(c"partrep.publisher_timeout", &PUBLISHER_TIMEOUT, [100, 3_600_000], GucContext::Userset, description);
     // SAFETY: the name is copied.
     unsafe { pg_sys::MarkGUCPrefixReserved(c"partrep".as_ptr()) }
 }

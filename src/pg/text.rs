@@ -6,7 +6,7 @@ use pgrx::pg_sys;
 
 use super::error::raise;
 
-const UTF8: i32 = pg_sys::pg_enc::PG_UTF8 as i32;
+pub(super) const UTF8: i32 = pg_sys::pg_enc::PG_UTF8 as i32;
 
 /// Without conversion: for ASCII, and for libpq, whose connections speak UTF-8.
 pub(super) fn to_c(text: &str) -> CString {

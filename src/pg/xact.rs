@@ -6,7 +6,7 @@ use partrep_core::error::{Result, sqlstate};
 use pgrx::{PgMemoryContexts, pg_sys};
 
 use super::error::{catch, raise};
-use super::{settings, text};
+use super::{memory, settings, text};
 
 /// Shorter than the usual `deadlock_timeout`, so that in a deadlock we give way, and apply does not.
 const STEP_LOCK_TIMEOUT: Duration = Duration::from_millis(500);
@@ -90,15 +90,9 @@ pub fn temp_context<T>(body: impl FnOnce() -> T) -> T {
     // SAFETY: the context is a child of the transaction's, which frees it after an error. Safe
     // code can hold no pointer into it.
     unsafe {
-        let sizes =
-            [pg_sys::ALLOCSET_DEFAULT_MINSIZE, pg_sys::ALLOCSET_DEFAULT_INITSIZE, pg_sys::ALLOCSET_DEFAULT_MAXSIZE];
-        let [minimum, initial, maximum] = sizes.map(|size| size as usize);
         let parent = PgMemoryContexts::CurTransactionContext.value();
-        let context =
-            pg_sys::AllocSetContextCreateInternal(parent, c"pg_partrep temporary".as_ptr(), minimum, initial, maximum);
-        let outer = pg_sys::MemoryContextSwitchTo(context);
-        let value = body();
-        pg_sys::MemoryContextSwitchTo(outer);
+        let context = memory::create(parent, c"pg_partrep temporary", pg_sys::ALLOCSET_DEFAULT_INITSIZE);
+        let value = memory::within(context, body);
         pg_sys::MemoryContextDelete(context);
         value
     }

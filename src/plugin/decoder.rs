@@ -82,7 +82,7 @@ impl Plugin for Decoder {
 
     fn truncate(&mut self, lsn: Lsn, tables: &[OpenTable]) {
         self.check_invalidations(lsn);
-        let read = |table| self.tables.shared.lineage_and_publications(table, &self.options, &self.encoding);
+        let read = |table| self.tables.shared.lineage(table, &self.options, &self.encoding);
         let (names, leaves) = truncation(&self.options, tables.iter().inspect(|_| allow_cancel()).filter_map(read));
         names.iter().for_each(|name| self.writer.truncate(lsn, name));
         for table in leaves {

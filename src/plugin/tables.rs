@@ -79,14 +79,12 @@ impl TableCache {
     }
 }
 
+/// A table and then its ancestors, with the publications as they bear on them.
+type Lineage = (Vec<Table>, Vec<Publication>);
+
 impl SharedEntries {
     /// `None` if no publication could send the table.
-    pub fn lineage_and_publications(
-        &mut self,
-        table: &OpenTable,
-        options: &PluginOptions,
-        encoding: &Encoding,
-    ) -> Option<(Vec<Table>, Vec<Publication>)> {
+    pub fn lineage(&mut self, table: &OpenTable, options: &PluginOptions, encoding: &Encoding) -> Option<Lineage> {
         let catalog = CatalogSnapshot::decoding(encoding);
         let Some(names) = &options.publications else {
             // Here a partition counts as attached until its concurrent detach ends, where its `P` line comes.
@@ -119,7 +117,7 @@ impl SharedEntries {
 
     #[cold]
     fn build(&mut self, table: &OpenTable, options: &PluginOptions, encoding: &Encoding) -> Option<SentTable> {
-        let (lineage, publications) = self.lineage_and_publications(table, options, encoding)?;
+        let (lineage, publications) = self.lineage(table, options, encoding)?;
         let destination = destination(options, &lineage, &publications)?;
         let (named, include) = (&lineage[destination.level], &options.include);
         let (catalog, route) = (CatalogSnapshot::decoding(encoding), destination.route.as_ref());

@@ -12,21 +12,7 @@ use crate::pg::lock::{self, Purpose};
 use crate::pg::relation;
 use crate::state::store::{self, NONE, Stored};
 
-impl Stored for UnfinishedSubscribe {
-    const KIND: &str = "subscribing";
-}
-
-impl Stored for LoadPlan {
-    const KIND: &str = "load";
-}
-
-impl Stored for Progress {
-    const KIND: &str = "fill progress";
-}
-
-impl Stored for RetryState {
-    const KIND: &str = "fill setback";
-}
+stored_as!(UnfinishedSubscribe: "subscribing", LoadPlan: "load", Progress: "fill progress", RetryState: "fill setback");
 
 /// Changes or removes a subscription's `Progress` or `RetryState`. Both are written under the lock of its report.
 pub fn replace<T: Stored>(subscription: Oid, change: impl FnOnce(Option<T>) -> Option<T>) {

@@ -1,4 +1,4 @@
-//! Which subscriptions are followed, and how.
+//! Which subscriptions are followed and how, and whether tree changes are published.
 
 use partrep_core::follow::{Source, SourceOption};
 use partrep_core::model::Oid;
@@ -11,7 +11,7 @@ use crate::pg::lock::{self, Purpose};
 use crate::pg::process::{self};
 use crate::pg::xact;
 
-use crate::state::store::{self, NONE, Stored};
+use crate::state::store::{self, NONE};
 
 /// Stored under no subscription, with the subscription's OID as its key.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,9 +29,7 @@ pub struct Following {
     pub asked_at: i64,
 }
 
-impl Stored for Following {
-    const KIND: &str = "following";
-}
+stored_as!(Following: "following", Publishing: "publishing");
 
 impl Following {
     pub fn new(subscription: &Subscription) -> Self {
@@ -89,6 +87,12 @@ impl Following {
             }
         }
     }
+}
+
+/// Stored on a publisher that sends its tree changes.
+#[derive(Serialize, Deserialize)]
+pub struct Publishing {
+    pub all_tables: bool,
 }
 
 pub fn forget(subscription: Oid) {

@@ -2,16 +2,17 @@
 
 use std::time::{Duration, Instant};
 
+use itertools::Itertools;
 use partrep_core::copy::load::LoadPlan;
 use partrep_core::copy::progress::{Phase, Progress};
 use partrep_core::copy::source::LeafCopy;
 use partrep_core::model::Oid;
 
+use super::store::NONE;
+use super::{copying, store};
 use crate::catalog::{Local, rows};
 use crate::pg::error::notice;
 use crate::pg::{cache, process, role, xact};
-use crate::state::copying;
-use crate::state::store::{self, NONE};
 
 const STORE_INTERVAL: Duration = Duration::from_millis(500);
 const NOTICE_INTERVAL: Duration = Duration::from_secs(10);
@@ -33,9 +34,8 @@ pub fn of_load(subscription: Oid) -> Vec<(LeafCopy, Progress)> {
 pub fn of_unfinished(subscription: Oid) -> Vec<Progress> {
     let queued = copying::queued_fills(subscription);
     let waiting = queued.iter().filter_map(|queued| copying::local_table(subscription, &queued.backlog));
-    let mut loading: Vec<_> = of_load(subscription).into_iter().map(|(_, progress)| progress).collect();
-    loading.retain(|progress| progress.phase != Phase::Done);
-    loading.sort_by_key(|progress| progress.pid.is_some());
+    let loading = of_load(subscription).into_iter().map(|(_, progress)| progress);
+    let loading = loading.filter(|it| it.phase != Phase::Done).sorted_by_key(|it| it.pid.is_some());
     let waiting = waiting.map(|table| Progress::idle(table, Phase::Waiting));
     waiting.chain(of_running_fill(subscription)).chain(loading).collect()
 }

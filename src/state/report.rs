@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use partrep_core::follow::{Source, State, Verdict};
+use partrep_core::follow::{Source, Verdict};
 use partrep_core::model::Oid;
 
 use serde::{Deserialize, Serialize};
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::catalog::subscription::Subscription;
 use crate::pg::lock::{self, Purpose};
 use crate::pg::{process, settings, xact};
-use crate::state::store::{self, NONE, Stored};
+use crate::state::store::{self, NONE};
 
 const LONGEST_SILENCE: Duration = Duration::from_secs(5);
 const STALE_AFTER: Duration = Duration::from_secs(30);
@@ -33,9 +33,7 @@ pub struct Report {
     pub checked_at: i64,
 }
 
-impl Stored for Report {
-    const KIND: &str = "report";
-}
+stored_as!(Report: "report");
 
 impl Report {
     /// Until a worker has had its first look.
@@ -69,11 +67,8 @@ impl Report {
     pub fn verdict_now(&self, subscription: &Subscription) -> Verdict {
         let stale = self.age() > STALE_AFTER + 2 * settings::poll_interval();
         // A standby has the primary's report, and none of its processes.
-        let alive = if process::is_standby() {
-            !stale
-        } else {
-            self.is_fresh_from_follow() || self.worker.is_some_and(process::is_running)
-        };
+        let has_worker = || self.is_fresh_from_follow() || self.worker.is_some_and(process::is_running);
+        let alive = if process::is_standby() { !stale } else { has_worker() };
         self.verdict.clone().now(&subscription.name, subscription.enabled, alive, stale)
     }
 }

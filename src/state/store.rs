@@ -5,14 +5,15 @@
 
 use partrep_core::model::Oid;
 use partrep_core::sql::Parameters;
+use partrep_core::wire::output::json;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::relations::own_relation;
 use crate::catalog::{from_json, to_json};
 use crate::pg::datum::Value;
 use crate::pg::error::raise;
 use crate::pg::{heap, relation, role, spi};
-use crate::state::relations::own_relation;
 
 /// For values that belong to no subscription, or of which there is only one.
 pub const NONE: Oid = 0;
@@ -26,15 +27,22 @@ pub trait Stored: Serialize + DeserializeOwned {
     }
 }
 
+/// Gives types their kinds. Users have values stored under these, so a kind is never renamed.
+macro_rules! stored_as {
+    ($($type:ty: $kind:literal),+) => {$(
+        impl $crate::state::store::Stored for $type {
+            const KIND: &str = $kind;
+        }
+    )+};
+}
+
 /// Without the stored state we cannot tell what is followed, so going on would skip changes in silence.
 fn state_relation() -> Oid {
     let state = own_relation("stored_state");
     if !relation::is_populated(state) {
-        raise(
-            error!(NOT_IN_PREREQUISITE_STATE, "the stored state of pg_partrep has been emptied")
-                .detail("Materialized view partrep.stored_state was refreshed WITH NO DATA.")
-                .hint("Run REFRESH MATERIALIZED VIEW partrep.stored_state. Then call follow() and verify() for each subscription."),
-        );
+        let error = error!(NOT_IN_PREREQUISITE_STATE, "the stored state of pg_partrep has been emptied");
+        let hint = "Run REFRESH MATERIALIZED VIEW partrep.stored_state. Then call follow() and verify() for each subscription.";
+        raise(error.detail("Materialized view partrep.stored_state was refreshed WITH NO DATA.").hint(hint));
     }
     state
 }
@@ -66,8 +74,9 @@ pub fn all<T: Stored>(subscription: Oid) -> Vec<T> {
 
 pub fn put<T: Stored>(subscription: Oid, key: Oid, value: &T) {
     let local = value.local().map_or(Value::Null, Value::Oid);
-    let row =
-        vec![Value::Oid(subscription), Value::word(T::KIND), Value::Oid(key), local, ascii(&to_json(value)).into()];
+    // The database's encoding may lack a character of the publisher's names.
+    let json = String::from_utf8_lossy(&json::to_ascii(to_json(value).as_bytes())).into_owned();
+    let row = vec![Value::Oid(subscription), Value::word(T::KIND), Value::Oid(key), local, json.into()];
     heap::write(state_relation(), by_key::<T>("ctid", subscription, key).as_deref(), row);
 }
 
@@ -78,16 +87,4 @@ pub fn remove<T: Stored>(subscription: Oid, key: Oid) {
 /// Removes all that is stored for a subscription.
 pub fn clear(subscription: Oid) {
     heap::delete(state_relation(), &select("ctid", "subscription = $1::oid", &[&subscription]));
-}
-
-/// Escapes what is not ASCII, since the database's encoding may lack a character of the publisher's names.
-fn ascii(json: &str) -> String {
-    let mut escaped = String::with_capacity(json.len());
-    for unit in json.encode_utf16() {
-        match u8::try_from(unit) {
-            Ok(byte) if byte.is_ascii() => escaped.push(byte.into()),
-            _ => escaped.push_str(&format!("\\u{unit:04x}")),
-        }
-    }
-    escaped
 }

@@ -1,15 +1,14 @@
-//! A subscription's mappings and backlog.
+//! What a subscription stores about single tables: its mappings, its backlog and its stand-ins.
 
 use std::collections::HashMap;
 
-use partrep_core::model::Oid;
+use partrep_core::model::{Lsn, Oid};
 use partrep_core::plan::statement::Function;
-use partrep_core::plan::{Backlog, Mapping, OnRemove, Work};
-use partrep_core::plan::{Queued, TableMap};
+use partrep_core::plan::{Backlog, Mapping, OnRemove, Queued, TableMap, Work};
 use serde::{Deserialize, Serialize};
 
-use crate::state::store::{self, NONE, Stored};
-use crate::state::tree_options::TreeOptions;
+use super::store::{self, NONE, Stored};
+use super::tree_options::TreeOptions;
 
 impl Stored for Mapping {
     const KIND: &str = "record";
@@ -19,17 +18,11 @@ impl Stored for Mapping {
     }
 }
 
-impl Stored for Queued {
-    const KIND: &str = "backlog";
-}
+stored_as!(Queued: "backlog", PublisherIdentity: "publisher", NewLeavesInDoubt: "doubt", StandIn: "stand-in");
 
 /// The publisher's database that the mappings' OIDs are from.
 #[derive(PartialEq, Eq, Serialize, Deserialize)]
 pub struct PublisherIdentity(String);
-
-impl Stored for PublisherIdentity {
-    const KIND: &str = "publisher";
-}
 
 /// The stored mappings as the planner reads them.
 pub struct Mappings {
@@ -125,10 +118,6 @@ pub fn adopt_publisher(subscription: Oid, name: &str, identity: &str) {
 #[derive(Serialize, Deserialize)]
 pub struct NewLeavesInDoubt;
 
-impl Stored for NewLeavesInDoubt {
-    const KIND: &str = "doubt";
-}
-
 pub fn are_new_leaves_in_doubt(subscription: Oid) -> bool {
     store::get::<NewLeavesInDoubt>(subscription, NONE).is_some()
 }
@@ -138,5 +127,23 @@ pub fn set_new_leaves_in_doubt(subscription: Oid, doubts: bool) {
         store::remove::<NewLeavesInDoubt>(subscription, NONE);
     } else if !are_new_leaves_in_doubt(subscription) {
         store::put(subscription, NONE, &NewLeavesInDoubt);
+    }
+}
+
+/// Takes the rows of a leaf which the publisher no longer has, until apply is past them.
+#[derive(Serialize, Deserialize)]
+pub struct StandIn {
+    pub table: Oid,
+    /// The leaf was gone by this point of the publisher's log. It is set once the table has been made.
+    pub needed_until: Option<Lsn>,
+}
+
+impl StandIn {
+    pub fn all(subscription: Oid) -> Vec<Self> {
+        store::all(subscription)
+    }
+
+    pub fn store(subscription: Oid, table: Oid, needed_until: Option<Lsn>) {
+        store::put(subscription, table, &Self { table, needed_until });
     }
 }

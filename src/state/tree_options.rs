@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::catalog::{Local, trees};
 use crate::pg::lock::{self, Purpose};
-use crate::state::store::{self, NONE, Stored};
+use crate::state::store::{self, NONE};
 
 /// Stored under no subscription, with the root's OID as its key.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
@@ -17,9 +17,7 @@ pub struct TreeOptions {
     pub on_remove: Option<OnRemove>,
 }
 
-impl Stored for TreeOptions {
-    const KIND: &str = "tree";
-}
+stored_as!(TreeOptions: "tree");
 
 impl TreeOptions {
     pub fn of(root: Oid) -> Self {

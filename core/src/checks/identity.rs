@@ -7,13 +7,13 @@ use crate::sql::identifiers;
 
 /// The columns that identify a row.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum RowKey<'t> {
+pub enum KeyColumns<'t> {
     None,
     Columns(&'t [String]),
     All,
 }
 
-impl<'t> RowKey<'t> {
+impl<'t> KeyColumns<'t> {
     /// The columns whose old values a publisher logs for this table, or announces under its name.
     pub fn published(table: &'t Table) -> Self {
         match table.identity_index() {
@@ -37,7 +37,7 @@ impl<'t> RowKey<'t> {
 
 /// The columns whose old values are logged, in the table's order.
 pub fn identity_columns(table: &Table) -> impl Iterator<Item = &Column> {
-    let key = RowKey::published(table);
+    let key = KeyColumns::published(table);
     table.columns.iter().filter(move |column| key.has(&column.name))
 }
 

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
+
 use crate::model::{Forest, Oid, Table};
 use crate::plan::{Mapping, Place};
 
@@ -18,8 +20,7 @@ pub struct NewPartitions {
 impl NewPartitions {
     pub fn of(publisher: &Forest, mappings: &[Mapping]) -> Self {
         let oids = |test: fn(&Mapping) -> bool| mappings.iter().filter(move |it| test(it)).map(|it| it.remote_oid);
-        let (mapped, published): (BTreeSet<_>, BTreeSet<_>) =
-            (oids(|it| !it.dropped).collect(), oids(|it| it.published).collect());
+        let [mapped, published] = [oids(|it| !it.dropped), oids(|it| it.published)].map(BTreeSet::from_iter);
         let is_new = |table: &&Table| table.parent.is_some() && !mapped.contains(&table.oid);
         let new = || publisher.tables().iter().filter(is_new);
         let has_left = |mapping: &Mapping| {
@@ -29,7 +30,7 @@ impl NewPartitions {
         };
         Self {
             leaves: new().filter(|table| table.logs_rows()).map(|table| table.oid).collect(),
-            parents: Vec::from_iter(new().filter_map(|table| table.parent).collect::<BTreeSet<_>>()),
+            parents: new().filter_map(|table| table.parent).unique().collect(),
             any_left: mappings.iter().any(has_left),
             were_published: new()
                 .all(|table| publisher.route(table).is_none() || published.contains(&publisher.root(table).oid)),

@@ -95,23 +95,18 @@ pub struct Verdict {
 impl Verdict {
     /// A stored verdict, unless nothing stands behind it any more.
     pub fn now(self, subscription: &str, enabled: bool, has_worker: bool, is_stale: bool) -> Self {
-        if self.state == State::NoWorker {
-            self
+        let (state, problem) = if self.state == State::NoWorker {
+            return self;
         } else if !has_worker {
-            let problem =
-                Problem::new("no worker is following this subscription", &[Function::Follow.on(subscription)]);
-            Self { state: State::NoWorker, problem: Some(problem) }
+            let fix = [Function::Follow.on(subscription)];
+            (State::NoWorker, Problem::new("no worker is following this subscription", &fix))
         } else if is_stale {
             let advice = "See in pg_stat_activity what it waits for.";
-            Self {
-                state: State::NeedsAttention,
-                problem: Some(Problem::with_advice("the worker's last check is old", advice)),
-            }
-        } else if !enabled && self.state.is_healthy() {
-            Self::disabled(subscription)
+            (State::NeedsAttention, Problem::with_advice("the worker's last check is old", advice))
         } else {
-            self
-        }
+            return if !enabled && self.state.is_healthy() { Self::disabled(subscription) } else { self };
+        };
+        Self { state, problem: Some(problem) }
     }
 
     fn disabled(subscription: &str) -> Self {
@@ -150,11 +145,11 @@ impl Observation {
 
 /// The error itself is only in the log. A key that is used again after an unseen removal is the likeliest.
 fn unexplained_stall(subscription: &str, near: Option<&Name>) -> Problem {
-    let mut advice =
-        format!("The server log has its error, and {} may name the cause.", Function::Diff.on(subscription));
+    let advice = format!("The server log has its error, and {} may name the cause.", Function::Diff.on(subscription));
     let Some(near) = near else { return Problem::with_advice("the apply worker keeps failing", &advice) };
     let resync = Function::resync(near, true).on(subscription);
-    advice = format!("{advice} For a duplicate key, with the table that the log names in place of this one: {resync}");
+    let advice =
+        format!("{advice} For a duplicate key, with the table that the log names in place of this one: {resync}");
     Problem::with_advice(format!("the apply worker keeps failing, near a change to {near}"), &advice)
 }
 

@@ -33,11 +33,8 @@ impl TaskResult {
 
     fn obstacle(&self) -> Option<Problem> {
         let TaskState::Blocked(error) = &self.state else { return None };
-        let message = format!("could not {} {}: {}", self.task.action.verb(), self.task.relation, error.message);
-        Some(Problem::with_advice(
-            Error { message, ..error.clone() }.summary(),
-            "Remove the cause. The step is then done by itself.",
-        ))
+        let error = error.clone().context(format!("could not {} {}", self.task.action.verb(), self.task.relation));
+        Some(Problem::with_advice(error.summary(), "Remove the cause. The step is then done by itself."))
     }
 }
 
@@ -58,8 +55,8 @@ pub fn run_tasks(
             _ => continue,
         };
         for task in tasks {
-            if task.waiting || budget == 0 && (task.changes_tables() || !plan_holds || task.action != Action::Remember)
-            {
+            let is_free = plan_holds && task.action == Action::Remember && !task.changes_tables();
+            if task.waiting || budget == 0 && !is_free {
                 results.push(TaskResult::not_run(task));
                 continue;
             }

@@ -1,7 +1,7 @@
 //! The publisher's catalogs are ahead of the stream. This says when apply has caught up with a table.
 
 use std::collections::{BTreeSet, HashMap};
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use super::position::{Barrier, Position};
 use crate::model::{Forest, Oid};
@@ -39,7 +39,5 @@ impl Waitlist {
 }
 
 fn state_of(publisher: &Forest, oid: Oid) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    publisher.table(oid).hash(&mut hasher);
-    hasher.finish()
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(publisher.table(oid))
 }

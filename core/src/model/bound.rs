@@ -1,68 +1,42 @@
 //! Partition bounds. Values are the text of the key's type, written under pinned settings.
 
-use std::fmt;
 use std::str::FromStr;
 
+use derive_more::Display;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
 use crate::sql::literal;
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// It displays as the clause for `ATTACH PARTITION`, with every value as a string literal.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, Display)]
 #[serde(rename_all = "lowercase")]
 pub enum Bound {
+    #[display("DEFAULT")]
     Default,
     /// In the order written. `None` is NULL.
+    #[display("FOR VALUES IN ({})", _0.iter().map(|value| value.as_deref().map_or("NULL".into(), literal)).join(", "))]
     List(Vec<Option<String>>),
-    Range {
-        from: Vec<RangeDatum>,
-        to: Vec<RangeDatum>,
-    },
-    Hash {
-        modulus: u32,
-        remainder: u32,
-    },
+    #[display("FOR VALUES FROM ({}) TO ({})", from.iter().join(", "), to.iter().join(", "))]
+    Range { from: Vec<RangeDatum>, to: Vec<RangeDatum> },
+    #[display("FOR VALUES WITH (modulus {modulus}, remainder {remainder})")]
+    Hash { modulus: u32, remainder: u32 },
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, Display)]
 #[serde(rename_all = "lowercase")]
+#[display(rename_all = "UPPERCASE")]
 pub enum RangeDatum {
     MinValue,
+    #[display("{}", literal(_0))]
     Value(String),
     MaxValue,
 }
 
 impl RangeDatum {
     pub fn value(&self) -> Option<&str> {
-        match self {
-            Self::Value(text) => Some(text),
-            Self::MinValue | Self::MaxValue => None,
-        }
-    }
-}
-
-/// The clause for `ATTACH PARTITION`, with every value as a string literal.
-impl fmt::Display for Bound {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let range = |datums: &[RangeDatum]| {
-            let text = datums.iter().map(|datum| match datum {
-                RangeDatum::MinValue => "MINVALUE".to_owned(),
-                RangeDatum::Value(value) => literal(value),
-                RangeDatum::MaxValue => "MAXVALUE".to_owned(),
-            });
-            text.collect::<Vec<_>>().join(", ")
-        };
-        match self {
-            Self::Default => f.write_str("DEFAULT"),
-            Self::List(values) => {
-                let text: Vec<_> = values.iter().map(|value| value.as_deref().map_or("NULL".into(), literal)).collect();
-                write!(f, "FOR VALUES IN ({})", text.join(", "))
-            }
-            Self::Range { from, to } => write!(f, "FOR VALUES FROM ({}) TO ({})", range(from), range(to)),
-            Self::Hash { modulus, remainder } => {
-                write!(f, "FOR VALUES WITH (modulus {modulus}, remainder {remainder})")
-            }
-        }
+        if let Self::Value(text) = self { Some(text) } else { None }
     }
 }
 
@@ -75,11 +49,6 @@ impl FromStr for Bound {
     }
 }
 
-enum Item<'a> {
-    Quoted(String),
-    Bare(&'a str),
-}
-
 fn parse(text: &str) -> Option<Bound> {
     if text == "DEFAULT" {
         return Some(Bound::Default);
@@ -90,33 +59,30 @@ fn parse(text: &str) -> Option<Bound> {
         return Some(Bound::Hash { modulus: modulus.parse().ok()?, remainder: remainder.parse().ok()? });
     }
     if let Some(text) = text.strip_prefix("IN (") {
-        let (values, rest) = items(text, |item| match item {
-            Item::Bare("NULL") => None,
-            Item::Bare(word) => Some(word.to_owned()),
-            Item::Quoted(value) => Some(value),
-        })?;
-        return rest.is_empty().then_some(Bound::List(values));
+        let (items, rest) = items(text)?;
+        let values = items.into_iter().map(|item| (item != "NULL").then(|| unquoted(item)));
+        return rest.is_empty().then(|| Bound::List(values.collect()));
     }
-    let datum = |item: Item| match item {
-        Item::Bare("MINVALUE") => RangeDatum::MinValue,
-        Item::Bare("MAXVALUE") => RangeDatum::MaxValue,
-        Item::Bare(word) => RangeDatum::Value(word.to_owned()),
-        Item::Quoted(value) => RangeDatum::Value(value),
+    let datum = |item| match item {
+        "MINVALUE" => RangeDatum::MinValue,
+        "MAXVALUE" => RangeDatum::MaxValue,
+        value => RangeDatum::Value(unquoted(value)),
     };
-    let (from, rest) = items(text.strip_prefix("FROM (")?, datum)?;
-    let (to, rest) = items(rest.strip_prefix(" TO (")?, datum)?;
+    let (from, rest) = items(text.strip_prefix("FROM (")?)?;
+    let (to, rest) = items(rest.strip_prefix(" TO (")?)?;
+    let [from, to] = [from, to].map(|items| items.into_iter().map(datum).collect());
     rest.is_empty().then_some(Bound::Range { from, to })
 }
 
-/// Reads `a, 'b')` and returns what follows the parenthesis.
-fn items<T>(mut text: &str, convert: impl Fn(Item) -> T) -> Option<(Vec<T>, &str)> {
-    let mut found = Vec::new();
+/// Splits `a, 'b')`, and returns what follows the parenthesis.
+fn items(mut text: &str) -> Option<(Vec<&str>, &str)> {
+    let (mut found, mut in_quotes) = (Vec::new(), false);
     loop {
-        let (item, rest) = match text.strip_prefix('\'') {
-            Some(inside) => quoted(inside).map(|(value, rest)| (Item::Quoted(value), rest))?,
-            None => text.find([',', ')']).map(|end| (Item::Bare(&text[..end]), &text[end..]))?,
-        };
-        found.push(convert(item));
+        let (item, rest) = text.split_at(text.find(|character| {
+            in_quotes ^= character == '\'';
+            !in_quotes && matches!(character, ',' | ')')
+        })?);
+        found.push(item);
         match rest.strip_prefix(')') {
             Some(rest) => return Some((found, rest)),
             None => text = rest.strip_prefix(", ")?,
@@ -124,15 +90,8 @@ fn items<T>(mut text: &str, convert: impl Fn(Item) -> T) -> Option<(Vec<T>, &str
     }
 }
 
-fn quoted(mut text: &str) -> Option<(String, &str)> {
-    let mut value = String::new();
-    loop {
-        let (piece, rest) = text.split_once('\'')?;
-        value.push_str(piece);
-        let Some(rest) = rest.strip_prefix('\'') else { return Some((value, rest)) };
-        value.push('\'');
-        text = rest;
-    }
+fn unquoted(item: &str) -> String {
+    item.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\'')).unwrap_or(item).replace("''", "'")
 }
 
 #[cfg(test)]

@@ -1,12 +1,15 @@
 //! A publisher's trees: the stored form, and an index over it.
 
+use std::collections::HashMap;
+
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Extras, Oid, Publication, Table};
+use super::resolve::Route;
+use super::{Extras, Oid, Publication, Table, resolve};
 use crate::error::{Error, Result};
-use crate::model::resolve::{self, Route};
 
 /// The version of descriptions and events. A change that older readers would misread raises it.
 pub const FORMAT: u32 = 1;
@@ -46,11 +49,21 @@ pub fn parse_versioned<T: DeserializeOwned>(what: &str, json: &[u8]) -> Result<T
     serde_json::from_slice(json).map_err(malformed)
 }
 
+/// A tree's tables, level by level.
+pub fn parents_first<T, I: IntoIterator<Item = T>>(top: T, children: impl Fn(&T) -> I) -> Vec<T> {
+    let (mut found, mut next) = (vec![top], 0);
+    while let Some(parent) = found.get(next) {
+        found.extend(children(parent));
+        next += 1;
+    }
+    found
+}
+
 /// A description with an index by OID and by parent.
 pub struct Forest {
     description: Description,
     position: FxHashMap<Oid, usize>,
-    children: FxHashMap<Oid, Vec<usize>>,
+    children: HashMap<Oid, Vec<usize>>,
 }
 
 impl Forest {
@@ -64,13 +77,8 @@ impl Forest {
     /// For tables that are known to form trees. They need no bounds and no keys.
     pub fn unchecked(description: Description) -> Self {
         let position = description.tables.iter().enumerate().map(|(at, table)| (table.oid, at)).collect();
-        let mut children: FxHashMap<Oid, Vec<usize>> = FxHashMap::default();
-        for (at, table) in description.tables.iter().enumerate() {
-            if let Some(parent) = table.parent {
-                children.entry(parent).or_default().push(at);
-            }
-        }
-        Self { description, position, children }
+        let children = description.tables.iter().zip(0..).filter_map(|(table, at)| Some((table.parent?, at)));
+        Self { children: children.into_group_map(), description, position }
     }
 
     fn check(&self, table: &Table) -> Result<()> {
@@ -123,18 +131,17 @@ impl Forest {
 
     /// The table and all below it, parents first.
     pub fn subtree<'a>(&'a self, top: &'a Table) -> Vec<&'a Table> {
-        let mut found = vec![top];
-        let mut next = 0;
-        while let Some(table) = found.get(next) {
-            found.extend(self.children(table.oid));
-            next += 1;
-        }
-        found
+        parents_first(top, |table| self.children(table.oid))
     }
 
     /// How the table's changes go out. For a partitioned table, how those of a new leaf of it would.
     pub fn route(&self, table: &Table) -> Option<Route<'_>> {
         resolve::route(&Vec::from_iter(self.lineage(table)), self.publications())
+    }
+
+    /// Whether its changes go out under the name of an ancestor.
+    pub fn is_routed(&self, table: &Table) -> bool {
+        self.route(table).is_some_and(|route| route.target != table.oid)
     }
 
     /// Whether changes go out under this table's own name.

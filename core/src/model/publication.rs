@@ -1,3 +1,5 @@
+//! A publication, and the actions that it publishes.
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
@@ -65,6 +67,8 @@ impl Action {
 }
 
 impl Actions {
+    pub const ALL: Self = Self { insert: true, update: true, delete: true, truncate: true };
+
     pub fn from_fn(has: impl Fn(Action) -> bool) -> Self {
         let [insert, update, delete, truncate] = Action::ALL.map(has);
         Self { insert, update, delete, truncate }

@@ -107,39 +107,27 @@ impl<'a> Route<'a> {
             && let Some(other) = unlisted.find(|other| other.generated_columns != one.generated_columns)
             && target.columns.iter().any(|column| column.generated)
         {
-            return Err(Conflict::GeneratedColumns(one, other));
+            return Err(Conflict("values of publish_generated_columns", one, other));
         }
         // 15 treats a list as "every column" only if the table has no other, not even a dropped or generated one.
         let lists_stand_apart = server_version < 160000 && columns.len() < target.cached.column_count;
         let differs = |other: &&'a Publication| {
             chosen(other) != columns || lists_stand_apart && self.list(other).is_some() != self.list(first).is_some()
         };
-        others.iter().copied().find(differs).map_or(Ok(columns), |other| Err(Conflict::ColumnLists(first, other)))
+        others.iter().copied().find(differs).map_or(Ok(columns), |other| Err(Conflict("column lists", first, other)))
     }
 }
 
-/// Two publications that disagree, so that pgoutput fails at the table's first change.
+/// A setting and two publications that disagree on it, so that pgoutput fails at the table's first change.
 #[derive(Debug, Clone, Copy)]
-pub enum Conflict<'a> {
-    ColumnLists(&'a Publication, &'a Publication),
-    GeneratedColumns(&'a Publication, &'a Publication),
-}
+pub struct Conflict<'a>(pub &'static str, pub &'a Publication, pub &'a Publication);
 
-impl<'a> Conflict<'a> {
-    /// The setting, and the publications that disagree on it.
-    pub fn parts(self) -> (&'static str, &'a Publication, &'a Publication) {
-        match self {
-            Self::ColumnLists(one, other) => ("column lists", one, other),
-            Self::GeneratedColumns(one, other) => ("values of publish_generated_columns", one, other),
-        }
-    }
-
+impl Conflict<'_> {
     /// The error that pgoutput raises.
     pub fn to_error(self, target: &Name) -> Error {
-        let (what, one, other) = self.parts();
-        let table = format!("{}.{}", target.schema, target.name);
-        let message = format!("cannot use different {what} for table \"{table}\" in different publications");
-        error!(FEATURE_NOT_SUPPORTED, "{message}")
+        let Self(what, one, other) = self;
+        let table = target.unquoted();
+        error!(FEATURE_NOT_SUPPORTED, "cannot use different {what} for table \"{table}\" in different publications")
             .detail(format!("Publications \"{}\" and \"{}\" disagree.", one.name, other.name))
     }
 }
@@ -220,7 +208,7 @@ mod tests {
         };
         let publications: Vec<_> = publications.iter().map(publication).collect();
         let sent = route(&[&table], &publications).unwrap().columns(&table, version);
-        sent.map(|sent| sent.iter().map(|column| column.name.as_str()).collect()).map_err(|conflict| conflict.parts().0)
+        sent.map(|sent| sent.iter().map(|column| column.name.as_str()).collect()).map_err(|conflict| conflict.0)
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{Bound, FIRST_USER_OID, Name, Oid};
@@ -97,6 +98,11 @@ impl Table {
 
     pub fn is_default(&self) -> bool {
         self.bound == Some(Bound::Default)
+    }
+
+    /// Whether it is partitioned in a way that allows a DEFAULT.
+    pub fn takes_default(&self) -> bool {
+        self.key.as_ref().is_some_and(|key| key.strategy != Strategy::Hash)
     }
 
     /// Only a root has them.
@@ -277,6 +283,6 @@ impl fmt::Display for Key {
             return f.write_str(&definition);
         }
         let columns = self.parts.iter().filter_map(|part| part.column.as_deref());
-        write!(f, "{} ({})", self.strategy, columns.chain(self.expressions.as_deref()).collect::<Vec<_>>().join(", "))
+        write!(f, "{} ({})", self.strategy, columns.chain(self.expressions.as_deref()).join(", "))
     }
 }

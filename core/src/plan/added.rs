@@ -2,6 +2,8 @@
 
 use std::rc::Rc;
 
+use itertools::Itertools;
+
 use super::finding::{Finding, FindingKind};
 use super::level::{Level, Site};
 use super::planner::{Need, Obstructed, Planner};
@@ -56,14 +58,12 @@ impl<'a> Planner<'a> {
         }
 
         let mut need = Need::Nothing;
-        let mut in_the_way = level.overlapping(&self.local, table);
+
         // In a level that has left the tree, the earlier table can stay where it is.
         let old = old.filter(|old| old.parent.is_some() && (reusable.is_some() || !self.is_in_detached_level(old)));
-        for other in old.into_iter().chain(self.removed_default(table, level)) {
-            if !in_the_way.iter().any(|listed| listed.oid == other.oid) {
-                in_the_way.push(other);
-            }
-        }
+        let others = old.into_iter().chain(self.removed_default(table, level));
+        let in_the_way =
+            level.overlapping(&self.local, table).into_iter().chain(others).unique_by(|it| it.oid).collect_vec();
         for other in &in_the_way {
             let holder = self.local.mapping_of_local(other.oid).filter(|holder| self.may_detach(holder, other));
             let holder = holder.ok_or_else(|| self.bound_mismatch(table, other, level))?;
@@ -152,13 +152,10 @@ impl<'a> Planner<'a> {
     /// The publisher uses a bound again whose earlier partition has to stay here.
     fn adopt_kept(&mut self, table: &Table, kept: &Rc<Table>, earlier: &Mapping) -> Obstructed<bool> {
         let placed = self.adopt(table, kept, true, false, Need::Reached)?;
-        if let Some(kept) = &self.local.table(kept.oid)
-            && placed
-            && earlier.remote_oid != table.oid
-            && self.local.holds_rows(kept)
-        {
-            let problem =
-                format!("Partition {} was made anew on the publisher, and keeps its earlier rows here.", table.name);
+        let is_anew = placed && earlier.remote_oid != table.oid;
+        if let Some(kept) = self.local.table(kept.oid).filter(|kept| is_anew && self.local.holds_rows(kept)) {
+            let name = &table.name;
+            let problem = format!("Partition {name} was made anew on the publisher, and keeps its earlier rows here.");
             self.local.queue(table, Work::keep_or_delete(problem, self.request.subscription_name, &kept.name));
             self.finish(table.oid, Action::Keep, &kept.name, Need::Reached);
         }
@@ -168,7 +165,7 @@ impl<'a> Planner<'a> {
     /// In a layout of the subscriber's own, where nothing is created or moved.
     pub(super) fn place_unmirrored(&mut self, table: &Table, previous: Option<&Mapping>, site: &Site) -> Mapping {
         self.report_unsent(table);
-        let local = if self.is_routed(table) {
+        let local = if self.request.publisher.is_routed(table) {
             site.level.filter(|_| !table.is_default()).and_then(|level| level.twin(&self.local, table))
         } else {
             self.local.table_named(&table.name)
@@ -202,18 +199,13 @@ impl<'a> Planner<'a> {
         let in_tree = self.local.root(local).name == root.name;
         let columns = self.local.columns(local);
         let has_columns = || root.columns.iter().all(|column| columns.iter().any(|own| own.name == column.name));
-        self.local.is_registered(local)
-            || in_tree
-            || has_columns() && (self.request.asked || !self.local.holds_rows(local))
+        let is_free = || self.request.asked || !self.local.holds_rows(local);
+        self.local.is_registered(local) || in_tree || has_columns() && is_free()
     }
 
     /// Stops apply if it would otherwise skip the rows of this table.
     fn report_obstacle(&mut self, table: &Table, finding: Finding) {
-        let is_skipped = |table: &Table| {
-            self.is_target(table)
-                && self.local.table_named(&table.name).is_some_and(|namesake| !self.local.is_registered(&namesake))
-        };
-        if self.request.publisher.subtree(table).into_iter().any(is_skipped) {
+        if self.request.publisher.subtree(table).into_iter().any(|table| self.is_skipped(table)) {
             self.plan.stop = Some(finding.clone());
         }
         self.report(finding);

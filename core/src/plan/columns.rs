@@ -21,8 +21,7 @@ impl Planner<'_> {
         };
         let missing = self.missing_columns(root, &own);
         let (new, other): (Vec<_>, Vec<_>) = missing.into_iter().partition(|column| is_new(column));
-        let (added, untyped): (Vec<_>, Vec<_>) =
-            new.into_iter().partition(|column| self.add_column(root, local, column));
+        let (added, untyped): (Vec<_>, Vec<_>) = new.into_iter().partition(|it| self.add_column(root, local, it));
         let action = if added.is_empty() { Action::Remember } else { Action::AddColumn };
         let mut last_column = root.columns.iter().map(|column| column.number).max().unwrap_or(0);
         for column in untyped.iter().chain(&other) {
@@ -35,8 +34,7 @@ impl Planner<'_> {
         if mapping.missing_columns.iter().any(|name| !missing_columns.contains(name)) {
             self.local.queue(root, Work::FILL);
         }
-        let note =
-            |mapping: &mut Mapping| (mapping.last_column, mapping.missing_columns) = (last_column, missing_columns);
+        let note = |it: &mut Mapping| (it.last_column, it.missing_columns) = (last_column, missing_columns);
         self.advance(mapping, note, action, Need::Nothing);
     }
 
@@ -62,11 +60,9 @@ impl Planner<'_> {
             self.local.alter(local, Alteration::DropDefault(column.name.clone()));
         }
         if lost && (!self.in_stream() || self.local.holds_rows(local)) {
-            let problem = format!(
-                "Column {} was added to {}, but its values in the older rows could not be carried.",
-                identifier(&column.name),
-                local.name,
-            );
+            let (column, table) = (identifier(&column.name), &local.name);
+            let problem =
+                format!("Column {column} was added to {table}, but its values in the older rows could not be carried.");
             self.local.queue(root, Work::decide(problem, &[self.call(Function::resync(&local.name, true))]));
         } else if !self.in_stream() && column.initial_value.is_none() && (value.is_some() || self.was_rewritten(root)) {
             // The catalogs no longer say what the older rows were given.

@@ -26,9 +26,9 @@ impl<'a> Planner<'a> {
         let mut need = Need::Nothing;
         let mut tables = forest.subtree(top);
         tables.retain(|table| table.kind != Kind::Foreign && (table.oid == top.oid || forest.route(table).is_some()));
-        // A large level comes empty, and its partitions in later passes, unless it has rows to take over.
-        let in_passes = matches!(self.request.timing, Timing::Catalog { .. }) && !missed;
-        if in_passes && tables.len() > MOST_TABLES_AT_ONCE && level.default_partition(&self.local).is_none() {
+        // A large level comes empty, and its partitions in later transactions, unless it has rows to take over.
+        let may_wait = matches!(self.request.timing, Timing::Catalog { .. }) && !missed;
+        if may_wait && tables.len() > MOST_TABLES_AT_ONCE && level.default_partition(&self.local).is_none() {
             tables.truncate(1);
         }
         for &table in &tables {
@@ -42,8 +42,7 @@ impl<'a> Planner<'a> {
                     self.local.run_as(&like.owner, statement);
                 }
             }
-            if let Some(parent) = table.parent.and_then(|parent| forest.table(parent)).filter(|_| table.oid != top.oid)
-            {
+            if let Some(parent) = forest.lineage(table).nth(1).filter(|_| table.oid != top.oid) {
                 self.local.run_as(&like.owner, attachment(&table.name, table).on(&parent.name));
             }
             // Changes that came under a name that another table had went into that one.
@@ -64,13 +63,10 @@ impl<'a> Planner<'a> {
         let mut options = TableOptions { tablespace, ..TableOptions::default() };
         if let Some(key) = &table.key {
             let by = key.definition().or_else(|| self.local.server.key_definition(&root, key)).ok_or_else(|| {
-                let consequence = format!(
-                    "Partition {} has to be made by hand, because no table of this tree has its key expression yet.",
-                    table.name
-                );
-                FindingKind::MissingLeaf
-                    .error(&table.name, consequence)
-                    .sides(format!("{} PARTITION BY {key}", bound_text(table)), "nothing")
+                let (name, why) = (&table.name, "no table of this tree has its key expression yet");
+                let consequence = format!("Partition {name} has to be made by hand, because {why}.");
+                let published = format!("{} PARTITION BY {key}", bound_text(table));
+                FindingKind::MissingLeaf.error(name, consequence).sides(published, "nothing")
             })?;
             options.partition_by = Some(by);
         } else {
@@ -139,11 +135,8 @@ impl<'a> Planner<'a> {
             self.local.note_default(&level.parent);
         }
         let default = level.default_partition(&self.local).zip(table.bound.as_ref());
-        let Some(condition) =
-            default.and_then(|(default, bound)| self.local.server.stranded_rows(&level.parent, &default, bound))
-        else {
-            return self.local.run_as(owner, attach);
-        };
+        let stranded = default.and_then(|(it, bound)| self.local.server.stranded_rows(&level.parent, &it, bound));
+        let Some(condition) = stranded else { return self.local.run_as(owner, attach) };
         let (columns, held) = (self.local.writable_columns(&level.parent), self.local.free_name(name, "_moving"));
         self.local.run_as(owner, Statement::LockOutWriters(parent.clone()));
         let holder = |name| Statement::CreateHolder { name, like: parent.clone(), columns: columns.clone() };
@@ -166,6 +159,7 @@ impl<'a> Planner<'a> {
         let complete =
             (!missed || self.in_stream() && local.is_none()) && self.request.evidence.complete.contains(&table.oid);
 
+        let may_lack_rows = !complete && (missed || !trusted);
         if self.is_target(table) && !local.is_some_and(|local| self.local.is_registered(local)) {
             // Until now apply has skipped the changes of an existing table, and stopped at those of a missing one.
             let complete = complete && (local.is_none() || self.in_stream());
@@ -177,12 +171,7 @@ impl<'a> Planner<'a> {
             if !complete && !copy {
                 self.local.queue(table, Work::FILL);
             }
-        } else if table.logs_rows()
-            && self.is_published(table)
-            && !complete
-            && (missed || !trusted)
-            && !self.awaits_copy(table)
-        {
+        } else if may_lack_rows && table.logs_rows() && self.is_published(table) && !self.awaits_copy(table) {
             self.local.queue(table, Work::FILL);
         }
     }

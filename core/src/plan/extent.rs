@@ -5,6 +5,8 @@
 
 use std::collections::HashMap;
 
+use itertools::Itertools;
+
 use crate::error::Result;
 use crate::model::{Bound, Key, RangeDatum, Strategy};
 
@@ -19,13 +21,12 @@ type Span = (Vec<i64>, Vec<i64>);
 /// A bound with ranks in place of values.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Extent {
+    /// Every key that no sibling takes.
     Default,
     /// Sorted: one for a range, and one for each value of a list.
     Spans(Vec<Span>),
-    Hash {
-        modulus: u64,
-        remainder: u64,
-    },
+    /// The keys whose hash leaves this remainder.
+    Hash { modulus: u64, remainder: u64 },
 }
 
 impl Extent {
@@ -61,37 +62,27 @@ pub fn fits(bound: &Bound, key: &Key) -> bool {
 pub fn extents(key: &Key, bounds: &[&Bound], rank: impl Fn(usize, &[&str]) -> Result<Vec<u32>>) -> Result<Vec<Extent>> {
     let mut ranks: HashMap<(usize, &str), i64> = HashMap::new();
     for part in 0..key.parts.len() {
-        let mut values: Vec<&str> = bounds.iter().flat_map(|bound| values_of(bound, part)).collect();
-        values.sort_unstable();
-        values.dedup();
+        let values = bounds.iter().flat_map(|bound| values_of(bound, part)).sorted_unstable().dedup().collect_vec();
         if !values.is_empty() {
-            ranks.extend(
-                values.iter().zip(rank(part, &values)?).map(|(&value, rank)| ((part, value), 2 * i64::from(rank))),
-            );
+            let ranked = values.iter().zip(rank(part, &values)?);
+            ranks.extend(ranked.map(|(&value, rank)| ((part, value), 2 * i64::from(rank))));
         }
     }
     let rank_of = |part, value| ranks.get(&(part, value)).copied().unwrap_or(NULL);
+    let end_of = |(part, datum)| match datum {
+        &RangeDatum::MinValue => LOWEST,
+        RangeDatum::Value(value) => rank_of(part, value),
+        RangeDatum::MaxValue => HIGHEST,
+    };
     let extents = bounds.iter().map(|bound| match bound {
         Bound::Default => Extent::Default,
-        Bound::Hash { modulus, remainder } => {
-            Extent::Hash { modulus: (*modulus).into(), remainder: (*remainder).into() }
-        }
+        &&Bound::Hash { modulus, remainder } => Extent::Hash { modulus: modulus.into(), remainder: remainder.into() },
         Bound::List(values) => {
-            let mut ranks: Vec<_> =
-                values.iter().map(|value| value.as_deref().map_or(NULL, |v| rank_of(0, v))).collect();
-            ranks.sort_unstable();
-            ranks.dedup();
-            Extent::Spans(ranks.into_iter().map(|rank| (vec![rank], vec![rank + 1])).collect())
+            let ranks = values.iter().map(|value| value.as_deref().map_or(NULL, |value| rank_of(0, value)));
+            Extent::Spans(ranks.sorted_unstable().dedup().map(|rank| (vec![rank], vec![rank + 1])).collect())
         }
         Bound::Range { from, to } => {
-            let [from, to] = [from, to].map(|datums| {
-                let ranked = datums.iter().enumerate().map(|(part, datum)| match datum {
-                    RangeDatum::MinValue => LOWEST,
-                    RangeDatum::Value(value) => rank_of(part, value),
-                    RangeDatum::MaxValue => HIGHEST,
-                });
-                ranked.collect()
-            });
+            let [from, to] = [from, to].map(|datums| datums.iter().enumerate().map(end_of).collect());
             Extent::Spans(vec![(from, to)])
         }
     });
@@ -140,16 +131,12 @@ impl Layout {
 
     /// The partitions that could not stand beside one with this extent.
     pub fn overlapping(&self, extent: &Extent) -> Vec<usize> {
-        let mut found: Vec<usize> = match extent {
+        let found: Vec<usize> = match extent {
             Extent::Default => self.default.into_iter().collect(),
             Extent::Spans(spans) => spans.iter().flat_map(|span| self.ranges_in(span)).map(|range| range.2).collect(),
-            Extent::Hash { modulus, remainder } => {
-                self.hash_shares(*modulus, *remainder).map(|share| share.1).collect()
-            }
+            &Extent::Hash { modulus, remainder } => self.hash_shares(modulus, remainder).map(|it| it.1).collect(),
         };
-        found.sort_unstable();
-        found.dedup();
-        found
+        found.into_iter().sorted_unstable().dedup().collect()
     }
 
     /// Whether every row of the extent has a partition here.

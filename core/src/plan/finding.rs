@@ -1,5 +1,7 @@
 //! Something that is wrong or worth knowing, with what to run about it.
 
+use itertools::Itertools;
+
 use super::statement::{Statement, script};
 use crate::error::Error;
 use crate::model::Name;
@@ -22,7 +24,7 @@ pub enum Side {
 }
 
 /// The words of the column `kind`. The manual's pages on diagnosis and preview explain each.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::Display, strum::EnumString)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::Display)]
 #[strum(serialize_all = "snake_case")]
 pub enum FindingKind {
     MissingTable,
@@ -106,28 +108,28 @@ pub struct Finding {
     pub fix: Option<Fix>,
 }
 
-/// A relation of `None` stands for a server, a slot or a subscription as a whole.
+/// Drops repetitions: several leaves can report what is wrong with their ancestor.
+pub fn distinct(findings: impl IntoIterator<Item = Finding>) -> impl Iterator<Item = Finding> {
+    findings.into_iter().unique_by(|finding| finding.consequence.clone())
+}
+
+/// A table of `None` stands for a server, a slot or a subscription as a whole.
 impl FindingKind {
-    pub fn finding<'a>(
-        self,
-        severity: Severity,
-        relation: impl Into<Option<&'a Name>>,
-        consequence: String,
-    ) -> Finding {
-        let relation = relation.into().cloned();
+    pub fn finding<'a>(self, severity: Severity, table: impl Into<Option<&'a Name>>, sentence: String) -> Finding {
+        let (relation, consequence) = (table.into().cloned(), sentence);
         Finding { severity, kind: self, relation, publisher: None, subscriber: None, consequence, fix: None }
     }
 
-    pub fn error<'a>(self, relation: impl Into<Option<&'a Name>>, consequence: String) -> Finding {
-        self.finding(Severity::Error, relation, consequence)
+    pub fn error<'a>(self, table: impl Into<Option<&'a Name>>, sentence: String) -> Finding {
+        self.finding(Severity::Error, table, sentence)
     }
 
-    pub fn warning<'a>(self, relation: impl Into<Option<&'a Name>>, consequence: String) -> Finding {
-        self.finding(Severity::Warning, relation, consequence)
+    pub fn warning<'a>(self, table: impl Into<Option<&'a Name>>, sentence: String) -> Finding {
+        self.finding(Severity::Warning, table, sentence)
     }
 
-    pub fn info<'a>(self, relation: impl Into<Option<&'a Name>>, consequence: String) -> Finding {
-        self.finding(Severity::Info, relation, consequence)
+    pub fn info<'a>(self, table: impl Into<Option<&'a Name>>, sentence: String) -> Finding {
+        self.finding(Severity::Info, table, sentence)
     }
 }
 

@@ -43,9 +43,8 @@ impl Planner<'_> {
             let wanted = self.wanted_primary_key(table, &local).filter(|_| local.primary_key().is_none());
             added = wanted.map(|key| self.add_constraint(&local, key, true));
         }
-        if now.identity != seen.identity
-            || now.identity == Identity::Index && now.identity_columns != seen.identity_columns
-        {
+        let has_other_index = now.identity == Identity::Index && now.identity_columns != seen.identity_columns;
+        if now.identity != seen.identity || has_other_index {
             self.follow_identity(table, &local, &local, added);
         }
     }
@@ -54,9 +53,8 @@ impl Planner<'_> {
     fn wanted_primary_key<'t>(&self, table: &'t Table, like: &Table) -> Option<&'t UniqueIndex> {
         let route = self.request.publisher.route(table)?;
         let finds_rows = (route.actions.update || route.actions.delete) && table.identity == Identity::Default;
-        table
-            .primary_key()
-            .filter(|key| (!key.inherited || finds_rows) && !key.deferrable && self.has_columns(like, key))
+        let key = table.primary_key()?;
+        ((!key.inherited || finds_rows) && !key.deferrable && self.has_columns(like, key)).then_some(key)
     }
 
     fn has_columns(&self, like: &Table, index: &UniqueIndex) -> bool {
@@ -90,8 +88,9 @@ impl Planner<'_> {
     fn add_constraint(&mut self, local: &Table, like: &UniqueIndex, primary: bool) -> UniqueIndex {
         let name = self.local.free_name(&local.name, if primary { "_pkey" } else { "_key" });
         self.local.claim_name(&name);
+        let key = UniqueIndex { name: name.name, columns: like.columns.clone(), primary, ..UniqueIndex::default() };
         self.local
-            .alter(local, Alteration::AddKey { name: Some(name.name.clone()), primary, columns: like.columns.clone() });
-        UniqueIndex { name: name.name, columns: like.columns.clone(), primary, ..UniqueIndex::default() }
+            .alter(local, Alteration::AddKey { name: Some(key.name.clone()), primary, columns: key.columns.clone() });
+        key
     }
 }

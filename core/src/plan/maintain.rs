@@ -22,12 +22,7 @@ impl Planner<'_> {
             }
             Some(local) if !table.is_partitioned() && mapping.published && mapping.keys != Keys::of(table) => {
                 self.follow_keys(table, &local, &mapping.keys);
-                self.advance(
-                    &mut mapping,
-                    |mapping| mapping.keys = Keys::of(table),
-                    Action::SetIdentity,
-                    Need::Reached,
-                );
+                self.advance(&mut mapping, |it| it.keys = Keys::of(table), Action::SetIdentity, Need::Reached);
             }
             _ => {}
         }
@@ -74,7 +69,7 @@ impl Planner<'_> {
                 self.advance(mapping, |mapping| mapping.name = table.name.clone(), Action::Rename, need)
             }
             Err(obstacle) if is_target => {
-                if self.local.table_named(&table.name).is_some_and(|namesake| !self.local.is_registered(&namesake)) {
+                if self.is_skipped(table) {
                     self.plan.stop = Some((*obstacle).clone());
                 }
                 self.report(*obstacle);
@@ -89,10 +84,7 @@ impl Planner<'_> {
         let registered = local.as_ref().is_some_and(|local| self.local.is_registered(local));
         let note = |mapping: &mut Mapping| mapping.published = published;
         match local {
-            None if is_target => {
-                let finding = report::missing_table(&self.local, self.request.publisher, table);
-                self.report(finding);
-            }
+            None if is_target => self.report(report::missing_table(&self.local, self.request.publisher, table)),
             Some(local) if registered && !is_target => {
                 self.local.unregister(&local);
                 self.advance(mapping, note, Action::Unregister, Need::Passed);
@@ -115,9 +107,7 @@ impl Planner<'_> {
         }
         let forest = self.request.publisher;
         let note = |mapping: &mut Mapping| mapping.filenode = table.filenode;
-        let route = forest
-            .route(table)
-            .filter(|route| route.target != table.oid && route.actions.truncate && route.actions.delete);
+        let route = forest.route(table).filter(|it| it.target != table.oid && it.actions.truncate && it.actions.delete);
         let target = route.and_then(|route| forest.table(route.target));
         let local = self.local.table_of(mapping);
         let holder = local.clone().or_else(|| self.local.table_named(&target?.name));

@@ -32,7 +32,7 @@ pub enum OnRemove {
 
 /// A publisher's table as last followed. Without it a rename would look like a drop, and a
 /// re-created leaf would look unchanged.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mapping {
     #[serde(rename = "publisher")]
     pub remote_oid: Oid,
@@ -62,10 +62,11 @@ pub struct Mapping {
     pub left_tree: Option<Oid>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Place {
     /// Where the publisher has it, with the same bound.
+    #[default]
     Mirrored,
     /// Made and registered, to be attached once apply has caught up.
     Staged,
@@ -108,12 +109,8 @@ impl Mapping {
             filenode: table.filenode,
             keys: Keys::of(table),
             last_column: table.columns.iter().map(|column| column.number).max().unwrap_or(0),
-            missing_columns: Vec::new(),
             published,
-            unchecked: false,
-            dropped: false,
-            own_layout: false,
-            left_tree: None,
+            ..Self::default()
         }
     }
 

@@ -41,10 +41,8 @@ impl Planner<'_> {
     pub(super) fn supersede(&mut self, table: &Table) -> Need {
         let mapping = self.mapping(table).filter(|mapping| !matches!(mapping.place, Place::NotMirrored | Place::Kept));
         let earlier = mapping.and_then(|mapping| Some((self.local.table_of(&mapping)?, mapping)));
-        let Some((earlier, mapping)) = earlier.filter(|(it, mapping)| it.name == mapping.name && it.name != table.name)
-        else {
-            return Need::Nothing;
-        };
+        let earlier = earlier.filter(|(it, mapping)| it.name == mapping.name && it.name != table.name);
+        let Some((earlier, mapping)) = earlier else { return Need::Nothing };
         let need = if self.local.is_registered(&earlier) { Need::Reached } else { Need::Nothing };
         self.local.unregister(&earlier);
         self.set_aside(&earlier, mapping);

@@ -9,7 +9,7 @@ use super::statement::{Alteration, NewColumn, Statement};
 use super::subscriber::Subscriber;
 use super::task::{Action, Role, Step, Task};
 use crate::error::Result;
-use crate::model::{Bound, Column, Name, Oid, Registration, Table};
+use crate::model::{Bound, Column, Name, Oid, Registration, Table, parents_first};
 
 /// Tables that a fix has yet to make are numbered from here. No user's table has so low an OID.
 const PLANNED: std::ops::Range<Oid> = 1..16384;
@@ -18,16 +18,10 @@ const PLANNED: std::ops::Range<Oid> = 1..16384;
 const NO_OID_YET: Oid = 0;
 
 /// Changes in two layers: those of finished tasks, and those of the task being planned.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 struct Layers<K, V> {
     kept: HashMap<K, V>,
     pending: HashMap<K, V>,
-}
-
-impl<K, V> Default for Layers<K, V> {
-    fn default() -> Self {
-        Self { kept: HashMap::new(), pending: HashMap::new() }
-    }
 }
 
 impl<K: Hash + Eq, V: Clone> Layers<K, V> {
@@ -149,13 +143,7 @@ impl<'a> Overlay<'a> {
 
     /// The table and all below it, parents first.
     pub fn subtree(&self, top: &Rc<Table>) -> Vec<Rc<Table>> {
-        let mut found = vec![top.clone()];
-        let mut next = 0;
-        while let Some(parent) = found.get(next) {
-            found.extend(self.partitions(parent));
-            next += 1;
-        }
-        found
+        parents_first(top.clone(), |parent| self.partitions(parent))
     }
 
     pub fn leaves(&self, top: &Rc<Table>) -> Vec<Rc<Table>> {
@@ -233,11 +221,8 @@ impl<'a> Overlay<'a> {
     }
 
     pub fn mapping_of_local(&self, local: Oid) -> Option<Mapping> {
-        let remote_oid = self
-            .changes
-            .claims
-            .get(&local)
-            .or_else(|| Some(self.server.table_map().mapping_of_local(local)?.remote_oid))?;
+        let stored = || Some(self.server.table_map().mapping_of_local(local)?.remote_oid);
+        let remote_oid = self.changes.claims.get(&local).or_else(stored)?;
         self.mapping(remote_oid).filter(|mapping| mapping.local == Some(local))
     }
 
@@ -364,7 +349,7 @@ impl<'a> Overlay<'a> {
         self.edit(table.oid, |table| table.registrations.push(Registration { subscription, state }));
     }
 
-    /// A table that is still being copied stays: its sync worker holds a slot on the remote_oid.
+    /// A table that is still being copied stays: its sync worker holds a slot on the publisher.
     pub fn unregister(&mut self, table: &Table) {
         let subscription = self.subscription;
         if table.registration(subscription).is_some_and(Registration::is_ready) {

@@ -1,13 +1,12 @@
 //! The state of one run of the planner, and the rule for when a task may run.
 
-use super::finding::{Finding, FindingKind, Severity, Side};
+use super::finding::{Finding, FindingKind, Severity};
 use super::level::Level;
 use super::mapping::{Mapping, Place};
 use super::overlay::Overlay;
-use super::report::{bound_text, rename_aside};
+use super::report::{self, bound_text, rename_aside};
 use super::request::{Plan, Request, Timing};
-use super::statement::Alteration;
-use super::statement::{Function, Statement};
+use super::statement::{Alteration, Function, Statement};
 use super::task::Action;
 use crate::model::message::Relation;
 use crate::model::{Name, Oid, Table};
@@ -83,9 +82,9 @@ impl<'a> Planner<'a> {
         self.request.publisher.is_target(table)
     }
 
-    /// Whether its changes go out under the name of an ancestor.
-    pub fn is_routed(&self, table: &Table) -> bool {
-        self.request.publisher.route(table).is_some_and(|route| route.target != table.oid)
+    /// Whether apply passes over its changes, because the local table of its name is not registered.
+    pub fn is_skipped(&self, table: &Table) -> bool {
+        self.is_target(table) && self.local.table_named(&table.name).is_some_and(|it| !self.local.is_registered(&it))
     }
 
     pub fn call(&self, call: Function) -> Statement {
@@ -122,10 +121,7 @@ impl<'a> Planner<'a> {
     /// Reports a published leaf whose rows do not pass through the write-ahead log.
     pub fn report_unsent(&mut self, table: &Table) {
         if !table.is_partitioned() && !table.logs_rows() && self.request.publisher.route(table).is_some() {
-            let (name, kind) = (&table.name, if table.unlogged { "unlogged" } else { "foreign" });
-            let consequence = format!("Partition {name} is {kind} on the publisher, so its changes are never sent.");
-            let fix = table.unlogged.then(|| Alteration::SetLogged.on(name));
-            self.report(FindingKind::UnsupportedLeaf.warning(name, consequence).fix_on(Side::Publisher, fix));
+            self.report(report::unsent_leaf(table));
         }
     }
 
@@ -140,12 +136,12 @@ impl<'a> Planner<'a> {
         };
         let consequence =
             format!("The bound of published partition {} conflicts with that of {name} here, so {effect}.", table.name);
-        let detach =
-            Alteration::Detach(name.clone()).on(&self.local.parent(other).as_ref().unwrap_or(&level.parent).name);
-        FindingKind::BoundMismatch
-            .finding(severity, name, consequence)
+        let parent = self.local.parent(other).unwrap_or(level.parent.clone());
+        let fix = [Alteration::Detach(name.clone()).on(&parent.name)].into_iter();
+        let finding = FindingKind::BoundMismatch.finding(severity, name, consequence);
+        finding
             .sides(bound_text(table), bound_text(other))
-            .fix([detach].into_iter().chain(is_namesake.then(|| rename_aside(&self.local, name))))
+            .fix(fix.chain(is_namesake.then(|| rename_aside(&self.local, name))))
     }
 
     pub fn published_children(&self, parent: &Table) -> Vec<&'a Table> {

@@ -2,6 +2,8 @@
 
 use std::rc::Rc;
 
+use itertools::Itertools;
+
 use super::finding::FindingKind;
 use super::planner::{Need, Planner};
 use super::{Action, Mapping, OnRemove, Place, Statement, Step};
@@ -11,8 +13,8 @@ impl Planner<'_> {
     pub(super) fn follow_removal(&mut self, mapping: Mapping) {
         let forest = self.request.publisher;
         let table = forest.table(mapping.remote_oid).filter(|_| !mapping.dropped);
-        let arrives = |table: &Table| table.parent.is_some() && forest.route(table).is_some();
-        if table.is_some_and(|table| mapping.is_current(table) || arrives(table)) {
+        let is_added = |table: &Table| table.parent.is_some() && forest.route(table).is_some();
+        if table.is_some_and(|table| mapping.is_current(table) || is_added(table)) {
             return;
         }
         let Some(local) = self.local.table_of(&mapping) else {
@@ -37,9 +39,8 @@ impl Planner<'_> {
             };
             let copying = self.take_out(mapping, &local);
             let need = if copying == Need::Copied { copying } else { wait };
-            if self.finish(oid, Action::Detach, &local.name, need)
-                && let Some(mapping) = self.local.mapping(oid)
-            {
+            let is_detached = self.finish(oid, Action::Detach, &local.name, need);
+            if let Some(mapping) = self.local.mapping(oid).filter(|_| is_detached) {
                 self.follow_removal(mapping);
             }
         } else if table.is_none() {
@@ -64,11 +65,8 @@ impl Planner<'_> {
             mapping.left_tree.is_some_and(|root| self.local.server.table_map().on_remove(root) == OnRemove::Mirror);
         let drop = mirror && mapping.place == Place::Detached && local.parent.is_none() && self.is_all_ours(local);
         let is_dropped = |mapping: &Mapping| self.request.publisher.table(mapping.remote_oid).is_none();
-        let subtree = self.local.subtree(local).into_iter();
-        let dropped: Vec<_> = subtree
-            .filter_map(|table| Some((self.local.mapping_of_local(table.oid).filter(is_dropped)?, table)))
-            .collect();
-        for (mapping, table) in dropped {
+        for table in self.local.subtree(local) {
+            let Some(mapping) = self.local.mapping_of_local(table.oid).filter(is_dropped) else { continue };
             self.local.unregister(&table);
             if drop {
                 self.local.forget(mapping.remote_oid);
@@ -107,13 +105,8 @@ impl Planner<'_> {
 
     /// Whether everything below it came from this subscription, and left with it.
     fn is_all_ours(&self, top: &Rc<Table>) -> bool {
-        let mirrored = |table: &Table| {
-            self.local.mapping_of_local(table.oid).is_some_and(|mapping| mapping.place == Place::Mirrored)
-        };
-        self.local
-            .subtree(top)
-            .iter()
-            .all(|table| !self.local.is_shared(table) && (table.oid == top.oid || mirrored(table)))
+        let mirrored = |oid| self.local.mapping_of_local(oid).is_some_and(|mapping| mapping.place == Place::Mirrored);
+        self.local.subtree(top).iter().all(|it| !self.local.is_shared(it) && (it.oid == top.oid || mirrored(it.oid)))
     }
 
     /// False during the first copy, whose rows can be newer than the change that is being followed.
@@ -128,9 +121,8 @@ impl Planner<'_> {
         self.local.detach(local);
         let mapping = Mapping { left_tree, ..self.as_removed(mapping, Place::Detached) };
         if !mapping.published {
-            let below =
-                self.local.subtree(local).into_iter().filter_map(|table| self.local.mapping_of_local(table.oid));
-            for remote_oid in below.map(|mapping| mapping.remote_oid).collect::<Vec<_>>() {
+            let below = self.local.subtree(local).into_iter().filter_map(|it| self.local.mapping_of_local(it.oid));
+            for Mapping { remote_oid, .. } in below.collect_vec() {
                 self.local.push(Step::Dequeue { remote_oid });
             }
         }
@@ -160,7 +152,6 @@ impl Planner<'_> {
         let consequence =
             format!("The publisher dropped {} before it was copied, so its copy will fail for ever.", local.name);
         let fix = [Statement::Refresh(self.request.subscription_name.to_owned())];
-        let finding = FindingKind::StaleRegistration.warning(&local.name, consequence);
-        self.report(finding.fix(fix));
+        self.report(FindingKind::StaleRegistration.warning(&local.name, consequence).fix(fix));
     }
 }

@@ -1,6 +1,6 @@
 //! Findings that the planner makes, several of which `diff` makes too.
 
-use super::finding::{Finding, FindingKind};
+use super::finding::{Finding, FindingKind, Side};
 use super::overlay::Overlay;
 use super::statement::{Alteration, Statement};
 use crate::model::{Bound, Column, ColumnDefault, Forest, Name, Table};
@@ -8,6 +8,15 @@ use crate::sql::identifier;
 
 pub fn bound_text(table: &Table) -> String {
     table.bound.as_ref().map_or_else(|| "not a partition".to_owned(), ToString::to_string)
+}
+
+/// For a published table whose rows do not pass through the write-ahead log.
+pub fn unsent_leaf(table: &Table) -> Finding {
+    let (name, kind) = (&table.name, if table.unlogged { "unlogged" } else { "a foreign table" });
+    let consequence =
+        format!("{name} is {kind}, so its changes are never sent, and any rows copied at first go stale.");
+    let fix = table.unlogged.then(|| Alteration::SetLogged.on(name));
+    FindingKind::UnsupportedLeaf.warning(name, consequence).fix_on(Side::Publisher, fix)
 }
 
 /// Its fix makes a table outside any tree, unless the subscriber lacks a type.
@@ -54,10 +63,8 @@ pub fn missing_column(local: &Overlay, root: &Table, table: &Table, column: &Col
         (None, None) => (None, format!(" and its type {}", column.type_name)),
     };
     let consequence = format!("Table {} lacks the published column {name}{remark}, which will stop apply.", table.name);
-    FindingKind::MissingColumn
-        .error(&table.name, consequence)
-        .sides(format!("{name} {}", column.type_name), "nothing")
-        .fix(fix.map(|fix| fix.on(&table.name)))
+    let finding = FindingKind::MissingColumn.error(&table.name, consequence);
+    finding.sides(format!("{name} {}", column.type_name), "nothing").fix(fix.map(|fix| fix.on(&table.name)))
 }
 
 pub(super) fn name_taken(local: &Overlay, table: &Table) -> Finding {

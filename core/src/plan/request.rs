@@ -62,7 +62,19 @@ pub struct Plan {
     pub stop: Option<Finding>,
 }
 
-impl Request<'_> {
+impl<'a> Request<'a> {
+    /// A request that no person made, for a one-way subscription that has a worker.
+    pub fn new(
+        publisher: &'a Forest,
+        scope: &'a [Oid],
+        name: &'a str,
+        timing: &'a Timing,
+        evidence: &'a Evidence,
+    ) -> Self {
+        let [asked, native_copy, two_way] = [false; 3];
+        Self { publisher, scope, subscription_name: name, timing, evidence, asked, native_copy, two_way }
+    }
+
     /// The scope of a whole plan: every published table, and every mapped one that has been dropped.
     pub fn whole_scope(publisher: &Forest, mapped: impl Iterator<Item = Oid>) -> Vec<Oid> {
         let dropped = mapped.filter(|&oid| publisher.table(oid).is_none());

@@ -4,6 +4,7 @@
 //! catalogs, never from the publisher.
 
 use derive_more::Display;
+use itertools::Itertools;
 use serde::Deserialize;
 
 use crate::model::types::lossless_cast;
@@ -98,7 +99,7 @@ pub enum Statement {
     DeleteRegistration(String, Name),
     /// `config` is SQL.
     #[display("UPDATE {config} SET automatic_maintenance = 'off' WHERE parent_table = {}",
-        literal(&format!("{}.{}", root.schema, root.name)))]
+        literal(&root.unquoted()))]
     StopPartman { config: String, root: Name },
     #[display("SELECT partrep.publish()")]
     Publish,
@@ -247,8 +248,8 @@ pub fn script(statements: &[Statement]) -> String {
     text.trim_end_matches('\n').trim_end_matches(';').to_owned()
 }
 
-fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+fn list(items: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+    items.into_iter().join(", ")
 }
 
 fn when(condition: bool, text: &str) -> &str {

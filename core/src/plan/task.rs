@@ -65,39 +65,24 @@ pub enum Role {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Step {
-    Sql {
-        role: Role,
-        statement: Statement,
-    },
+    /// Runs a statement.
+    Sql { role: Role, statement: Statement },
     /// Removes every row, as the table's owner.
-    Empty {
-        table: Name,
-        owner: String,
-    },
-    /// With `copy`, PostgreSQL's table sync copies it first.
-    Register {
-        table: Name,
-        copy: bool,
-    },
-    Unregister {
-        table: Name,
-    },
-    /// `made` names the local table where this task creates it.
-    Remember {
-        mapping: Box<Mapping>,
-        made: Option<Name>,
-    },
-    Forget {
-        remote_oid: Oid,
-    },
+    Empty { table: Name, owner: String },
+    /// Adds the table to the subscription. With `copy`, PostgreSQL's table sync copies it first.
+    Register { table: Name, copy: bool },
+    /// Takes the table off the subscription.
+    Unregister { table: Name },
+    /// Stores a mapping. `made` names the local table where this task creates it.
+    Remember { mapping: Box<Mapping>, made: Option<Name> },
+    /// Removes a mapping.
+    Forget { remote_oid: Oid },
+    /// Adds to the backlog.
     Queue(Backlog),
+    /// Removes a table's entry from the backlog.
+    Dequeue { remote_oid: Oid },
     /// Notes a table that is needed only until apply has caught up.
-    StandIn {
-        table: Name,
-    },
-    Dequeue {
-        remote_oid: Oid,
-    },
+    StandIn { table: Name },
 }
 
 impl Step {
@@ -145,9 +130,7 @@ impl Task {
     }
 
     pub fn mappings(&self) -> impl Iterator<Item = &Mapping> {
-        self.steps
-            .iter()
-            .filter_map(|step| if let Step::Remember { mapping, .. } = step { Some(&**mapping) } else { None })
+        self.steps.iter().filter_map(|it| if let Step::Remember { mapping, .. } = it { Some(&**mapping) } else { None })
     }
 
     pub fn backlog(&self) -> impl Iterator<Item = &Backlog> {

@@ -8,7 +8,7 @@ use super::planner::{Need, Planner};
 use super::statement::{Alteration, TableOptions};
 use super::{Action, Mapping, OnRemove, Overlay, Place, Step, Task, Timing, Work};
 use crate::model::message::Relation;
-use crate::model::{Bound, Identity, OWN_SCHEMA, Oid, Strategy, Table};
+use crate::model::{Bound, Identity, OWN_SCHEMA, Oid, Table};
 
 impl Planner<'_> {
     pub(super) fn unstick(&mut self) {
@@ -32,11 +32,9 @@ impl Planner<'_> {
     }
 
     pub(super) fn is_stuck_on_unseen_leaf(&self) -> bool {
-        let is_gone =
-            |met: &Relation| self.request.publisher.table(met.oid).is_none_or(|table| !self.is_published(table));
-        self.at_stall()
-            .iter()
-            .any(|met| met.name.schema != OWN_SCHEMA && is_gone(met) && self.local.mapping(met.oid).is_none())
+        let is_gone = |met: &Relation| self.request.publisher.table(met.oid).is_none_or(|it| !self.is_published(it));
+        let is_unseen = |met: &Relation| met.name.schema != OWN_SCHEMA && self.local.mapping(met.oid).is_none();
+        self.at_stall().iter().any(|met| is_gone(met) && is_unseen(met))
     }
 
     /// No fill can free apply from the rows of a table that is no longer published.
@@ -48,21 +46,15 @@ impl Planner<'_> {
 
     /// A leaf has none once it, or a level above it, has been detached.
     fn has_place(&self, met: &Relation) -> bool {
-        let is_detached = |mapping: &Mapping| mapping.place == Place::Detached;
-        self.local.mapping(met.oid).is_some_and(|mapping| {
-            let top = self
-                .local
-                .table_of(&mapping)
-                .and_then(|table| self.local.mapping_of_local(self.local.root(&table).oid));
-            !is_detached(&mapping) && !top.as_ref().is_some_and(is_detached)
-        })
+        let Some(mapping) = self.local.mapping(met.oid) else { return false };
+        let top = self.local.table_of(&mapping).and_then(|it| self.local.mapping_of_local(self.local.root(&it).oid));
+        [mapping].into_iter().chain(top).all(|mapping| mapping.place != Place::Detached)
     }
 
     /// The rows' key is not known, so every level that can have a DEFAULT gets one.
     fn catch_routed_rows(&mut self, met: &Relation, target: &Rc<Table>) {
         for parent in self.local.subtree(target) {
-            let takes_default = parent.key.as_ref().is_some_and(|key| key.strategy != Strategy::Hash);
-            if takes_default && !self.local.has_default(&parent) {
+            if parent.takes_default() && !self.local.has_default(&parent) {
                 let name = self.local.free_name(&parent.name, "_orphans");
                 self.create_like(&name, &parent, TableOptions::default());
                 self.local.alter(&parent, Alteration::Attach(name.clone(), Bound::Default));
@@ -92,11 +84,10 @@ impl Planner<'_> {
             root.is_partitioned() && columns().all(|name| own.iter().any(|column| column.name == *name))
         };
         let roots = self.request.publisher.tables().iter().filter(|table| table.parent.is_none());
-        let mut roots: Vec<_> =
-            roots.filter_map(|root| self.local.table_of(&self.mapping(root)?)).filter(fits).collect();
-        roots.sort_by_key(|root| (self.local.columns(root).len(), !met.name.name.starts_with(&root.name.name)));
+        let roots = roots.filter_map(|root| self.local.table_of(&self.mapping(root)?)).filter(fits);
+        let distance = |root: &Rc<Table>| (self.local.columns(root).len(), !met.name.name.starts_with(&root.name.name));
         // Anything else was no leaf of a followed tree, and is not ours to make.
-        let Some(root) = roots.first() else { return };
+        let Some(root) = &roots.min_by_key(distance) else { return };
         if let Some((local, mapping)) = predecessor {
             self.local.unregister(&local);
             self.set_aside(&local, mapping);

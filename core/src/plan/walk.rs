@@ -8,7 +8,7 @@ use super::level::{Level, Site};
 use super::planner::{Need, Planner};
 use super::statement::{Function, Statement};
 use super::{Action, Mapping, Overlay, Place, Plan, Request, report};
-use crate::model::{Bound, Kind, Oid, Strategy, Table};
+use crate::model::{Bound, Kind, Oid, Table};
 
 pub fn plan(request: Request, local: Overlay) -> Plan {
     let mut planner = Planner { request, local, plan: Plan::default() };
@@ -34,8 +34,7 @@ impl<'a> Planner<'a> {
     fn walk(&mut self) {
         let paths = self.paths();
         let roots = paths.below.get(&None).map(Vec::as_slice).unwrap_or_default();
-        let was_partition =
-            |planner: &Self, root: &Table| planner.mapping(root).is_some_and(|mapping| mapping.parent.is_some());
+        let was_partition = |planner: &Self, root: &Table| planner.mapping(root).is_some_and(|it| it.parent.is_some());
         let (leaving, settled): (Vec<&Table>, Vec<&Table>) = roots.iter().partition(|root| was_partition(self, root));
 
         // Added tables go first: they take their rows out of a DEFAULT that may be about to leave.
@@ -147,8 +146,7 @@ impl<'a> Planner<'a> {
             self.finish(table.oid, Action::Remember, &table.name, Need::Nothing);
         }
         let mut bounded = compared.iter().filter(|child| !child.is_default());
-        let has_twins =
-            level.as_ref().is_some_and(|level| bounded.any(|child| level.twin(&self.local, child).is_some()));
+        let has_twins = level.as_ref().is_some_and(|level| bounded.any(|it| level.twin(&self.local, it).is_some()));
         let site = Site { level: level.as_ref(), mirrored: level.is_some() && !own_layout, has_twins, first_sight };
         for &child in on_path {
             self.local.server.allow_cancel();
@@ -158,8 +156,7 @@ impl<'a> Planner<'a> {
 
     fn visit_partition(&mut self, table: &'a Table, site: &Site, paths: &Paths<'a>) {
         let previous = self.mapping(table);
-        let in_place =
-            previous.clone().filter(|mapping| mapping.is_current(table) && self.is_in_place(table, mapping, site));
+        let in_place = previous.clone().filter(|it| it.is_current(table) && self.is_in_place(table, it, site));
         let sight = if previous.is_some() { Sight::Known } else { Sight::NewLevel };
         let mapping = match (in_place, site.level) {
             (Some(mapping), _) if !paths.scope.contains(&table.oid) => mapping,
@@ -169,9 +166,7 @@ impl<'a> Planner<'a> {
                 level.map_or(mapping.clone(), |level| self.attach_staged(table, mapping, level))
             }
             (None, _) if previous.is_some() && self.request.publisher.route(table).is_none() => return,
-            (None, _) if table.kind == Kind::Foreign => {
-                return self.report_unsent(table);
-            }
+            (None, _) if table.kind == Kind::Foreign => return self.report_unsent(table),
             (None, _) if site.mirrored => match self.place_added(table, previous.as_ref(), site) {
                 Some(mapping) => mapping,
                 None => return,
@@ -206,7 +201,9 @@ impl<'a> Planner<'a> {
 
     /// In a layout of the subscriber's own, rows that are routed from above must find a place.
     fn report_gap(&mut self, table: &Table, mapping: &Mapping, site: &Site) {
-        let Some(level) = site.level.filter(|_| mapping.place == Place::NotMirrored && self.is_routed(table)) else {
+        let Some(level) =
+            site.level.filter(|_| mapping.place == Place::NotMirrored && self.request.publisher.is_routed(table))
+        else {
             return;
         };
         let parent = &level.parent;
@@ -215,8 +212,8 @@ impl<'a> Planner<'a> {
         if let Some(namesake) = namesake.filter(|_| site.has_twins && !is_twin) {
             self.report(self.bound_mismatch(table, &namesake, level));
         } else if !level.covers(table) {
-            let takes_default = parent.key.as_ref().is_some_and(|key| key.strategy != Strategy::Hash);
-            let fix = takes_default.then(|| report::add_partition(&self.local, parent, "_default", Bound::Default));
+            let fix =
+                parent.takes_default().then(|| report::add_partition(&self.local, parent, "_default", Bound::Default));
             let finding = report::gap(table, parent).sides(report::bound_text(table), "a gap");
             self.report(finding.fix(fix.into_iter().flatten()));
         }

@@ -2,47 +2,31 @@
 
 use crate::error::{Error, Result};
 use crate::model::message::{Datum, Relation, RelationColumn};
-use crate::model::{Lsn, Name, Oid};
+use crate::model::{Action, Lsn, Name, Oid};
 
 /// What a WAL sender sends.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Frame<'a> {
+    /// A message of the output plugin.
     Message(Message<'a>),
     /// Every transaction that ends at or before `sent` has been sent.
-    Keepalive {
-        sent: Lsn,
-    },
+    Keepalive { sent: Lsn },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Message<'a> {
     /// `commit_lsn` is where the commit record starts.
-    Begin {
-        commit_lsn: Lsn,
-    },
-    Commit {
-        end_lsn: Lsn,
-    },
+    Begin { commit_lsn: Lsn },
+    /// `end_lsn` is where the commit record ends.
+    Commit { end_lsn: Lsn },
+    /// It comes before a table's first change, and again after DDL.
     Relation(Relation),
     /// An insert has no `old` and a delete no `new`. An update that keeps its key may have no `old`.
-    Change {
-        table: Oid,
-        operation: Operation,
-        old: Option<Tuple<'a>>,
-        new: Option<Tuple<'a>>,
-    },
-    Truncate {
-        tables: Vec<Oid>,
-    },
+    Change { table: Oid, action: Action, old: Option<Tuple<'a>>, new: Option<Tuple<'a>> },
+    /// The tables that one statement emptied.
+    Truncate(Vec<Oid>),
     /// A kind that nothing here needs.
     Other,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Operation {
-    Insert,
-    Update,
-    Delete,
 }
 
 pub type Tuple<'a> = Vec<Datum<'a>>;
@@ -97,15 +81,13 @@ impl<'a> MessageParser<'a> {
                 Message::Commit { end_lsn: u64::from_be_bytes(self.take()?) }
             }
             [b'R'] => Message::Relation(self.relation()?),
-            [b'I'] => self.change(Operation::Insert)?,
-            [b'U'] => self.change(Operation::Update)?,
-            [b'D'] => self.change(Operation::Delete)?,
+            [b'I'] => self.change(Action::Insert)?,
+            [b'U'] => self.change(Action::Update)?,
+            [b'D'] => self.change(Action::Delete)?,
             [b'T'] => {
                 let count = u32::from_be_bytes(self.take()?);
                 let [_options] = self.take()?;
-                Message::Truncate {
-                    tables: (0..count).map(|_| self.take().map(u32::from_be_bytes)).collect::<Option<_>>()?,
-                }
+                Message::Truncate((0..count).map(|_| self.take().map(u32::from_be_bytes)).collect::<Option<_>>()?)
             }
             _ => Message::Other,
         })
@@ -125,12 +107,12 @@ impl<'a> MessageParser<'a> {
         Some(Relation { oid, name, columns: columns.collect::<Option<_>>()? })
     }
 
-    fn change(&mut self, operation: Operation) -> Option<Message<'a>> {
+    fn change(&mut self, action: Action) -> Option<Message<'a>> {
         let table = u32::from_be_bytes(self.take()?);
-        let has_old = operation == Operation::Delete || self.0.first() != Some(&b'N');
+        let has_old = action == Action::Delete || self.0.first() != Some(&b'N');
         let old = if has_old { Some(self.tuple(b"KO")?) } else { None };
-        let new = if operation == Operation::Delete { None } else { Some(self.tuple(b"N")?) };
-        Some(Message::Change { table, operation, old, new })
+        let new = if action == Action::Delete { None } else { Some(self.tuple(b"N")?) };
+        Some(Message::Change { table, action, old, new })
     }
 
     fn tuple(&mut self, tags: &[u8]) -> Option<Tuple<'a>> {
@@ -189,7 +171,7 @@ mod tests {
         let (old, new) = (vec![Datum::Text(b"1"), Datum::Null], vec![Datum::Text(b"2"), Datum::Unchanged]);
         assert_parses_whole_or_not_at_all(
             b"U\0\0\0\x07K\0\x02t\0\0\0\x011nN\0\x02t\0\0\0\x012u",
-            Message::Change { table: 7, operation: Operation::Update, old: Some(old), new: Some(new) },
+            Message::Change { table: 7, action: Action::Update, old: Some(old), new: Some(new) },
         );
     }
 }

@@ -6,11 +6,10 @@ use partrep_core::model::message::Relation;
 use partrep_core::model::{Lsn, Oid};
 use partrep_core::sql::{Parameters, identifiers};
 use partrep_core::wire::pgoutput::Message;
-use serde::Deserialize;
 
 use super::session;
 use crate::catalog::subscription::Subscription;
-use crate::catalog::{Server, oid_array, oids, rows, to_json};
+use crate::catalog::{Server, oids, to_json, values};
 use crate::pg::error::{OrRaise, raise};
 use crate::pg::libpq::{Address, Connection};
 use crate::pg::settings;
@@ -68,27 +67,22 @@ impl Publisher {
         if among.is_empty() {
             return BTreeSet::new();
         }
-        let among: Parameters = &[&oid_array(among.iter().copied())];
-        oids(self, sql, &[among, more].concat()).into_iter().collect()
+        oids(self, sql, &[&[&among as _], more].concat()).into_iter().collect()
     }
 
     /// The tables that the slot's changes name, up to the end of the transaction
     /// that apply is stuck on. Raises while the apply worker has the slot.
     pub fn tables_at_stall(&self, subscription: &Subscription, applied: Lsn) -> Vec<Relation> {
-        #[derive(Deserialize)]
-        struct Row {
-            bytes: Vec<u8>,
-        }
         let publications = identifiers(&subscription.publications);
         let mut relations = Vec::new();
         // The slot is confirmed later than transactions are applied, so the first ones may be done.
         for limit in (0..8).map(|round| 16_u32.pow(round)) {
             let messages =
-                rows::<Row>(self, include_str!("../sql/peek.sql"), &[&subscription.slot, &limit, &publications]);
+                values::<Vec<u8>>(self, include_str!("../sql/peek.sql"), &[&subscription.slot, &limit, &publications]);
             let mut stuck = false;
             relations.clear();
-            for row in &messages {
-                match Message::parse(&row.bytes).or_raise() {
+            for message in &messages {
+                match Message::parse(message).or_raise() {
                     Message::Begin { .. } if stuck => break,
                     Message::Begin { commit_lsn } => stuck = commit_lsn >= applied,
                     Message::Relation(relation) => relations.push(relation),

@@ -37,7 +37,7 @@ impl Sender {
     }
 
     /// A name for a temporary slot that no other sender would choose.
-    pub fn scratch_name(&self, purpose: &str) -> String {
+    pub fn temporary_slot_name(&self, purpose: &str) -> String {
         let pid = self.command("SELECT pg_catalog.pg_backend_pid()").pop().flatten();
         format!("pg_partrep_{purpose}_{}", pid.and_then(|pid| pid.parse::<u32>().ok()).unwrap_or(0))
     }
@@ -78,10 +78,8 @@ impl Sender {
     pub fn start(&self, slot: &str, publications: &[String]) {
         let publications = replication_literal(&identifiers(publications));
         self.command("SET lock_timeout = 0");
-        self.command(&format!(
-            "START_REPLICATION SLOT {} LOGICAL 0/0 (proto_version '1', publication_names {publications})",
-            quoted(slot)
-        ));
+        let options = format!("proto_version '1', publication_names {publications}");
+        self.command(&format!("START_REPLICATION SLOT {} LOGICAL 0/0 ({options})", quoted(slot)));
     }
 
     pub fn receive(&self, timeout: Duration) -> Option<Data> {

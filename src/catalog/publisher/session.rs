@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
 use partrep_core::sql::literal;
 
 use crate::pg::error::OrRaise;
@@ -13,12 +14,10 @@ pub const NO_TIMEOUT: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// Sets those of the settings that the publisher's version has. The statement does not depend on `search_path`.
 fn set(connection: &Connection, settings: &[(&str, &str)]) {
-    let rows: Vec<_> =
-        settings.iter().map(|(name, value)| format!("({}, {})", literal(name), literal(value))).collect();
+    let rows = settings.iter().map(|(name, value)| format!("({}, {})", literal(name), literal(value))).join(", ");
     let sql = format!(
-        "SELECT pg_catalog.set_config(name, value, false) FROM (VALUES {}) setting(name, value)
-         WHERE pg_catalog.current_setting(name, true) IS NOT NULL",
-        rows.join(", ")
+        "SELECT pg_catalog.set_config(name, value, false) FROM (VALUES {rows}) setting(name, value)
+         WHERE pg_catalog.current_setting(name, true) IS NOT NULL"
     );
     connection.command(&sql, settings::publisher_timeout()).or_raise();
 }

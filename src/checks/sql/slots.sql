@@ -5,7 +5,7 @@ SELECT s.slot_name AS name,
         AND s.slot_name !~ '^pg_\d+_sync_\d+' AS abandoned,
     coalesce(s.wal_status = 'lost', false) OR coalesce((optional ->> 'conflicting')::bool, false)
         OR optional ->> 'invalidation_reason' IS NOT NULL AS lost,
-    coalesce(s.wal_status = 'unreserved', false) AS doomed,
+    coalesce(s.wal_status = 'unreserved', false) AS unreserved,
     retained > pg_size_bytes(current_setting('max_wal_size')) AS overgrown,
     pg_size_pretty(retained) AS retained
 FROM pg_replication_slots s, to_json(s) optional,

@@ -2,19 +2,20 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use partrep_core::copy::shadow::{LeafGroup, outdated};
 use partrep_core::model::{Oid, Table};
 
 use super::job::ShadowJob;
 use crate::catalog::subscription::Subscription;
-use crate::catalog::{Local, Server, oid_array, oids, to_json, trees};
+use crate::catalog::{Local, Server, to_json, trees};
 use crate::pg::error::raise;
 
 const CHANGED_HERE: &str = "It was truncated, altered or moved here.";
 
 /// Fingerprints of a group's tables and their ancestors, taken when its task began.
 pub struct DdlCheck {
-    remote_tables: BTreeSet<Oid>,
+    remote_tables: Vec<Oid>,
     remote: Vec<String>,
     local: Vec<String>,
 }
@@ -23,7 +24,8 @@ impl DdlCheck {
     /// Raises if the local tables have changed since the group was formed.
     pub fn new(job: &ShadowJob, group: &LeafGroup) -> Self {
         let sources = group.sources.iter().filter_map(|&oid| job.forest.table(oid));
-        let remote_tables = sources.flat_map(|leaf| job.forest.lineage(leaf)).map(|table| table.oid).collect();
+        let remote_tables =
+            sources.flat_map(|leaf| job.forest.lineage(leaf)).map(|table| table.oid).unique().collect_vec();
         let remote = fingerprint(&job.reader, &remote_tables, &job.subscription.own_publications());
         let local = fingerprint(&Local, &local_tables(group), &[]);
         let identity = |table: &Table| {
@@ -31,7 +33,7 @@ impl DdlCheck {
             (table.oid, table.filenode, table.parent, table.attached_by, is_registered)
         };
         let then: BTreeSet<_> = group.leaves.iter().chain(&group.lineage).map(|table| identity(table)).collect();
-        if then != trees::tables(&Local, &Vec::from_iter(local_tables(group))).iter().map(identity).collect() {
+        if then != trees::tables(&Local, &local_tables(group)).iter().map(identity).collect() {
             raise(outdated(CHANGED_HERE));
         }
         Self { remote_tables, remote, local }
@@ -39,11 +41,12 @@ impl DdlCheck {
 
     pub fn require_unchanged(&self, job: &ShadowJob, group: &LeafGroup) {
         let (earlier, publications) = (job.subscription, job.subscription.own_publications());
-        if fingerprint(&job.gauge.publisher, &self.remote_tables, &publications) != self.remote {
+        if fingerprint(&job.apply.publisher, &self.remote_tables, &publications) != self.remote {
             raise(outdated("It, or its publication, was truncated, altered or moved on the publisher."));
         }
+        let is_other_tree = |then: &BTreeSet<Oid>| *then != trees::attached_tree(&Local, group.local_target.oid);
         if fingerprint(&Local, &local_tables(group), &[]) != self.local
-            || group.local_tree.as_deref().is_some_and(|then| *then != tree(&Local, group.local_target.oid))
+            || group.local_tree.as_deref().is_some_and(is_other_tree)
         {
             raise(outdated(CHANGED_HERE));
         }
@@ -58,19 +61,15 @@ impl DdlCheck {
 pub fn require_no_new_leaf(job: &ShadowJob, group: &LeafGroup) {
     let Some(target) = job.forest.table(group.target).filter(|_| group.takes_new_leaves) else { return };
     let then = job.forest.subtree(target).iter().map(|table| table.oid).collect();
-    if !tree(&job.gauge.publisher, target.oid).is_subset(&then) {
+    if !trees::attached_tree(&job.apply.publisher, target.oid).is_subset(&then) {
         raise(outdated("It has a new partition on the publisher."));
     }
 }
 
-fn local_tables(group: &LeafGroup) -> BTreeSet<Oid> {
-    group.leaves.iter().chain(&group.lineage).map(|table| table.oid).collect()
+fn local_tables(group: &LeafGroup) -> Vec<Oid> {
+    group.leaves.iter().chain(&group.lineage).map(|table| table.oid).unique().collect()
 }
 
-fn fingerprint(server: &dyn Server, tables: &BTreeSet<Oid>, publications: &[String]) -> Vec<String> {
-    server.query(include_str!("sql/fingerprint.sql"), &[&oid_array(tables.iter().copied()), &to_json(&publications)])
-}
-
-fn tree(server: &dyn Server, top: Oid) -> BTreeSet<Oid> {
-    oids(server, include_str!("sql/tree.sql"), &[&top]).into_iter().collect()
+fn fingerprint(server: &dyn Server, tables: &[Oid], publications: &[String]) -> Vec<String> {
+    server.query(include_str!("sql/fingerprint.sql"), &[&tables, &to_json(&publications)])
 }

@@ -56,8 +56,7 @@ fn fill_queued(oid: Oid) {
 impl Filler<'_> {
     fn fail(&mut self, what: &str, error: Error) {
         if self.first_failure.is_none() {
-            let message = format!("could not fill {what}: {}", error.message);
-            log(self.first_failure.insert(Error { message, ..error }));
+            log(self.first_failure.insert(error.context(format!("could not fill {what}"))));
         }
     }
 

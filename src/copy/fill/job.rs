@@ -4,7 +4,7 @@ use partrep_core::copy::shadow::LeafGroup;
 use partrep_core::follow::Source;
 use partrep_core::model::{Forest, Lsn};
 
-use super::gauge::Gauge;
+use super::apply_position::ApplyPosition;
 use super::stream::ChangeStream;
 use crate::catalog::publisher::Reader;
 use crate::catalog::subscription::Subscription;
@@ -22,7 +22,7 @@ pub enum JobKind {
 pub struct ShadowJob<'a> {
     pub kind: JobKind,
     pub subscription: &'a Subscription,
-    pub gauge: Gauge,
+    pub apply: ApplyPosition,
     pub reader: Reader,
     /// The publisher's trees as of the snapshot.
     pub forest: Forest,

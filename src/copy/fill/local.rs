@@ -9,9 +9,10 @@ use partrep_core::model::{Oid, Table};
 use crate::catalog::subscription::Subscription;
 use crate::copy::access::{as_owner, as_replica};
 use crate::pg::error::allow_cancel;
-use crate::pg::lock::{self, Excluding};
-use crate::pg::rows::{self, Deleted, Snapshot, TemporaryFile};
-use crate::pg::{process, settings, spi, xact};
+use crate::pg::lock::Excluding;
+use crate::pg::rows::{Deleted, TemporaryFile};
+use crate::pg::xact::Snapshot;
+use crate::pg::{lock, process, rows, settings, spi, xact};
 
 /// Apply queues behind a lock that we wait for. It may also hold that lock itself, through a prepared transaction,
 /// where the deadlock detector would not see it. So one attempt is short.
@@ -86,19 +87,19 @@ pub fn write<T>(subscription: &Subscription, table: &Table, body: impl FnOnce() 
     settings::with_lock_timeout(TABLE_LOCK_TIMEOUT, || as_replica(|| as_owner(subscription, &table.owner, body)))
 }
 
-/// Deletes rows for one round. Returns `None` if it got no lock. `follow_updates` is as for [`rows::delete`].
+/// Deletes rows for one round. Returns `None` if it got no lock. `follow` is as for [`rows::delete`].
 pub fn delete_round(
-    subscription: &Subscription,
+    own: &Subscription,
     group: &LeafGroup,
     to_delete: &mut RowsToDelete,
-    follow_updates: bool,
+    follow: bool,
 ) -> Option<Deleted> {
     try_lock(group)?;
     let (deadline, mut deleted) = (Instant::now() + ROUND_TIME, Deleted::default());
     while !to_delete.is_empty() && Instant::now() < deadline {
         let batch = to_delete.take(DELETE_BATCH);
         if let Some(leaf) = group.leaves.iter().find(|leaf| leaf.oid == batch[0].table) {
-            write(subscription, leaf, || rows::delete(leaf.oid, &batch, follow_updates, &mut deleted));
+            write(own, leaf, || rows::delete(leaf.oid, &batch, follow, &mut deleted));
         }
     }
     Some(deleted)

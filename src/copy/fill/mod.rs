@@ -3,9 +3,9 @@
 //! `filler` and `request` say which tables to work on. `run` opens a `job`, which has one snapshot of the publisher
 //! and one `stream` of its changes, and runs a `task` for each group of leaves. A task compares, and may `repair`.
 
+mod apply_position;
 mod ddl;
 mod filler;
-mod gauge;
 mod job;
 mod local;
 mod repair;

@@ -31,6 +31,8 @@ enum Obstacle {
     ReplayableChanges,
 }
 
+type Attempt<T> = std::result::Result<T, Obstacle>;
+
 impl ShadowTask<'_, '_> {
     pub fn repair(&mut self) -> Result<RepairSummary> {
         let result = self.delete_wrong_rows().and_then(|()| self.insert_missing_rows());
@@ -109,7 +111,7 @@ impl ShadowTask<'_, '_> {
                     process::pause(POSITION_CHECK_INTERVAL)
                 }
                 Err(Obstacle::ReplayableChanges) => {
-                    xact::step(|| self.job.gauge.force_slot_save())?;
+                    xact::step(|| self.job.apply.force_slot_save())?;
                     saved_at = Some(Instant::now());
                 }
             }
@@ -123,13 +125,9 @@ impl ShadowTask<'_, '_> {
     }
 
     /// Returns how many rows it inserted, and whether another process waited for the lock.
-    fn insert_round(
-        &mut self,
-        cursor: &mut Cursor,
-        advance_origin: bool,
-    ) -> std::result::Result<(u64, bool), Obstacle> {
+    fn insert_round(&mut self, cursor: &mut Cursor, advance_origin: bool) -> Attempt<(u64, bool)> {
         self.load(READ_AHEAD_BYTES.saturating_sub(self.shadow.unread_bytes()));
-        let applied = self.job.gauge.applied();
+        let applied = self.job.apply.applied();
         self.roll(applied, None);
         self.shadow.seek_missing();
         if self.shadow.missing() == 0 {
@@ -137,21 +135,21 @@ impl ShadowTask<'_, '_> {
         }
         self.skip_durable_changes(cursor);
         // The stream must cover every change that could be replayed.
-        let (gauge, stream_start) = (&mut self.job.gauge, self.job.stream.from);
-        if gauge.monitor.durable < stream_start && !advance_origin {
-            gauge.read();
-            if gauge.monitor.durable < stream_start {
+        let (apply, stream_start) = (&mut self.job.apply, self.job.stream.from);
+        if apply.monitor.durable < stream_start && !advance_origin {
+            apply.read();
+            if apply.monitor.durable < stream_start {
                 return Err(Obstacle::ReplayableChanges);
             }
         }
         local::try_lock(self.group).ok_or(Obstacle::Lock)?;
         let deadline = Instant::now() + ROUND_TIME;
-        if advance_origin && gauge.would_restart_at_once() {
-            settings::with_lock_timeout(TABLE_LOCK_TIMEOUT, || gauge.advance_origin());
+        if advance_origin && apply.would_restart_at_once() {
+            settings::with_lock_timeout(TABLE_LOCK_TIMEOUT, || apply.advance_origin());
         }
-        let positions = gauge.read();
+        let positions = apply.read();
         let reach =
-            positions.reach().filter(|_| gauge.monitor.durable >= stream_start).ok_or(Obstacle::ReplayableChanges)?;
+            positions.reach().filter(|_| apply.monitor.durable >= stream_start).ok_or(Obstacle::ReplayableChanges)?;
         self.require_no_ddl();
         // However long the steps before it took, each further one gets some time.
         let deadline = deadline.max(Instant::now() + ROUND_TIME / 4);
@@ -183,19 +181,14 @@ impl ShadowTask<'_, '_> {
     /// Moves the cursor past the changes that are in the shadow and will never be sent to apply again.
     fn skip_durable_changes(&mut self, cursor: &mut Cursor) {
         while *cursor < self.rolled
-            && let Some((_, next)) = self.job.stream.queue.next(*cursor, self.job.gauge.monitor.durable)
+            && let Some((_, next)) = self.job.stream.queue.next(*cursor, self.job.apply.monitor.durable)
         {
             *cursor = next;
         }
     }
 
     /// The keys of the changes from `cursor` to `until`. Fails if they are too many, or not yet known.
-    fn replayable_keys(
-        &mut self,
-        mut cursor: Cursor,
-        until: Lsn,
-        deadline: Instant,
-    ) -> std::result::Result<ReplayableKeys, Obstacle> {
+    fn replayable_keys(&mut self, mut cursor: Cursor, until: Lsn, deadline: Instant) -> Attempt<ReplayableKeys> {
         const BYTES_PER_KEY: usize = 48;
         let (mut keys, limit) = (ReplayableKeys::new(), resources().memory / 8 / BYTES_PER_KEY);
         self.job.stream.read_to(until, Some(deadline)).then_some(()).ok_or(Obstacle::ReplayableChanges)?;
@@ -212,8 +205,8 @@ impl ShadowTask<'_, '_> {
     /// Without this pause, apply would get only one transaction in between two rounds.
     fn let_apply_catch_up(&mut self) -> Result<()> {
         let deadline = Instant::now() + 2 * ROUND_TIME;
-        let flushed = xact::step(|| self.job.gauge.read().log.flushed)?;
-        while xact::step(|| self.job.gauge.applied())? < flushed && Instant::now() < deadline {
+        let flushed = xact::step(|| self.job.apply.read().log.flushed)?;
+        while xact::step(|| self.job.apply.applied())? < flushed && Instant::now() < deadline {
             process::pause(POSITION_CHECK_INTERVAL / 2);
         }
         Ok(())

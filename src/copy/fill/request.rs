@@ -9,11 +9,11 @@ use partrep_core::plan::{Mapping, Place, Queued};
 use super::job::JobKind;
 use super::run::{JobClient, run};
 use crate::catalog::subscription::Subscription;
-use crate::catalog::{Local, from_json, oid_array, to_json, trees};
+use crate::catalog::{Local, from_json, to_json, trees};
 use crate::follow::stream::UNREAD_EVENT;
 use crate::pg::error::{OrRaise, raise};
-use crate::pg::process::{self, Assignment, Worker};
-use crate::pg::{lock, spi, xact};
+use crate::pg::process::{Assignment, Worker};
+use crate::pg::{lock, process, spi, xact};
 use crate::state::{copying, store};
 
 const RESYNC: Worker = Worker { function: "partrep_resync_main", kind: "pg_partrep resync", restart: false };
@@ -66,13 +66,11 @@ pub fn resync(subscription: &Subscription, request: RepairRequest) -> Vec<TableR
 fn refuse_own_locks(subscription: &Subscription, request: RepairRequest) {
     let sql = "SELECT 1 FROM pg_locks WHERE pid = pg_backend_pid() AND mode NOT IN ('AccessShareLock', 'RowShareLock')
                AND (relation = ANY ($1::oid[]) OR locktype = 'advisory' AND objsubid > 2 AND objid = $2::oid)";
-    let tables = oid_array(trees::with_descendants(&Local, request.relation.as_slice()));
+    let tables = trees::with_descendants(&Local, request.relation.as_slice());
     if !spi::query(sql, &[&tables, &subscription.oid]).is_empty() {
-        raise(
-            error!(OBJECT_IN_USE, "cannot repair a table that this transaction has locked")
-                .detail("The worker that repairs it would wait for this transaction.")
-                .hint("Call resync() in a transaction of its own."),
-        );
+        let error = error!(OBJECT_IN_USE, "cannot repair a table that this transaction has locked");
+        let error = error.detail("The worker that repairs it would wait for this transaction.");
+        raise(error.hint("Call resync() in a transaction of its own."));
     }
 }
 

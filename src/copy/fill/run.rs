@@ -9,7 +9,7 @@ use partrep_core::error::{Error, Result, sqlstate};
 use partrep_core::model::{Forest, Oid};
 use partrep_core::plan::OnRemove;
 
-use super::gauge::Gauge;
+use super::apply_position::ApplyPosition;
 use super::job::{JobKind, ShadowJob};
 use super::stall;
 use super::stream::ChangeStream;
@@ -18,7 +18,7 @@ use crate::catalog::publisher::{Publisher, Reader, Sender};
 use crate::catalog::subscriber::LocalTables;
 use crate::catalog::subscription::Subscription;
 use crate::catalog::{Server, trees};
-use crate::pg::error::{OrRaise, raise};
+use crate::pg::error::raise;
 use crate::pg::lock::{Purpose, SessionLock};
 use crate::pg::{process, relation, xact};
 use crate::state::following::Following;
@@ -58,7 +58,7 @@ pub fn run(kind: JobKind, subscription: &Subscription, client: &mut dyn JobClien
             let tried = attempts.entry(item.group.local.oid).or_default();
             *tried += 1;
             match result {
-                Err(error) if error.sqlstate.starts_with("08") => return Err(error),
+                Err(error) if error.is_connection_failure() => return Err(error),
                 Err(error) if is_transient(&error) && *tried < MAX_ATTEMPTS => {}
                 result => {
                     finished.insert(item.group.local.oid);
@@ -122,16 +122,16 @@ fn open<'a>(
             return Ok(None);
         }
     }
-    let mut gauge = Gauge::new(publisher, subscription);
+    let mut apply = ApplyPosition::new(publisher, subscription);
     let (sender, slot, snapshot_at, reader) = xact::step(|| {
-        gauge.read();
+        apply.read();
         let sender = Sender::connect(&address);
-        let name = sender.scratch_name("shadow");
+        let name = sender.temporary_slot_name("shadow");
         let slot = sender.create_slot(&name, true);
         (sender, name, slot.consistent_point, Reader::open(&address, &slot.snapshot))
     })?;
     // The local trees are read once apply has made them what the snapshot shows.
-    let has_passed = stall::wait_for_apply(subscription, &mut gauge, snapshot_at, Expecting::Running)?;
+    let has_passed = stall::wait_for_apply(&mut apply, snapshot_at, Expecting::Running)?;
     let (forest, items, stream) = xact::step(|| {
         let (forest, mut items) = read_work(&reader, subscription, client);
         reader.reset();
@@ -149,7 +149,7 @@ fn open<'a>(
         (forest, items, stream)
     })?;
     let reporter = ProgressReporter::new(subscription.oid);
-    let mut job = ShadowJob { kind, subscription, gauge, reader, forest, snapshot_at, stream, reporter };
+    let mut job = ShadowJob { kind, subscription, apply, reader, forest, snapshot_at, stream, reporter };
     if !has_passed {
         stall::unblock_apply(&mut job, &items)?;
     }
@@ -162,7 +162,7 @@ fn read_work(server: &dyn Server, subscription: &Subscription, client: &mut dyn 
     let mappings = table_map::mappings_of_publisher(oid, &trees::capture(server).identity);
     let on_remove = Following::of(oid).map_or(OnRemove::Detach, |following| following.on_remove);
     let mappings = Mappings::of(mappings, oid, on_remove);
-    let forest = Forest::new(trees::describe(server, &subscription.publications, &[])).or_raise();
+    let forest = trees::published(server, &subscription.publications, &[]);
     let items = client.work_items(&forest, Grouping::new(&forest, &LocalTables::new(owner, &mappings), oid, two_way));
     (forest, items)
 }

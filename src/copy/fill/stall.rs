@@ -8,28 +8,23 @@ use partrep_core::copy::shadow::{ChangeQueue, LeafGroup, PendingChanges, RowsToD
 use partrep_core::error::{Error, Result};
 use partrep_core::model::Lsn;
 
-use super::gauge::Gauge;
+use super::apply_position::ApplyPosition;
 use super::job::ShadowJob;
 use super::local::{self, resources};
 use crate::catalog::subscription::Subscription;
-use crate::pg::rows::Snapshot;
+use crate::pg::xact::Snapshot;
 use crate::pg::{process, settings, xact};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
 /// Waits for as long as apply is at work. Returns whether it has passed `position`.
-pub fn wait_for_apply(
-    subscription: &Subscription,
-    gauge: &mut Gauge,
-    position: Lsn,
-    expecting: Expecting,
-) -> Result<bool> {
+pub fn wait_for_apply(apply: &mut ApplyPosition, position: Lsn, expecting: Expecting) -> Result<bool> {
     let retry_interval = xact::step(|| settings::value("wal_retrieve_retry_interval")?.parse().ok())?;
     let mut wait = ApplyWait::new(expecting, Duration::from_millis(retry_interval.unwrap_or(0)), Instant::now());
     let mut pause = SHORTEST_PAUSE;
     loop {
-        let (now, is_enabled) = xact::step(|| (gauge.read(), is_enabled(subscription)))?;
+        let (now, is_enabled) = xact::step(|| (apply.read(), is_enabled(&apply.subscription)))?;
         if now.applied() >= position || wait.gives_up(&now.apply, now.at) || !is_enabled {
             return Ok(now.applied() >= position);
         }
@@ -54,7 +49,7 @@ pub fn unblock_apply(job: &mut ShadowJob, items: &[WorkItem]) -> Result<()> {
             }
         }
     }
-    expecting.map_or(Ok(()), |expecting| wait_for_apply(job.subscription, &mut job.gauge, until, expecting).map(drop))
+    expecting.map_or(Ok(()), |expecting| wait_for_apply(&mut job.apply, until, expecting).map(drop))
 }
 
 fn delete_collisions(job: &mut ShadowJob, number: usize, item: &WorkItem) -> Result<u64> {
@@ -75,7 +70,7 @@ fn delete_collisions(job: &mut ShadowJob, number: usize, item: &WorkItem) -> Res
 fn find_collisions(job: &mut ShadowJob, number: usize, WorkItem { group, policy }: &WorkItem) -> Option<RowsToDelete> {
     local::try_lock(group)?;
     Snapshot::with(|snapshot| {
-        let unapplied = job.gauge.applied()..job.snapshot_at;
+        let unapplied = job.apply.applied()..job.snapshot_at;
         local::unlock(group);
         let mut pending = PendingChanges::new(resources(), group.key.clone(), group.unique_indexes());
         pending.read(&mut job.stream.queue, number, unapplied);

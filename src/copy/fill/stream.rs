@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use partrep_core::copy::shadow::{Change, ChangeKind, ChangeQueue, LeafGroup, WorkItem, row};
 use partrep_core::model::message::{Datum, Relation};
-use partrep_core::model::{Lsn, Oid};
-use partrep_core::wire::pgoutput::{Frame, Message, Operation, Tuple};
+use partrep_core::model::{Action, Lsn, Oid};
+use partrep_core::wire::pgoutput::{Frame, Message, Tuple};
 
 use super::local::resources;
 use super::source::RowConverter;
@@ -20,7 +20,7 @@ use crate::pg::rows::Router;
 const ASK_AFTER: Duration = Duration::from_millis(2);
 
 /// A table of the publisher that changes are sent as.
-struct SentTable {
+struct TargetTable {
     /// Any one of its groups. They all have the same columns and local target.
     group: LeafGroup,
     converter: Option<RowConverter>,
@@ -34,7 +34,7 @@ struct SentTable {
 pub struct ChangeStream {
     sender: Sender,
     subscription: Subscription,
-    targets: HashMap<Oid, SentTable>,
+    targets: HashMap<Oid, TargetTable>,
     pub queue: ChangeQueue,
     /// The queue has every transaction from `from` to `position`.
     pub from: Lsn,
@@ -48,10 +48,8 @@ pub struct ChangeStream {
 impl ChangeStream {
     pub fn start(sender: Sender, slot: &str, from: Lsn, subscription: &Subscription, items: &[WorkItem]) -> Self {
         let (queue, mut targets) = (ChangeQueue::new(resources(), items.len()), HashMap::new());
-        for (list, group) in
-            items.iter().map(|item| &item.group).enumerate().filter(|(_, group)| !group.sources.is_empty())
-        {
-            let target = targets.entry(group.target).or_insert_with(|| SentTable {
+        for (list, WorkItem { group, .. }) in items.iter().enumerate().filter(|(_, it)| !it.group.sources.is_empty()) {
+            let target = targets.entry(group.target).or_insert_with(|| TargetTable {
                 group: group.clone(),
                 converter: RowConverter::of(group),
                 lists: Vec::new(),
@@ -92,10 +90,8 @@ impl ChangeStream {
             }
             Frame::Message(Message::Commit { end_lsn }) => self.position = self.position.max(end_lsn),
             Frame::Message(Message::Relation(relation)) => self.describe(&relation),
-            Frame::Message(Message::Truncate { tables }) => {
-                tables.into_iter().for_each(|table| self.push_opaque(table))
-            }
-            Frame::Message(Message::Change { table, operation, old, new }) => self.change(table, operation, old, new),
+            Frame::Message(Message::Truncate(tables)) => tables.into_iter().for_each(|table| self.push_opaque(table)),
+            Frame::Message(Message::Change { table, action, old, new }) => self.change(table, action, old, new),
         }
     }
 
@@ -114,7 +110,7 @@ impl ChangeStream {
         }
     }
 
-    fn change(&mut self, table: Oid, operation: Operation, old: Option<Tuple>, new: Option<Tuple>) {
+    fn change(&mut self, table: Oid, action: Action, old: Option<Tuple>, new: Option<Tuple>) {
         let Some(target) = self.targets.get(&table) else { return };
         let fits = |order: &&Vec<usize>| old.iter().chain(&new).all(|tuple| tuple.len() == order.len());
         let Some(order) = target.order.as_ref().filter(fits) else { return self.push_opaque(table) };
@@ -139,10 +135,11 @@ impl ChangeStream {
             Some(converter) => line.map(|line| as_owner(&self.subscription, &local.owner, || converter.convert(&line))),
             None => line,
         });
-        let (kind, old) = match operation {
-            Operation::Insert => (ChangeKind::Insert, None),
-            Operation::Update => (ChangeKind::Update, old.or_else(|| new.clone())),
-            Operation::Delete => (ChangeKind::Delete, old),
+        let (kind, old) = match action {
+            Action::Insert => (ChangeKind::Insert, None),
+            Action::Update => (ChangeKind::Update, old.or_else(|| new.clone())),
+            Action::Delete => (ChangeKind::Delete, old),
+            Action::Truncate => (ChangeKind::Opaque, None),
         };
         let (old, new) = (old.unwrap_or_default(), new.unwrap_or_default());
         self.queue.push(list, &Change { commit: self.commit, kind, old, new });

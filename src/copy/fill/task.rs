@@ -9,15 +9,14 @@ use partrep_core::copy::shadow::{
 use partrep_core::error::Result;
 use partrep_core::model::Lsn;
 
-use super::ddl::{self, DdlCheck};
+use super::ddl::DdlCheck;
 use super::job::ShadowJob;
-use super::local::{self, resources};
+use super::local::resources;
 use super::source::PublisherRows;
-use super::stall;
+use super::{ddl, local, stall};
 use crate::copy::access::as_owner;
 use crate::pg::error::{OrRaise, raise};
-use crate::pg::rows::Snapshot;
-use crate::pg::xact;
+use crate::pg::xact::{self, Snapshot};
 
 /// After so many bytes of local rows, as many are read from the publisher, so that both servers work at once.
 const INTERLEAVE_BYTES: u64 = 64 * 1024;
@@ -93,7 +92,7 @@ impl<'t, 'j> ShadowTask<'t, 'j> {
     fn try_compare(&mut self, act: &mut impl FnMut(&mut Self, RowsToDelete)) -> Option<Differences> {
         local::try_lock(self.group)?;
         Snapshot::with(|snapshot| {
-            let applied = self.job.gauge.applied();
+            let applied = self.job.apply.applied();
             local::unlock(self.group);
             self.require_applied_up_to_snapshot(applied);
             let local = self.read_local_rows(snapshot);

@@ -9,7 +9,7 @@ use partrep_core::model::Oid;
 use partrep_core::sql::identifier;
 
 use super::loader::{LOADER, Loader};
-use super::setup::{self, SubscribeArguments};
+use super::setup::{self, Arguments};
 use super::tables::PublishedTables;
 use crate::catalog::publisher::{Publisher, Reader, Sender};
 use crate::catalog::subscription::Subscription;
@@ -27,7 +27,7 @@ use crate::state::store::{self, NONE};
 
 const WORKER_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
-pub fn run(procedure: &Procedure, arguments: &SubscribeArguments) {
+pub fn run(procedure: &Procedure, arguments: &Arguments) {
     let (_lock, earlier) = procedure.step(|| (setup::lock_name(&arguments.name), setup::earlier_attempt(arguments)));
     let publisher = procedure.step(|| Publisher::connect(&arguments.address));
     let oid = match earlier {
@@ -39,17 +39,12 @@ pub fn run(procedure: &Procedure, arguments: &SubscribeArguments) {
     procedure.step(|| setup::forget(oid));
 }
 
-fn copy(
-    procedure: &Procedure,
-    arguments: &SubscribeArguments,
-    publisher: Publisher,
-    earlier: Option<Subscription>,
-) -> Oid {
+fn copy(procedure: &Procedure, arguments: &Arguments, publisher: Publisher, earlier: Option<Subscription>) -> Oid {
     let (address, again) = (&arguments.address, earlier.is_some());
     procedure.step(|| setup::check(arguments, &publisher, again));
     // The slot is temporary until a subscription names it, so that no failure leaves it behind.
     let sender = procedure.step(|| Sender::connect(address));
-    let slot = procedure.step(|| sender.scratch_name("subscribe"));
+    let slot = procedure.step(|| sender.temporary_slot_name("subscribe"));
     let snapshot = procedure.step(|| sender.create_slot(&slot, true).snapshot);
     let published =
         procedure.step(|| PublishedTables::read(&Reader::open(address, &snapshot), &arguments.publications));

@@ -7,18 +7,17 @@ use partrep_core::copy::source::LeafCopy;
 use partrep_core::error::sqlstate;
 use partrep_core::model::Oid;
 use partrep_core::plan::Queued;
-use partrep_core::sql::literal;
 
 use super::setup;
 use crate::catalog::publisher::Reader;
 use crate::catalog::subscription::Subscription;
-use crate::catalog::{oid_array, oids, to_json};
+use crate::catalog::{oids, to_json};
 use crate::copy::access::{as_owner, as_replica};
 use crate::pg::error::{log, raise};
-use crate::pg::lock::{self, Excluding, Purpose};
-use crate::pg::process::{self, Assignment, Worker};
+use crate::pg::lock::{Excluding, Purpose};
+use crate::pg::process::{Assignment, Worker};
 use crate::pg::rows::{Format, Load};
-use crate::pg::{role, settings, spi, xact};
+use crate::pg::{lock, process, role, settings, spi, xact};
 use crate::state::store::{self, NONE};
 
 const BUFFER_BYTES: usize = 64 * 1024;
@@ -73,11 +72,7 @@ impl Loader {
                 raise(error);
             }
             // After an error of our own in mid-copy, the connection takes no command, and this finds nothing.
-            changed = xact::subtransaction(|| {
-                self.reader.reset();
-                self.changed(&copies)
-            })
-            .unwrap_or_default();
+            changed = xact::subtransaction(|| self.reader.reset()).map(|()| self.changed(&copies)).unwrap_or_default();
             if changed.is_empty() {
                 raise(error);
             }
@@ -99,8 +94,8 @@ impl Loader {
         if copies.is_empty() {
             return Vec::new();
         }
-        let leaves = oid_array(copies.iter().map(|copy| copy.leaf));
-        let read_from = oid_array(copies.iter().map(|copy| copy.read_from));
+        let leaves = Vec::from_iter(copies.iter().map(|copy| copy.leaf));
+        let read_from = Vec::from_iter(copies.iter().map(|copy| copy.read_from));
         let constraints = to_json(&Vec::from_iter(copies.iter().map(|copy| &copy.constraint)));
         let changed = oids(&self.reader, include_str!("sql/changed.sql"), &[&leaves, &read_from, &constraints]);
         self.reader.reset();
@@ -141,13 +136,10 @@ impl Loader {
 /// the indexes are rebuilt in the same transaction.
 fn suspend_indexes(table: Oid) -> Vec<String> {
     lock::table(table, Excluding::Writers);
-    let table = table.to_string();
-    let suspend = include_str!("sql/suspend_indexes.sql").replace("$1", &literal(&table));
+    let suspend = include_str!("sql/suspend_indexes.sql").replace("$1", &table.to_string());
     if role::as_superuser(|| spi::execute(&suspend)) == 0 {
         return Vec::new();
     }
-    spi::query(
-        "SELECT indexrelid::regclass FROM pg_index WHERE indrelid = $1::oid AND indisvalid AND NOT indisready",
-        &[&table],
-    )
+    let sql = "SELECT indexrelid::regclass FROM pg_index WHERE indrelid = $1::oid AND indisvalid AND NOT indisready";
+    spi::query(sql, &[&table])
 }

@@ -10,4 +10,4 @@ mod setup;
 mod tables;
 
 pub use call::run;
-pub use setup::{SubscribeArguments, checked_name};
+pub use setup::{Arguments, checked_name};

@@ -1,27 +1,26 @@
 //! The subscription, its slot, and the stored mark that its copy is unfinished.
 
 use std::collections::BTreeSet;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
 use partrep_core::copy::load::{self, LoadPlan, UnfinishedSubscribe};
 use partrep_core::error::{Error, Result};
 use partrep_core::model::Oid;
 use partrep_core::sql::{identifier, identifiers, literal};
 
-use crate::catalog::apply_monitor;
 use crate::catalog::publisher::Publisher;
 use crate::catalog::subscription::Subscription;
-use crate::catalog::{STREAM_PUBLICATION, Server, trees};
+use crate::catalog::{STREAM_PUBLICATION, Server, apply_monitor, trees};
 use crate::checks::diff;
 use crate::pg::error::{OrRaise, raise};
 use crate::pg::libpq::Address;
-use crate::pg::lock::{self, Purpose, SessionLock};
-use crate::pg::{role, settings, spi, text, xact};
-use crate::state::following::{self, Following};
-use crate::state::store::{self, NONE};
-use crate::state::{copying, table_map};
+use crate::pg::lock::{Purpose, SessionLock};
+use crate::pg::{lock, role, settings, spi, text, xact};
+use crate::state::following::Following;
+use crate::state::store::NONE;
+use crate::state::{copying, following, store, table_map};
 
-pub struct SubscribeArguments {
+pub struct Arguments {
     pub name: String,
     pub address: Address,
     pub publications: Vec<String>,
@@ -42,9 +41,7 @@ pub fn checked_name(name: &str) -> String {
 
 /// A number to lock, for something that has no OID.
 pub fn lock_key(what: impl Hash) -> Oid {
-    let mut hasher = DefaultHasher::new();
-    what.hash(&mut hasher);
-    hasher.finish() as Oid
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(what) as Oid
 }
 
 /// Keeps out a second call for the same subscription.
@@ -86,7 +83,7 @@ fn forget_dropped() {
 }
 
 /// The subscription of a call that did not finish. Raises for any other of this name.
-pub fn earlier_attempt(arguments: &SubscribeArguments) -> Option<Subscription> {
+pub fn earlier_attempt(arguments: &Arguments) -> Option<Subscription> {
     forget_dropped();
     let name = &arguments.name;
     Subscription::all().iter().find(|subscription| subscription.name == *name)?;
@@ -95,11 +92,9 @@ pub fn earlier_attempt(arguments: &SubscribeArguments) -> Option<Subscription> {
     if store::get::<UnfinishedSubscribe>(NONE, subscription.oid).is_none() {
         raise(exists.hint("To follow its partitions, call partrep.follow()."));
     }
-    let listed =
-        |names: &[String]| names.iter().filter(|&name| name != STREAM_PUBLICATION).cloned().collect::<BTreeSet<_>>();
-    if subscription.address().conninfo != arguments.address.conninfo
-        || listed(&subscription.publications) != listed(&arguments.publications)
-    {
+    let listed = |names: &[String]| BTreeSet::from_iter(names.iter().filter(|&it| it != STREAM_PUBLICATION).cloned());
+    let has_same_publications = listed(&subscription.publications) == listed(&arguments.publications);
+    if subscription.address().conninfo != arguments.address.conninfo || !has_same_publications {
         let detail = "Its copy is unfinished, and was begun with another connection string or other publications.";
         raise(exists.detail(detail).hint("Give the same arguments to finish it, or drop the subscription."));
     }
@@ -123,17 +118,15 @@ pub fn can_start_over(subscription: &Subscription, publisher: &Publisher) -> boo
         return true;
     }
     if apply_monitor::position(publisher, subscription).log.slot.is_none() {
-        let message = format!("cannot finish the copy of subscription \"{}\"", subscription.name);
-        raise(
-            error!(NOT_IN_PREREQUISITE_STATE, "{message}")
-                .detail("Its replication slot is gone or has lost its WAL.")
-                .hint("Drop the subscription, empty its tables, and call partrep.subscribe() again."),
-        );
+        let error =
+            error!(NOT_IN_PREREQUISITE_STATE, "cannot finish the copy of subscription \"{}\"", subscription.name);
+        let hint = "Drop the subscription, empty its tables, and call partrep.subscribe() again.";
+        raise(error.detail("Its replication slot is gone or has lost its WAL.").hint(hint));
     }
     false
 }
 
-pub fn check(arguments: &SubscribeArguments, publisher: &Publisher, owns_slot: bool) {
+pub fn check(arguments: &Arguments, publisher: &Publisher, owns_slot: bool) {
     if !owns_slot && has_slot(publisher, &arguments.name) {
         let message = format!("replication slot \"{}\" already exists on the publisher", arguments.name);
         raise(error!(DUPLICATE_OBJECT, "{message}").hint("Choose another name for the subscription."));
@@ -142,7 +135,7 @@ pub fn check(arguments: &SubscribeArguments, publisher: &Publisher, owns_slot: b
 }
 
 /// Creates the subscription disabled, and with no tables.
-pub fn create(arguments: &SubscribeArguments) -> Subscription {
+pub fn create(arguments: &Arguments) -> Subscription {
     let (name, conninfo) = (identifier(&arguments.name), literal(&arguments.address.conninfo));
     let publications = identifiers(&arguments.publications);
     let statement =
@@ -167,21 +160,16 @@ pub fn begin(subscription: &Subscription, publisher: &Publisher, snapshot: &str)
 pub fn keep_slot(subscription: &Subscription, publisher: &Publisher, temporary: &str, replace: bool) -> Result<()> {
     let slot = &subscription.name;
     if replace {
-        publisher.query(
-            "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = $1",
-            &[&slot],
-        );
+        let drop = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = $1";
+        publisher.query(drop, &[&slot]);
     }
     let copy = "SELECT lsn FROM pg_copy_logical_replication_slot($1::name, $2::name, false)";
-    match xact::subtransaction(|| publisher.query(copy, &[&temporary, &slot])) {
-        Ok(_) => Ok(()),
-        // The slot may have been made, so the subscription has to stay.
-        Err(error) if error.sqlstate.starts_with("08") => Err(error),
-        Err(error) => {
-            drop_without_slot(subscription);
-            Err(error)
-        }
+    let copied = xact::subtransaction(|| drop(publisher.query(copy, &[&temporary, &slot])));
+    // If the connection was lost, the slot may have been made, so the subscription has to stay.
+    if copied.as_ref().is_err_and(|error| !error.is_connection_failure()) {
+        drop_without_slot(subscription);
     }
+    copied
 }
 
 fn drop_without_slot(subscription: &Subscription) {

@@ -8,7 +8,7 @@ use partrep_core::copy::source::{CopyPurpose, LeafCopy, ReadAccess};
 use partrep_core::error::sqlstate;
 use partrep_core::follow::{self, TaskState};
 use partrep_core::model::{Forest, Oid, Table};
-use partrep_core::plan::{self, Backlog, Evidence, OnRemove, Request, Step, Subscriber, Task, Timing, Work};
+use partrep_core::plan::{self, Backlog, Evidence, OnRemove, Request, Subscriber, Task, Timing, Work};
 
 use crate::catalog::publisher::Reader;
 use crate::catalog::subscriber::LocalTables;
@@ -30,7 +30,7 @@ pub struct PublishedTables {
 
 impl PublishedTables {
     pub fn read(reader: &Reader, publications: &[String]) -> Self {
-        let forest = Forest::new(trees::describe(reader, publications, &[])).or_raise();
+        let forest = trees::published(reader, publications, &[]);
         let sent = forest.tables().iter().filter(|table| table.logs_rows() && forest.route(table).is_some());
         Self { access: read_access(reader, &forest, &Vec::from_iter(sent.map(|table| table.oid))), forest }
     }
@@ -80,11 +80,8 @@ impl PublishedTables {
     fn plan(&self, subscription: &Subscription, check: impl FnOnce(&[Task], &LocalTables)) -> PendingTasks {
         let mappings = mappings(subscription);
         let local = LocalTables::new(subscription.owner, &mappings);
-        let plan = |forest| {
-            with_executor(forest, subscription, |executor| {
-                plan::plan(executor.request, plan::Overlay::new(&local, subscription.oid))
-            })
-        };
+        let overlay = || plan::Overlay::new(&local, subscription.oid);
+        let plan = |forest| with_executor(forest, subscription, |executor| plan::plan(executor.request, overlay()));
         let whole = plan(&self.forest);
         load::check_plan(&subscription.name, &whole.findings).or_raise();
         check(&whole.tasks, &local);
@@ -96,11 +93,8 @@ impl PublishedTables {
 
     /// Rows go to the local table of the same name, or to one that the plan is about to give that name.
     fn check_empty(&self, subscription: &Subscription, tasks: &[Task], local: &LocalTables) {
-        let paired = tasks.iter().flat_map(|task| &task.steps).filter_map(|step| match step {
-            Step::Remember { mapping, .. } => Some((mapping.remote_oid, mapping.local?)),
-            _ => None,
-        });
-        let paired: HashMap<_, _> = paired.collect();
+        let mappings = tasks.iter().flat_map(Task::mappings);
+        let paired: HashMap<_, _> = mappings.filter_map(|it| Some((it.remote_oid, it.local?))).collect();
         let counterpart = |table: &Table| paired.get(&table.oid).copied().or_else(|| relation::named(&table.name));
         let targets: BTreeSet<_> = self.targets().filter_map(counterpart).collect();
         let tables = targets.into_iter().filter_map(|oid| local.table(oid));
@@ -128,15 +122,8 @@ fn mappings(subscription: &Subscription) -> Mappings {
 /// No change has been sent yet, so every step is safe and no row has been missed.
 fn with_executor<T>(forest: &Forest, subscription: &Subscription, body: impl FnOnce(&Executor) -> T) -> T {
     let scope: Vec<_> = forest.tables().iter().map(|table| table.oid).collect();
-    let request = Request {
-        publisher: forest,
-        scope: &scope,
-        subscription_name: &subscription.name,
-        timing: &Timing::Assumed,
-        evidence: &Evidence { complete: scope.iter().copied().collect(), ..Evidence::default() },
-        asked: true,
-        native_copy: false,
-        two_way: false,
-    };
+    let evidence = Evidence { complete: scope.iter().copied().collect(), ..Evidence::default() };
+    let request =
+        Request { asked: true, ..Request::new(forest, &scope, &subscription.name, &Timing::Assumed, &evidence) };
     body(&Executor { subscription, on_remove: OnRemove::default(), request, source: follow::Source::Catalog })
 }

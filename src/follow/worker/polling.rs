@@ -3,9 +3,10 @@
 use std::time::{Duration, Instant};
 
 use partrep_core::error::Result;
-use partrep_core::follow::{ApplyMonitor, BackOff, CatalogSource, Position, Problem, Reconciled, Source, TaskState};
+use partrep_core::follow::{BackOff, CatalogSource, Position, Problem, Reconciled, Source, TaskState};
 use partrep_core::plan::finding::Severity;
 
+use super::reporter::Seen;
 use crate::catalog::{Local, Server, apply_monitor, trees};
 use crate::checks::diff;
 use crate::follow::reconcile::Reconciler;
@@ -45,13 +46,8 @@ pub struct Poller {
 }
 
 impl Poller {
-    pub fn poll(
-        &mut self,
-        reconciler: Reconciler,
-        state: &mut CatalogSource,
-        apply: &ApplyMonitor,
-        now: &Position,
-    ) -> Result<()> {
+    pub fn poll(&mut self, reconciler: Reconciler, seen: &mut Seen, now: &Position) -> Result<()> {
+        let Seen { source: state, apply, .. } = seen;
         let Reconciler { subscription, publisher, .. } = reconciler;
         let mut have_changed = |at_once| {
             step(|| {

@@ -8,12 +8,12 @@ use partrep_core::model::{Name, OWN_SCHEMA};
 use partrep_core::plan::{Queued, Work};
 
 use crate::catalog::subscription::Subscription;
-use crate::pg::lock::{self, Purpose};
-use crate::pg::{process, relation, xact};
+use crate::pg::lock::Purpose;
+use crate::pg::{lock, process, relation, xact};
 use crate::state::following::Following;
-use crate::state::report::{self, Report};
-use crate::state::stand_in::StandIn;
-use crate::state::store;
+use crate::state::report::Report;
+use crate::state::table_map::StandIn;
+use crate::state::{report, store};
 
 /// What the worker knows at the end of a round.
 #[derive(Default)]
@@ -67,7 +67,7 @@ impl Reporter {
 fn observe(enabled: bool, following: &Following, seen: &Seen, backlog: &[Queued], pending: usize) -> Observation {
     let source = &seen.source;
     let failure = seen.failure.as_ref().map(|error| Problem::from_error(error, "It is tried again by itself."));
-    let is_connection = seen.failure.as_ref().is_some_and(|error| error.sqlstate.starts_with("08"));
+    let is_connection = seen.failure.as_ref().is_some_and(|error| error.is_connection_failure());
     let no_stream = following.wanted_source == SourceOption::Stream && !source.summary.publishing && source.is_current;
     let advice = "On the publisher: SELECT partrep.publish()";
     let no_stream = no_stream.then(|| Problem::with_advice("the publisher does not send its tree changes", advice));

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use partrep_core::error::{Error, Result};
-use partrep_core::follow::{ApplyMonitor, BackOff, Position, Source};
+use partrep_core::follow::{BackOff, Position, Source};
 use partrep_core::model::Oid;
 
 use super::polling::Poller;
@@ -133,7 +133,7 @@ impl Follower {
         let source = if joined { Source::Catalog } else { following.source };
         let reconciler =
             Reconciler { source, asked: false, ..Reconciler::new(subscription, &publisher, Some(following)) };
-        self.poller.poll(reconciler, &mut self.seen.source, &self.seen.apply, &position)?;
+        self.poller.poll(reconciler, &mut self.seen, &position)?;
         self.switch.leave(subscription, following, &self.seen.source.summary)?;
         self.publisher = Some(publisher);
         Ok(position)

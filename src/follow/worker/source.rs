@@ -49,14 +49,13 @@ impl Switch {
             self.joining = None;
             return Ok(false);
         }
-        if !self.is_slot_ready(position) || !change(subscription, following, stream::join)? {
+        if !self.is_slot_ready(position) || !change(following, stream::join)? {
             return Ok(false);
         }
         self.joining = None;
         // An idle apply worker would restart only after confirming the next transaction, event and all.
-        if let Some(pid) =
-            step(|| apply_monitor::status(subscription.oid).pid)?.filter(|_| !subscription.lists_stream())
-        {
+        let apply = step(|| apply_monitor::status(subscription.oid))?;
+        if let Some(pid) = apply.pid.filter(|_| !subscription.lists_stream()) {
             apply_monitor::wait(EXPECTED_JOIN, || {
                 process::wake(pid);
                 (!process::is_running(pid)).then_some(())
@@ -78,17 +77,15 @@ impl Switch {
 
     /// Leaves the stream if it is no longer offered, wanted or set up.
     pub fn leave(&self, subscription: &Subscription, following: &mut Following, summary: &Summary) -> Result<()> {
-        let works = || {
-            Subscription::with_oid(subscription.oid)
-                .is_some_and(|now| stream::is_joined(&now) && stream::can_receive(&now))
-        };
+        let is_set_up = |now: Subscription| stream::is_joined(&now) && stream::can_receive(&now);
+        let works = || Subscription::with_oid(subscription.oid).is_some_and(is_set_up);
         let offered = is_offered(following, summary);
         let leaves = match following.source {
             Source::Stream => !offered || !step(works)?,
             Source::Catalog => !offered && subscription.lists_stream() && subscription.publications.len() > 1,
         };
         if leaves {
-            change(subscription, following, stream::leave)?;
+            change(following, stream::leave)?;
         }
         Ok(())
     }
@@ -99,15 +96,12 @@ fn is_offered(following: &Following, summary: &Summary) -> bool {
 }
 
 /// Returns false if the user has changed the options meanwhile.
-fn change(
-    subscription: &Subscription,
-    following: &mut Following,
-    how: fn(&Subscription, &mut Following),
-) -> Result<bool> {
+fn change(following: &mut Following, how: fn(&Subscription, &mut Following)) -> Result<bool> {
+    let oid = following.subscription;
     let changed = step(|| {
-        lock::exclusive(Purpose::Trees, subscription.oid);
-        let mut stored = Following::of(subscription.oid).filter(|stored| stored == following)?;
-        how(&Subscription::with_oid(subscription.oid)?, &mut stored);
+        lock::exclusive(Purpose::Trees, oid);
+        let mut stored = Following::of(oid).filter(|stored| stored == following)?;
+        how(&Subscription::with_oid(oid)?, &mut stored);
         Some(stored)
     })?;
     Ok(changed.map(|changed| *following = changed).is_some())

@@ -8,7 +8,7 @@ use pgrx::pg_sys::*;
 
 use crate::pg::sys::server;
 
-pub(super) struct CatalogIndex<Form> {
+pub(super) struct Index<Form> {
     pub catalog: Oid,
     pub oid: Oid,
     /// The columns that lead the index. All are OIDs.
@@ -20,8 +20,8 @@ pub(super) struct CatalogIndex<Form> {
 
 macro_rules! indexes {
     ($($name:ident: $form:ty = $catalog:expr, $oid:expr, $columns:expr, $cache:expr;)*) => {$(
-        pub(super) const $name: CatalogIndex<$form> =
-            CatalogIndex { catalog: $catalog, oid: $oid, columns: &$columns, cache: $cache, form: PhantomData };
+        pub(super) const $name: Index<$form> =
+            Index { catalog: $catalog, oid: $oid, columns: &$columns, cache: $cache, form: PhantomData };
     )*};
 }
 

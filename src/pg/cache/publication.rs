@@ -60,9 +60,8 @@ impl CatalogSnapshot<'_> {
                 None => self.member(row, false),
             });
             publication.tables.extend(member.map(|member| (table.oid, member)));
-            publication
-                .schemas
-                .extend(self.find(&MEMBER_SCHEMA, &[table.cached.schema, oid], |_| table.name.schema.clone()));
+            let schema = self.find(&MEMBER_SCHEMA, &[table.cached.schema, oid], |_| table.name.schema.clone());
+            publication.schemas.extend(schema);
         }
         Some(publication)
     }

@@ -8,7 +8,7 @@ use partrep_core::model::Oid;
 use partrep_core::wire::output::partition::CommandId;
 use pgrx::pg_sys::{self, Datum, ScanKeyData};
 
-use super::index::CatalogIndex;
+use super::index::Index;
 use crate::pg::encoding::Encoding;
 use crate::pg::error::allow_cancel;
 use crate::pg::text;
@@ -116,12 +116,7 @@ impl<'a> CatalogSnapshot<'a> {
     }
 
     /// Reads the first row that has this key.
-    pub(super) fn find<F, T>(
-        self,
-        index: &CatalogIndex<F>,
-        key: &[Oid],
-        read: impl Fn(&CatalogRow<F>) -> T,
-    ) -> Option<T> {
+    pub(super) fn find<F, T>(self, index: &Index<F>, key: &[Oid], read: impl Fn(&CatalogRow<F>) -> T) -> Option<T> {
         let Some(cache) = index.cache.filter(|_| self.command.is_none()).map(|cache| cache as c_int) else {
             let keys = index.columns.iter().zip(key).map(|(&column, &oid)| equal_to(column, &[oid]));
             let mut found = None;
@@ -142,7 +137,7 @@ impl<'a> CatalogSnapshot<'a> {
     /// It leaves nothing in the system caches.
     pub(super) fn scan<F>(
         self,
-        index: &CatalogIndex<F>,
+        index: &Index<F>,
         oids: &[Oid],
         condition: Option<ScanKeyData>,
         mut visit: impl FnMut(&CatalogRow<F>),
@@ -158,7 +153,7 @@ impl<'a> CatalogSnapshot<'a> {
     /// With no key, it visits every row of the index's catalog.
     pub(super) fn scan_keys<F>(
         self,
-        index: &CatalogIndex<F>,
+        index: &Index<F>,
         keys: &mut [ScanKeyData],
         mut visit: impl FnMut(&CatalogRow<F>),
     ) {

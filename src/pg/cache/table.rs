@@ -3,10 +3,10 @@
 use partrep_core::model::{
     Attachment, CacheDetails, Column, FIRST_USER_OID, Identity, Kind, Name, Oid, Table, UniqueIndex,
 };
-use pgrx::pg_sys;
+use pgrx::pg_sys::{self, FormData_pg_class};
 use rustc_hash::FxHashMap;
 
-use super::index::{CHILDREN, CLASS, COLUMNS, CatalogIndex, INDEXES, PARENTS, SCHEMA, TYPE};
+use super::index::{CHILDREN, CLASS, COLUMNS, INDEXES, Index, PARENTS, SCHEMA, TYPE};
 use super::snapshot::{CatalogRow, CatalogSnapshot};
 use crate::pg::sys::server;
 
@@ -16,11 +16,7 @@ impl CatalogSnapshot<'_> {
     }
 
     /// `schemas` keeps the names that have been looked up.
-    fn read_table(
-        self,
-        row: &pg_sys::FormData_pg_class,
-        schemas: &mut FxHashMap<Oid, Option<String>>,
-    ) -> Option<Table> {
+    fn read_table(self, row: &FormData_pg_class, schemas: &mut FxHashMap<Oid, Option<String>>) -> Option<Table> {
         let (kind, schema) = (Kind::from_relkind((row.relkind as u8).into())?, row.relnamespace.into());
         let schema_name = schemas.entry(schema).or_insert_with(|| self.schema_name(schema)).clone()?;
         Some(Table {
@@ -77,7 +73,7 @@ impl CatalogSnapshot<'_> {
         self.attachments(&CHILDREN, parents)
     }
 
-    fn attachments(self, index: &CatalogIndex<server::FormData_pg_inherits>, oids: &[Oid]) -> Vec<Attachment> {
+    fn attachments(self, index: &Index<server::FormData_pg_inherits>, oids: &[Oid]) -> Vec<Attachment> {
         let mut found = Vec::new();
         self.scan(index, oids, None, |row| found.push(read_attachment(row)));
         found

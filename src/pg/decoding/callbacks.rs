@@ -7,16 +7,22 @@ use partrep_core::model::{Action, Lsn};
 use partrep_core::wire::output::json;
 use partrep_core::wire::output::line::{LogicalMessage, Transaction};
 use partrep_core::wire::output::options::Syntax;
-use pgrx::pg_sys::{self, LogicalDecodingContext, ReorderBufferChange, ReorderBufferChangeType, ReorderBufferTXN};
-use pgrx::{PgList, PgMemoryContexts};
+use pgrx::pg_sys::{
+    LogicalDecodingContext, OutputPluginOptions, Relation, ReorderBufferChange, ReorderBufferChangeType,
+    ReorderBufferTXN,
+};
+use pgrx::{PgList, PgMemoryContexts, pg_sys};
 
 use super::output::{ServerSink, check_line_length};
 use super::table::{Descriptor, OpenTable};
 use crate::pg::encoding::Encoding;
 use crate::pg::error::guard;
 use crate::pg::sys::server;
-use crate::pg::text;
-use crate::pg::{compat, memory};
+use crate::pg::{compat, memory, text};
+
+type Context = *mut LogicalDecodingContext;
+type Txn = *mut ReorderBufferTXN;
+type Change = *mut ReorderBufferChange;
 
 const CHANGES_BETWEEN_PROGRESS_REPORTS: u32 = 100;
 const TEMPORARY_BYTES: u32 = 32 << 10;
@@ -88,8 +94,8 @@ pub fn register<P: Plugin>(callbacks: &mut pg_sys::OutputPluginCallbacks) {
 }
 
 unsafe extern "C-unwind" fn startup<P: Plugin>(
-    context: *mut LogicalDecodingContext,
-    format: *mut pg_sys::OutputPluginOptions,
+    context: Context,
+    format: *mut OutputPluginOptions,
     creating_slot: bool,
 ) {
     // SAFETY: the server passes a valid context. The session is dropped with that context's memory,
@@ -138,7 +144,7 @@ fn with_present_catalogs<T>(body: impl FnOnce() -> T) -> T {
 
 /// # Safety
 /// The context is valid.
-unsafe fn options(context: *mut LogicalDecodingContext, encoding: &Encoding) -> Vec<(String, Option<String>)> {
+unsafe fn options(context: Context, encoding: &Encoding) -> Vec<(String, Option<String>)> {
     // SAFETY: the list is of options, with terminated names.
     unsafe {
         let read = |option: *mut pg_sys::DefElem| {
@@ -152,7 +158,7 @@ unsafe fn options(context: *mut LogicalDecodingContext, encoding: &Encoding) -> 
 /// # Safety
 /// The context was started with this plugin, and no other callback is running.
 #[inline(always)]
-unsafe fn enter<P: Plugin>(context: *mut LogicalDecodingContext, body: impl FnOnce(&mut Session<P>)) {
+unsafe fn enter<P: Plugin>(context: Context, body: impl FnOnce(&mut Session<P>)) {
     // SAFETY: as the caller promises. Resetting a context raises nothing.
     unsafe {
         guard(|| {
@@ -171,13 +177,13 @@ unsafe fn enter<P: Plugin>(context: *mut LogicalDecodingContext, body: impl FnOn
     }
 }
 
-unsafe extern "C-unwind" fn filters_origin<P: Plugin>(context: *mut LogicalDecodingContext, origin: u16) -> bool {
+unsafe extern "C-unwind" fn filters_origin<P: Plugin>(context: Context, origin: u16) -> bool {
     // SAFETY: this is registered only with a session.
     let session = unsafe { &*(*context).output_plugin_private.cast::<Session<P>>() };
     origin != 0 && session.plugin.filtered_origins().contains(&origin)
 }
 
-unsafe extern "C-unwind" fn begin<P: Plugin>(context: *mut LogicalDecodingContext, txn: *mut ReorderBufferTXN) {
+unsafe extern "C-unwind" fn begin<P: Plugin>(context: Context, txn: Txn) {
     // SAFETY: the server passes a committed transaction.
     unsafe {
         let ReorderBufferTXN { xid, origin_id, first_lsn, final_lsn, end_lsn, xact_time, .. } = *txn;
@@ -187,12 +193,7 @@ unsafe extern "C-unwind" fn begin<P: Plugin>(context: *mut LogicalDecodingContex
     }
 }
 
-unsafe extern "C-unwind" fn change<P: Plugin>(
-    context: *mut LogicalDecodingContext,
-    _: *mut ReorderBufferTXN,
-    relation: pg_sys::Relation,
-    change: *mut ReorderBufferChange,
-) {
+unsafe extern "C-unwind" fn change<P: Plugin>(context: Context, _: Txn, relation: Relation, change: Change) {
     // SAFETY: the server passes a change of one row, and holds its table open.
     unsafe {
         let action = match (*change).action {
@@ -202,35 +203,29 @@ unsafe extern "C-unwind" fn change<P: Plugin>(
             _ => return,
         };
         enter::<P>(context, |session| {
-            let (table, tuples) = (OpenTable(relation), compat::change_tuples(&*change));
-            session.plugin.change(&RowChange {
-                action,
-                lsn: (*change).lsn,
-                descriptor: table.descriptor(),
-                table,
-                tuples,
-            });
+            let (table, lsn, tuples) = (OpenTable(relation), (*change).lsn, compat::change_tuples(&*change));
+            session.plugin.change(&RowChange { action, lsn, descriptor: table.descriptor(), table, tuples });
         });
     }
 }
 
 unsafe extern "C-unwind" fn truncate<P: Plugin>(
-    context: *mut LogicalDecodingContext,
-    _: *mut ReorderBufferTXN,
+    context: Context,
+    _: Txn,
     count: c_int,
-    relations: *mut pg_sys::Relation,
-    change: *mut ReorderBufferChange,
+    all: *mut Relation,
+    change: Change,
 ) {
     // SAFETY: the server passes so many open tables, and an `OpenTable` is such a pointer.
     unsafe {
-        let tables = if count > 0 { slice::from_raw_parts(relations.cast::<OpenTable>(), count as usize) } else { &[] };
+        let tables = if count > 0 { slice::from_raw_parts(all.cast::<OpenTable>(), count as usize) } else { &[] };
         enter::<P>(context, |session| session.plugin.truncate((*change).lsn, tables));
     }
 }
 
 unsafe extern "C-unwind" fn message<P: Plugin>(
-    context: *mut LogicalDecodingContext,
-    _: *mut ReorderBufferTXN,
+    context: Context,
+    _: Txn,
     lsn: Lsn,
     transactional: bool,
     prefix: *const c_char,
@@ -252,11 +247,7 @@ unsafe extern "C-unwind" fn message<P: Plugin>(
     }
 }
 
-unsafe extern "C-unwind" fn commit<P: Plugin>(
-    context: *mut LogicalDecodingContext,
-    _: *mut ReorderBufferTXN,
-    lsn: Lsn,
-) {
+unsafe extern "C-unwind" fn commit<P: Plugin>(context: Context, _: Txn, lsn: Lsn) {
     // SAFETY: the server passes a valid context.
     unsafe {
         enter::<P>(context, |session| {

@@ -12,15 +12,10 @@ use pgrx::pg_sys::{self, Datum, SysCacheIdentifier};
 const MOST_TABLES_WHILE_IDLE: usize = 1024;
 
 /// A schema, type, function or publication can change without invalidating the tables that use it.
-const WATCHED_CACHES: [SysCacheIdentifier::Type; 7] = [
-    SysCacheIdentifier::NAMESPACEOID,
-    SysCacheIdentifier::TYPEOID,
-    SysCacheIdentifier::ENUMOID,
-    SysCacheIdentifier::PROCOID,
-    SysCacheIdentifier::PUBLICATIONOID,
-    SysCacheIdentifier::PUBLICATIONRELMAP,
-    SysCacheIdentifier::PUBLICATIONNAMESPACEMAP,
-];
+const WATCHED_CACHES: [SysCacheIdentifier::Type; 7] = {
+    use SysCacheIdentifier::*;
+    [NAMESPACEOID, TYPEOID, ENUMOID, PROCOID, PUBLICATIONOID, PUBLICATIONRELMAP, PUBLICATIONNAMESPACEMAP]
+};
 
 #[derive(Default)]
 pub struct Invalidations {

@@ -59,10 +59,8 @@ impl Sink for ServerSink {
 #[inline]
 pub(super) fn check_line_length(length: usize) {
     if length > LONGEST_LINE {
-        raise(
-            error!(PROGRAM_LIMIT_EXCEEDED, "cannot send a line of more than 1 GB")
-                .hint("Leave its source out with filter-tables, filter-msg-prefixes or a publication's column list."),
-        );
+        let hint = "Leave its source out with filter-tables, filter-msg-prefixes or a publication's column list.";
+        raise(error!(PROGRAM_LIMIT_EXCEEDED, "cannot send a line of more than 1 GB").hint(hint));
     }
 }
 

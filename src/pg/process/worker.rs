@@ -5,11 +5,11 @@ use std::ptr::null_mut;
 
 use partrep_core::error::Error;
 use partrep_core::model::Oid;
-use pgrx::pg_sys::{self, BgwHandleStatus};
+use pgrx::pg_sys::{self, BgwHandleStatus, GucContext, GucSource};
 
 use super::backend::own_pid;
 use crate::pg::error::in_drop;
-use crate::pg::{compat, text};
+use crate::pg::{compat, memory, text};
 
 pub struct Worker<'a> {
     /// The symbol given to `worker_main!`.
@@ -87,13 +87,10 @@ impl WorkerGroup {
         description.bgw_notify_pid = own_pid();
         let start = |_| {
             let mut handle = null_mut();
-            // SAFETY: the description is copied. The handle has to outlast transactions.
-            unsafe {
-                let outer = pg_sys::MemoryContextSwitchTo(pg_sys::TopMemoryContext);
-                let started = pg_sys::RegisterDynamicBackgroundWorker(&mut description, &mut handle);
-                pg_sys::MemoryContextSwitchTo(outer);
-                started.then_some(handle)
-            }
+            // SAFETY: the description is copied.
+            let register = || unsafe { pg_sys::RegisterDynamicBackgroundWorker(&mut description, &mut handle) };
+            // SAFETY: the top context is always live. The handle has to outlast transactions.
+            unsafe { memory::within(pg_sys::TopMemoryContext, register) }.then_some(handle)
         };
         Self((0..count).map_while(start).collect())
     }
@@ -155,12 +152,7 @@ pub fn begin_worker() -> Assignment {
         ];
         for (name, value) in session {
             let (name, value) = (text::to_c(name), text::to_c(value));
-            pg_sys::SetConfigOption(
-                name.as_ptr(),
-                value.as_ptr(),
-                pg_sys::GucContext::PGC_SUSET,
-                pg_sys::GucSource::PGC_S_OVERRIDE,
-            );
+            pg_sys::SetConfigOption(name.as_ptr(), value.as_ptr(), GucContext::PGC_SUSET, GucSource::PGC_S_OVERRIDE);
         }
         assignment
     }
@@ -172,7 +164,7 @@ pub fn reload_settings() {
     unsafe {
         if (&raw const pg_sys::ConfigReloadPending).read_volatile() != 0 {
             pg_sys::ConfigReloadPending = 0;
-            pg_sys::ProcessConfigFile(pg_sys::GucContext::PGC_SIGHUP);
+            pg_sys::ProcessConfigFile(GucContext::PGC_SIGHUP);
         }
     }
 }

@@ -25,7 +25,7 @@ pub struct Load<'a> {
     pub format: Format,
 }
 
-struct Source<'a> {
+struct CopySource<'a> {
     refill: &'a mut dyn FnMut(&mut Vec<u8>),
     buffer: Vec<u8>,
     used: usize,
@@ -37,7 +37,7 @@ thread_local! {
     static SOURCE: Cell<*mut c_void> = const { Cell::new(null_mut()) };
 }
 
-impl Source<'_> {
+impl CopySource<'_> {
     fn next(&mut self, at_most: usize) -> &[u8] {
         if self.used == self.buffer.len() && !self.ended {
             self.buffer.clear();
@@ -56,7 +56,7 @@ unsafe extern "C-unwind" fn read(into: *mut c_void, _at_least: c_int, at_most: c
     // SAFETY: only the copy that `run` has begun calls this, while its source is set. `into` has that room.
     unsafe {
         guard(|| {
-            let bytes = (*SOURCE.get().cast::<Source>()).next(at_most as usize);
+            let bytes = (*SOURCE.get().cast::<CopySource>()).next(at_most as usize);
             into.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
             bytes.len() as c_int
         })
@@ -75,7 +75,7 @@ impl Load<'_> {
                 SOURCE.set(self.0);
             }
         }
-        let mut source = Source { refill: &mut refill, buffer: Vec::new(), used: 0, ended: false };
+        let mut source = CopySource { refill: &mut refill, buffer: Vec::new(), used: 0, ended: false };
         let _restore = Restore(SOURCE.replace((&raw mut source).cast()));
         // SAFETY: as table sync does it. The copy raises for a relation or a column that it cannot fill.
         xact::temp_context(|| unsafe {

@@ -13,5 +13,3 @@ pub use route::Router;
 
 pub use spill::{TemporaryFile, maintenance_memory};
 pub use value::{Converter, row_encoding};
-
-pub use super::xact::Snapshot;

@@ -4,12 +4,12 @@ use std::ptr::null_mut;
 
 use partrep_core::model::Oid;
 use partrep_core::model::message::Datum;
-use pgrx::PgList;
-use pgrx::pg_sys::{self, ffi::pg_guard_ffi_boundary};
+use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
+use pgrx::{PgList, pg_sys};
 
 use super::value::{Attribute, open};
 use crate::pg::relation::Open;
-use crate::pg::sys::server;
+use crate::pg::sys::server::{self, PartitionKeyData};
 use crate::pg::xact;
 
 /// It runs key expressions and the code of types, so use it as the table's owner.
@@ -36,7 +36,7 @@ impl Router<'_> {
         // types, and each search returns a position within the bounds, or -1.
         unsafe {
             let key = pg_guard_ffi_boundary(|| server::RelationGetPartitionKey(relation));
-            let key = &*key.cast::<server::PartitionKeyData>();
+            let key = &*key.cast::<PartitionKeyData>();
             let (mut values, mut nulls) = self.key_values(table, key, row);
             let descriptor = &*pg_sys::RelationGetPartitionDesc(relation, true);
             let (bounds, parts) = (descriptor.boundinfo, i32::from(key.partnatts));
@@ -71,7 +71,7 @@ impl Router<'_> {
     unsafe fn key_values(
         &self,
         table: &Open,
-        key: &server::PartitionKeyData,
+        key: &PartitionKeyData,
         row: &[Datum],
     ) -> (Vec<pg_sys::Datum>, Vec<bool>) {
         // SAFETY: the slot has the table's columns, and the key an expression for each part that is no column.

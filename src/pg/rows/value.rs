@@ -9,9 +9,8 @@ use pgrx::{PgTupleDesc, pg_sys};
 
 use crate::pg::error::raise;
 use crate::pg::relation::Open;
+use crate::pg::text::UTF8;
 use crate::pg::{text, xact};
-
-const UTF8: i32 = pg_sys::pg_enc::PG_UTF8 as i32;
 
 #[derive(Clone, Copy)]
 pub(super) struct Attribute {
@@ -61,11 +60,8 @@ impl Printer {
             pg_sys::fmgr_info(oid, &mut function);
             pg_sys::GetDatabaseEncoding()
         };
-        Self {
-            type_oid: attribute.type_oid,
-            function,
-            needs_no_conversion: encoding == UTF8 || row_encoding() != "UTF8",
-        }
+        let needs_no_conversion = encoding == UTF8 || row_encoding() != "UTF8";
+        Self { type_oid: attribute.type_oid, function, needs_no_conversion }
     }
 
     /// Appends the value as `COPY TO` writes it.

@@ -2,7 +2,7 @@
 
 #[pgrx::pg_schema]
 mod tests {
-    use partrep_core::copy::shadow::Place;
+    use partrep_core::copy::shadow::RowVersion;
     use partrep_core::model::Oid;
     use partrep_core::model::message::Datum;
     use pgrx::pg_test;
@@ -16,7 +16,7 @@ mod tests {
         columns.iter().map(|&name| name.into()).collect()
     }
 
-    fn scan(snapshot: &Snapshot, table: Oid, columns: &[&str]) -> (Vec<String>, Vec<Place>) {
+    fn scan(snapshot: &Snapshot, table: Oid, columns: &[&str]) -> (Vec<String>, Vec<RowVersion>) {
         let mut found = Vec::new();
         snapshot.scan(table, &names(columns), |line, place| {
             found.push((String::from_utf8_lossy(line).into_owned(), place))
@@ -46,7 +46,7 @@ mod tests {
         let table = oid("t");
         Snapshot::with(|snapshot| {
             let places = scan(snapshot, table, &["n"]).1;
-            let beyond_the_end = Place { block: 99, ..places[0] };
+            let beyond_the_end = RowVersion { block: 99, ..places[0] };
             spi::execute("UPDATE t SET n = 20 WHERE n = 2");
             let mut deleted = Deleted::default();
             rows::delete(table, &[places[0], places[1], beyond_the_end], false, &mut deleted);

@@ -1,5 +1,6 @@
 //! Workers, origins, slots and senders: each subscription keeps one, and each copy of a table takes one more.
 
+use itertools::Itertools;
 use serde::Deserialize;
 
 use crate::plan::Statement;
@@ -32,32 +33,22 @@ pub struct PublisherPools {
     pub senders: u32,
 }
 
-struct Pool<'a> {
-    kind: FindingKind,
-    side: Side,
-    setting: &'a str,
-    limit: u32,
-    kept: u32,
-}
-
-impl Pool<'_> {
-    fn check(&self, copy_is_due: bool) -> Option<Finding> {
-        let Self { kind, side, setting, limit, kept } = *self;
-        let (severity, effect) = match () {
-            () if limit < kept => (Severity::Error, "a subscription cannot run"),
-            () if limit > kept => return None,
-            () if copy_is_due => (Severity::Error, "the tables that wait for their copy will never get it"),
-            () => (Severity::Warning, "the next table to be copied will wait for ever"),
-        };
-        let wanted = kept + SPARE;
-        let consequence = format!(
-            "The {side} has {setting} = {limit} and a lasting need for {kept}, so {effect}: set it to {wanted} and restart."
-        );
-        let value = Some(format!("{setting} = {limit}"));
-        let (publisher, subscriber) = if side == Side::Publisher { (value, None) } else { (None, value) };
-        let finding = Finding { publisher, subscriber, ..kind.finding(severity, None, consequence) };
-        Some(finding.fix_on(side, [Statement::SetNumber(setting.to_owned(), wanted)]))
-    }
+/// `kept` is how many are in lasting use, and `is_due` whether a table waits for its copy.
+fn check_pool(side: Side, kind: FindingKind, setting: &str, limit: u32, kept: u32, is_due: bool) -> Option<Finding> {
+    let (severity, effect) = match () {
+        () if limit < kept => (Severity::Error, "a subscription cannot run"),
+        () if limit > kept => return None,
+        () if is_due => (Severity::Error, "the tables that wait for their copy will never get it"),
+        () => (Severity::Warning, "the next table to be copied will wait for ever"),
+    };
+    let wanted = kept + SPARE;
+    let consequence = format!(
+        "The {side} has {setting} = {limit} and a lasting need for {kept}, so {effect}: set it to {wanted} and restart."
+    );
+    let value = Some(format!("{setting} = {limit}"));
+    let (publisher, subscriber) = if side == Side::Publisher { (value, None) } else { (None, value) };
+    let finding = Finding { publisher, subscriber, ..kind.finding(severity, None, consequence) };
+    Some(finding.fix_on(side, [Statement::SetNumber(setting.to_owned(), wanted)]))
 }
 
 impl SubscriberPools {
@@ -66,23 +57,14 @@ impl SubscriberPools {
         if subscriptions == 0 {
             return Vec::new();
         }
-        let pool = |kind, setting, limit, kept| Pool { kind, side: Side::Subscriber, setting, limit, kept };
+        let check = |kind, setting, limit, kept| check_pool(Side::Subscriber, kind, setting, limit, kept, copy_is_due);
+        let (workers, processes) = (self.max_logical_replication_workers, self.max_worker_processes);
         let pools = [
-            pool(
-                FindingKind::WorkerPool,
-                "max_logical_replication_workers",
-                self.max_logical_replication_workers,
-                subscriptions,
-            ),
-            pool(
-                FindingKind::WorkerPool,
-                "max_worker_processes",
-                self.max_worker_processes,
-                subscriptions + self.other_workers,
-            ),
-            pool(FindingKind::OriginPool, &self.origin_setting, self.max_origins, subscriptions.max(self.origins)),
+            check(FindingKind::WorkerPool, "max_logical_replication_workers", workers, subscriptions),
+            check(FindingKind::WorkerPool, "max_worker_processes", processes, subscriptions + self.other_workers),
+            check(FindingKind::OriginPool, &self.origin_setting, self.max_origins, subscriptions.max(self.origins)),
         ];
-        let mut findings: Vec<_> = pools.iter().filter_map(|pool| pool.check(copy_is_due)).collect();
+        let mut findings = pools.into_iter().flatten().collect_vec();
         if self.max_sync_workers_per_subscription == 0 {
             let severity = if copy_is_due { Severity::Error } else { Severity::Warning };
             let setting = "max_sync_workers_per_subscription";
@@ -96,11 +78,9 @@ impl SubscriberPools {
 
 impl PublisherPools {
     pub fn check(&self, copy_is_due: bool) -> Vec<Finding> {
-        let pool = |kind, setting, limit, kept| Pool { kind, side: Side::Publisher, setting, limit, kept };
-        let pools = [
-            pool(FindingKind::SlotPool, "max_replication_slots", self.max_replication_slots, self.slots),
-            pool(FindingKind::SenderPool, "max_wal_senders", self.max_wal_senders, self.senders),
-        ];
-        pools.iter().filter_map(|pool| pool.check(copy_is_due)).collect()
+        let check = |kind, setting, limit, kept| check_pool(Side::Publisher, kind, setting, limit, kept, copy_is_due);
+        let slots = check(FindingKind::SlotPool, "max_replication_slots", self.max_replication_slots, self.slots);
+        let senders = check(FindingKind::SenderPool, "max_wal_senders", self.max_wal_senders, self.senders);
+        slots.into_iter().chain(senders).collect()
     }
 }

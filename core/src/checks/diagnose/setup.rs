@@ -1,7 +1,5 @@
 //! Settings, and the capture of tree changes.
 
-use serde::Deserialize;
-
 use super::slots::Slot;
 use crate::model::{Forest, Table};
 use crate::plan::Statement;
@@ -42,26 +40,18 @@ pub fn check_preload(libraries: &[String]) -> Option<Finding> {
     (!libraries.iter().any(|library| library.contains(LIBRARY))).then(|| finding.fix([fix]))
 }
 
-/// What `publish()` has left in place.
-#[derive(Debug, Clone, Copy, Deserialize)]
-pub struct CaptureParts {
-    pub any: bool,
-}
-
-/// `forest` is what all of the database's publications send.
-pub fn check_capture(publishing: bool, parts: CaptureParts, forest: &Forest) -> Option<Finding> {
+/// `forest` is what all of the database's publications send. `has_parts` says that some of what `publish()` sets up is there.
+pub fn check_capture(publishing: bool, has_parts: bool, forest: &Forest) -> Option<Finding> {
     let publish = Some(Statement::Publish);
     let incomplete = |consequence| FindingKind::CaptureIncomplete.warning(None, consequence);
     if publishing {
-        let is_unwatched = |table: &&Table| {
-            table.logs_rows() && !table.reports_truncate && forest.route(table).is_some_and(|it| it.target != table.oid)
-        };
+        let is_unwatched = |table: &&Table| table.logs_rows() && !table.reports_truncate && forest.is_routed(table);
         let mut unwatched = forest.tables().iter().filter(is_unwatched);
         let (first, more) = (unwatched.next()?, unwatched.count());
         let others = if more > 0 { format!(" or of {more} more leaves") } else { String::new() };
         let consequence = format!("A TRUNCATE of {}{others} is not sent to followers.", first.name);
         Some(Finding { relation: Some(first.name.clone()), ..incomplete(consequence) }.fix_on(Side::Publisher, publish))
-    } else if parts.any {
+    } else if has_parts {
         let consequence = "Tree changes are not sent, because a part of what partrep.publish() set up was undone.";
         Some(incomplete(consequence.to_owned()).fix_on(Side::Publisher, publish))
     } else {
@@ -70,10 +60,7 @@ pub fn check_capture(publishing: bool, parts: CaptureParts, forest: &Forest) -> 
         // Under FOR ALL TABLES it would stall a subscriber without the extension.
         let is_safe = !forest.publications().iter().any(|publication| publication.all_tables);
         let finding = FindingKind::CaptureOff.info(None, consequence.to_owned());
-        forest
-            .tables()
-            .iter()
-            .any(Table::is_partitioned)
-            .then(|| finding.fix_on(Side::Publisher, publish.filter(|_| is_safe)))
+        let has_trees = forest.tables().iter().any(Table::is_partitioned);
+        has_trees.then(|| finding.fix_on(Side::Publisher, publish.filter(|_| is_safe)))
     }
 }

@@ -14,7 +14,7 @@ pub struct Slot {
     pub abandoned: bool,
     pub lost: bool,
     /// The next checkpoint will remove WAL that it needs.
-    pub doomed: bool,
+    pub unreserved: bool,
     /// It holds more WAL than `max_wal_size`.
     pub overgrown: bool,
     /// For people.
@@ -34,7 +34,7 @@ impl Slot {
             return vec![finding.fix_on(Side::Publisher, [Statement::DropSlot(name.clone())])];
         }
         let mut findings = Vec::new();
-        if self.doomed {
+        if self.unreserved {
             let text =
                 format!("needs {retained} of WAL, which is over max_slot_wal_keep_size, and is about to be lost");
             findings.push(say(Severity::Error, FindingKind::SlotRetainsWal, &text));

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use itertools::Itertools;
 use serde::Deserialize;
 
 use super::pools::SubscriberPools;
@@ -29,7 +30,7 @@ pub struct Filling {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
-pub enum State {
+pub enum LeafState {
     Unregistered,
     Waiting,
     Copying,
@@ -40,10 +41,10 @@ pub enum State {
 }
 
 #[derive(Debug)]
-pub struct Row<'a> {
+pub struct LeafRow<'a> {
     pub table: Oid,
     pub registered: Option<&'a Registered>,
-    pub state: State,
+    pub state: LeafState,
     pub receives_changes: bool,
     pub worker: Option<i32>,
     pub rows_copied: Option<i64>,
@@ -62,41 +63,37 @@ pub struct Situation<'a> {
 
 impl Situation<'_> {
     /// By name.
-    pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
-        let mut leaves: Vec<_> = self.trees.tables().iter().filter(|table| !table.is_partitioned()).collect();
-        leaves.sort_by_key(|table| &table.name);
-        leaves.into_iter().filter_map(|leaf| self.row(leaf))
+    pub fn rows(&self) -> impl Iterator<Item = LeafRow<'_>> {
+        let leaves = self.trees.tables().iter().filter(|table| !table.is_partitioned());
+        leaves.sorted_by_key(|table| &table.name).filter_map(|leaf| self.row(leaf))
     }
 
     /// `None` for a leaf that is another subscription's.
-    fn row(&self, leaf: &Table) -> Option<Row<'_>> {
+    fn row(&self, leaf: &Table) -> Option<LeafRow<'_>> {
         let registered = self.trees.lineage(leaf).find_map(|table| self.registered.get(&table.oid));
         let filling = self.trees.lineage(leaf).find_map(|table| self.filling.get(&table.oid));
         if registered.is_none() && self.trees.lineage(leaf).any(|table| !table.registrations.is_empty()) {
             return None;
         }
         let state = match registered.map(|registered| registered.state) {
-            Some('r') | None if filling.is_some() => State::Filling,
-            None => State::Unregistered,
-            Some('i') => State::Waiting,
-            Some('d') => State::Copying,
-            Some('f') => State::Copied,
-            Some('s') => State::Synchronized,
-            Some(_) => State::Ready,
+            Some('r') | None if filling.is_some() => LeafState::Filling,
+            None => LeafState::Unregistered,
+            Some('i') => LeafState::Waiting,
+            Some('d') => LeafState::Copying,
+            Some('f') => LeafState::Copied,
+            Some('s') => LeafState::Synchronized,
+            Some(_) => LeafState::Ready,
         };
-        let (worker, rows_copied, detail) = match filling.filter(|_| state == State::Filling) {
+        let (worker, rows_copied) = registered.map_or((None, None), |it| (it.worker, it.rows_copied));
+        let (worker, rows_copied, detail) = match filling.filter(|_| state == LeafState::Filling) {
             Some(filling) => (filling.worker, filling.rows_copied, Some(filling.detail.clone())),
-            None => (
-                registered.and_then(|it| it.worker),
-                registered.and_then(|it| it.rows_copied),
-                self.detail(leaf, registered, state),
-            ),
+            None => (worker, rows_copied, self.detail(leaf, registered, state)),
         };
         let receives_changes = leaf.kind == Kind::Plain && registered.is_some_and(|it| matches!(it.state, 'r' | 's'));
-        Some(Row { table: leaf.oid, registered, state, receives_changes, worker, rows_copied, detail })
+        Some(LeafRow { table: leaf.oid, registered, state, receives_changes, worker, rows_copied, detail })
     }
 
-    fn detail(&self, leaf: &Table, registered: Option<&Registered>, state: State) -> Option<String> {
+    fn detail(&self, leaf: &Table, registered: Option<&Registered>, state: LeafState) -> Option<String> {
         let Some(registered) = registered else {
             return Some("The subscription does not know this table, and skips any change that is sent for it.".into());
         };
@@ -104,15 +101,15 @@ impl Situation<'_> {
         let text = match state {
             _ if leaf.kind == Kind::Foreign => "Apply cannot write to a foreign table.",
             _ if !activity.enabled => "The subscription is disabled.",
-            State::Copying if has_worker && registered.table != leaf.oid => {
+            LeafState::Copying if has_worker && registered.table != leaf.oid => {
                 "It is copied with the table that it is registered as, whose rows are all counted."
             }
-            State::Copied if has_worker => "Its worker is applying the changes made during the copy.",
+            LeafState::Copied if has_worker => "Its worker is applying the changes made during the copy.",
             _ if has_worker => return None,
             _ if activity.is_failing() => "Apply keeps failing. See partrep.diagnose() and the server log.",
-            State::Waiting | State::Copying | State::Copied => return Some(self.why_no_worker()),
+            LeafState::Waiting | LeafState::Copying | LeafState::Copied => return Some(self.why_no_worker()),
             _ if activity.apply.pid.is_none() => "No apply worker is running.",
-            State::Synchronized => "Apply takes over once it has passed sync_lsn.",
+            LeafState::Synchronized => "Apply takes over once it has passed sync_lsn.",
             _ => return None,
         };
         Some(text.to_owned())

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use serde::Deserialize;
 
 use crate::error::{Error, sqlstate};
@@ -53,19 +54,15 @@ impl Activity {
         } else if self.apply.pid.is_none() {
             say(Severity::Info, FindingKind::NoApplyWorker, "has no apply worker at this moment", None);
         } else if errors > 0 {
-            say(
-                Severity::Info,
-                FindingKind::PastErrors,
-                &format!("runs, but has failed before (errors: {errors})"),
-                None,
-            );
+            let text = format!("runs, but has failed before (errors: {errors})");
+            say(Severity::Info, FindingKind::PastErrors, &text, None);
         }
         if self.enabled && self.sync_errors > 0 && self.broken_copies > 0 {
             let text = format!("keeps failing to copy a table (errors: {}), as the server log shows", self.sync_errors);
             say(Severity::Error, FindingKind::CopyFailing, &text, None);
         }
         let met = || self.conflicts.iter().filter(|(_, count)| **count > 0);
-        let counts = met().map(|(kind, count)| format!("{kind}: {count}")).collect::<Vec<_>>().join(", ");
+        let counts = met().map(|(kind, count)| format!("{kind}: {count}")).join(", ");
         if met().any(|(kind, _)| kind.ends_with("_missing")) {
             let text = format!("has skipped changes of rows that it lacks ({counts}), so its tables may differ");
             say(Severity::Warning, FindingKind::Conflicts, &text, None);
@@ -93,8 +90,7 @@ pub fn check_following(verdict: Verdict, others: &[Finding]) -> Option<Finding> 
 
 /// For an error in reading a subscription's publisher.
 pub fn unexamined(error: &Error) -> Finding {
-    let cause = error.summary();
-    let cause = cause.split_whitespace().collect::<Vec<_>>().join(" ");
+    let cause = error.summary().split_whitespace().join(" ");
     let cause = cause.trim_end_matches(['.', '?']);
     if error.is(sqlstate::UNABLE_TO_CONNECT) || error.is(sqlstate::CONNECTION_FAILURE) {
         FindingKind::PublisherUnreachable.error(None, format!("The publisher cannot be reached: {cause}."))

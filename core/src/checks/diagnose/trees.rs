@@ -53,10 +53,7 @@ pub fn check_runway(
     if left >= margin || range(table).is_some_and(|own| own[1] == Some(end)) {
         return None;
     }
-    let effect = match partitions.iter().any(|partition| partition.is_default()) {
-        true => "go to the DEFAULT",
-        false => "are refused",
-    };
+    let effect = if partitions.iter().any(|it| it.is_default()) { "go to the DEFAULT" } else { "are refused" };
     // A tree that ended long ago is an archive.
     let severity = if left > -margin { Severity::Warning } else { Severity::Info };
     let verb = if left > 0.0 { "end" } else { "ended" };

@@ -1,11 +1,13 @@
 //! Local tables that apply cannot write to, or that do not keep what it writes.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
+
+use itertools::Itertools;
 
 use super::differ::{Differ, Target};
 use super::input::Denial;
 use crate::model::{Actions, Kind, Table};
-use crate::plan::finding::{Finding, FindingKind};
+use crate::plan::finding::{Finding, FindingKind, distinct};
 use crate::plan::statement::{Alteration, Grant, Statement};
 use crate::sql::identifier;
 
@@ -55,43 +57,38 @@ impl Differ<'_> {
         };
         let denials = self.probe.denials(&targets.iter().flat_map(written).collect::<Vec<_>>());
         let actions: HashMap<_, _> = targets.iter().map(|target| (target.local.oid, target.route.actions)).collect();
-        let mut seen = HashSet::new();
-        for denial in denials {
-            let Some((table, &actions)) = self.local.table(denial.table).zip(actions.get(&denial.target)) else {
-                continue;
-            };
-            let findings = denied(&denial, &table, actions);
-            self.findings.extend(findings.into_iter().filter(|finding| seen.insert(finding.consequence.clone())));
-        }
+        let findings =
+            denials.iter().filter_map(|it| Some(denied(it, &*self.local.table(it.table)?, *actions.get(&it.target)?)));
+        self.findings.extend(distinct(findings.flatten()));
     }
 }
 
 fn denied(denial: &Denial, table: &Table, actions: Actions) -> Vec<Finding> {
     let (name, role, owner) = (&table.name, identifier(&denial.role), identifier(&denial.subscription_owner));
     let schema = identifier(&name.schema);
-    let lacking: Vec<_> = denial.lacking.iter().map(String::as_str).filter(|it| is_needed(it, actions)).collect();
-    let lacking = lacking.join(", ");
+    let lacking = denial.lacking.iter().filter(|it| is_needed(it, actions)).join(", ");
     let grant = Grant { privilege: lacking.clone(), grantee: Some(denial.role.clone()), ..Grant::default() };
     let to = || denial.subscription_owner.clone();
-    let faults = [
-        (
-            !denial.may_become,
-            format!("Role {owner} cannot become {role}, the owner of its tables"),
-            Some(Statement::GrantRole { role: denial.role.clone(), to: to() }),
-        ),
-        (
-            !denial.may_use_schema && denial.table == denial.target,
-            format!("Role {owner} cannot use schema {schema}"),
-            Some(Statement::GrantUsage { schema: name.schema.clone(), to: to() }),
-        ),
-        (
-            !lacking.is_empty(),
+    let mut findings = Vec::new();
+    let mut deny = |cause: String, fix: Option<Statement>| {
+        findings.push(FindingKind::NoPrivilege.error(name, format!("{cause}, which will stop apply.")).fix(fix));
+    };
+    if !denial.may_become {
+        let fix = Statement::GrantRole { role: denial.role.clone(), to: to() };
+        deny(format!("Role {owner} cannot become {role}, the owner of its tables"), Some(fix));
+    }
+    if !denial.may_use_schema && denial.table == denial.target {
+        let fix = Statement::GrantUsage { schema: name.schema.clone(), to: to() };
+        deny(format!("Role {owner} cannot use schema {schema}"), Some(fix));
+    }
+    if !lacking.is_empty() {
+        deny(
             format!("Apply runs as {role} and lacks {lacking} on {name}"),
             Some(Statement::Grant(name.clone(), grant)),
-        ),
-        (denial.row_security, format!("Apply runs as {role} and is subject to row-level security on {name}"), None),
-    ];
-    let finding =
-        |(_, cause, fix)| FindingKind::NoPrivilege.error(name, format!("{cause}, which will stop apply.")).fix(fix);
-    faults.into_iter().filter(|fault| fault.0).map(finding).collect()
+        );
+    }
+    if denial.row_security {
+        deny(format!("Apply runs as {role} and is subject to row-level security on {name}"), None);
+    }
+    findings
 }

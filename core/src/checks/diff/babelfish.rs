@@ -1,6 +1,6 @@
 //! Babelfish's partition functions and schemes. They are mended in T-SQL, which is no `fix`.
 
-use std::collections::HashMap;
+use itertools::Itertools;
 
 use crate::model::{Babelfish, PartitionFunction};
 use crate::plan::finding::{Finding, FindingKind};
@@ -28,7 +28,7 @@ fn function(PartitionFunction { name, parameter_type, range_right, values }: &Pa
     let is_plain = parameter_type.chars().all(|it| it.is_ascii_alphanumeric() || "_(), ".contains(it));
     let parameter = if is_plain { parameter_type.clone() } else { bracket(parameter_type) };
     let (name, side) = (bracket(name), if *range_right { "RIGHT" } else { "LEFT" });
-    let values = values.iter().map(value).collect::<Vec<_>>().join(", ");
+    let values = values.iter().map(value).join(", ");
     let statement = format!("CREATE PARTITION FUNCTION {name} ({parameter}) AS RANGE {side} FOR VALUES ({values})");
     Object { noun: "partition function", name, statement }
 }
@@ -49,10 +49,7 @@ fn objects(babelfish: &Babelfish) -> impl Iterator<Item = Object> {
 
 /// T-SQL names ignore case, and each T-SQL database may have its own object of one name.
 pub fn compare(published: Option<&Babelfish>, local: Option<&Babelfish>) -> Vec<Finding> {
-    let mut by_name: HashMap<_, Vec<_>> = HashMap::new();
-    for own in local.into_iter().flat_map(objects) {
-        by_name.entry((own.noun, own.name.to_lowercase())).or_default().push(own);
-    }
+    let by_name = local.into_iter().flat_map(objects).into_group_map_by(|own| (own.noun, own.name.to_lowercase()));
     let comparable = |statement: &str| {
         let (names, values) = statement.split_once(" FOR VALUES ").unwrap_or((statement, ""));
         names.to_lowercase() + values

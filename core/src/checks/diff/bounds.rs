@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 
+use itertools::Itertools;
+
 use super::access::foreign_leaf;
 use super::differ::{Differ, without_triggers};
 use crate::model::{Kind, Name, Table};
 use crate::plan::extent::{Extent, Layout};
 use crate::plan::finding::{Finding, FindingKind, Severity};
 use crate::plan::report::bound_text;
-use crate::plan::{Alteration, Level, Statement};
+use crate::plan::{Alteration, Level, Mapping, Statement};
 
 /// A published partition, and the local one that has its name and another bound.
 struct Misfit<'a> {
@@ -22,9 +24,8 @@ struct Misfit<'a> {
 impl Misfit<'_> {
     fn finding(&self, severity: Severity, effect: &str) -> Finding {
         let consequence = format!("Partition {} has another bound here, so {effect}.", self.table.name);
-        FindingKind::BoundMismatch
-            .finding(severity, &self.table.name, consequence)
-            .sides(bound_text(self.table), bound_text(&self.local))
+        let finding = FindingKind::BoundMismatch.finding(severity, &self.table.name, consequence);
+        finding.sides(bound_text(self.table), bound_text(&self.local))
     }
 }
 
@@ -73,10 +74,8 @@ impl<'a> Differ<'a> {
                 continue;
             };
             // If the publisher's table has changed since it was paired, the planner knows what to do.
-            let mapping = self.local.mapping_of_local(local.oid);
-            if forest.route(table).is_some()
-                && mapping.is_none_or(|it| it.remote_oid == table.oid && it.is_current(table))
-            {
+            let is_unchanged = |mapping: Mapping| mapping.remote_oid == table.oid && mapping.is_current(table);
+            if forest.route(table).is_some() && self.local.mapping_of_local(local.oid).is_none_or(is_unchanged) {
                 suspects.entry((table.parent, parent.oid)).or_default().push((table, local));
             }
         }
@@ -129,11 +128,8 @@ impl<'a> Differ<'a> {
         let staying = level.own.iter().filter(|(oid, _)| !moving.contains(oid)).map(|(_, extent)| extent);
         let after = Layout::new(staying.chain(misfits.iter().map(|misfit| &misfit.wanted)));
         // A table that is sent by name has received only rows of the published bound.
-        misfits.iter().all(|misfit| {
-            self.is_sent_directly(misfit.table)
-                || after.covers(&misfit.present)
-                || !self.local.holds_rows(&misfit.local)
-        })
+        let has_place = |misfit: &Misfit<'a>| self.is_sent_directly(misfit.table) || after.covers(&misfit.present);
+        misfits.iter().all(|misfit| has_place(misfit) || !self.local.holds_rows(&misfit.local))
     }
 
     /// Neighbours can only change together, so the first of the worst carries the fix for all.
@@ -147,10 +143,9 @@ impl<'a> Differ<'a> {
                 misfit.finding(Severity::Warning, "it leaves no room for the publisher's next partition")
             }
         };
-        let mut findings: Vec<_> = misfits.iter().map(judge).collect();
-        findings.sort_by_key(|finding| finding.severity);
+
         let mut fix = self.rebound_script(level, misfits);
-        for finding in findings {
+        for finding in misfits.iter().map(judge).sorted_by_key(|finding| finding.severity) {
             self.findings.push(finding.fix(fix.take().unwrap_or_default()));
         }
         for misfit in misfits {
@@ -187,8 +182,7 @@ impl<'a> Differ<'a> {
         }
         let begin = Statement::CreateHolder { name: held.clone(), like: parent.name.clone(), columns: columns.clone() };
         let put_back = Statement::CopyRows { from: held.clone(), to: parent.name.clone(), columns };
-        Some(without_triggers(
-            [vec![begin], detaches, moves, attaches, vec![put_back, Statement::DropTable(held)]].concat(),
-        ))
+        let end = vec![put_back, Statement::DropTable(held)];
+        Some(without_triggers([vec![begin], detaches, moves, attaches, end].concat()))
     }
 }

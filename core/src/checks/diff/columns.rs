@@ -1,12 +1,14 @@
 //! Columns that only one side has, or that differ.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use itertools::Itertools;
+
 use super::differ::{Differ, Target};
-use crate::model::types::{self, Fit};
-use crate::model::{Column, ColumnDefault, Table};
-use crate::plan::finding::{Finding, FindingKind, Severity};
+use crate::model::types::Fit;
+use crate::model::{Column, ColumnDefault, Table, types};
+use crate::plan::finding::{Finding, FindingKind, Severity, distinct};
 use crate::plan::{Alteration, Overlay, Statement, report};
 use crate::sql::{identifier, identifiers};
 
@@ -33,9 +35,8 @@ impl<'a> Differ<'a> {
         let names = identifiers(columns.iter().map(|column| &column.name));
         let noun = if columns.len() == 1 { "column" } else { "columns" };
         let consequence = format!("Table {} lacks the published {noun} {names}, which will stop apply.", local.name);
-        FindingKind::MissingColumn
-            .error(&local.name, consequence)
-            .sides(columns.into_iter().map(definition).collect::<Vec<_>>().join(", "), "nothing")
+        let published = columns.into_iter().map(definition).join(", ");
+        FindingKind::MissingColumn.error(&local.name, consequence).sides(published, "nothing")
     }
 
     pub(super) fn check_columns(&mut self, targets: &[Target<'a>]) {
@@ -44,11 +45,7 @@ impl<'a> Differ<'a> {
             let (published, root) = (self.forest.root(target.table), self.local.root(&target.local));
             let sent: Vec<_> = published.columns.iter().filter(|column| target.route.sends(column)).collect();
             let key = (published.oid, root.oid, sent.iter().map(|column| column.number).collect::<Vec<_>>());
-            flows
-                .entry(key)
-                .or_insert_with(|| Flow { published, sent, root, targets: Vec::new() })
-                .targets
-                .push(target);
+            flows.entry(key).or_insert(Flow { published, sent, root, targets: Vec::new() }).targets.push(target);
         }
         let mut findings = Vec::new();
         for flow in flows.values() {
@@ -57,7 +54,7 @@ impl<'a> Differ<'a> {
             for column in &flow.sent {
                 let own = flow.root.column(&column.name);
                 findings.extend(
-                    own.map_or_else(|| self.missing_column(flow, column), |own| self.compare_column(flow, column, own)),
+                    own.map_or_else(|| self.missing_column(flow, column), |it| self.compare_column(flow, column, it)),
                 );
                 let taker =
                     own.cloned().or_else(|| report::renamed_column(&self.local, flow.published, &flow.root, column));
@@ -65,8 +62,7 @@ impl<'a> Differ<'a> {
             }
             findings.extend(unsent.into_iter().filter_map(|own| self.extra_column(flow, own)));
         }
-        let mut seen = HashSet::new();
-        self.findings.extend(findings.into_iter().filter(|finding| seen.insert(finding.consequence.clone())));
+        self.findings.extend(distinct(findings));
     }
 
     fn missing_column(&self, Flow { published, root, .. }: &Flow, column: &Column) -> Vec<Finding> {
@@ -93,10 +89,8 @@ impl<'a> Differ<'a> {
     fn compare_column(&self, flow: &Flow, column: &Column, own: &Column) -> Vec<Finding> {
         let (table, name) = (&flow.root.name, identifier(&own.name));
         let say = |severity, text: &str, change: Option<Alteration>| {
-            FindingKind::ColumnType
-                .finding(severity, table, format!("Column {name} of {table} {text}."))
-                .sides(definition(column), definition(own))
-                .fix(change.map(|change| change.on(table)))
+            let finding = FindingKind::ColumnType.finding(severity, table, format!("Column {name} of {table} {text}."));
+            finding.sides(definition(column), definition(own)).fix(change.map(|change| change.on(table)))
         };
         let mut findings = Vec::new();
         if own.generated {
@@ -145,9 +139,8 @@ impl<'a> Differ<'a> {
             flow.targets.iter().filter(gets_null).flat_map(|target| self.local.subtree(&target.local)).collect();
         refusing.retain(|table| rules.get(&table.oid).is_some_and(|rule| rule.not_null));
         let say = |severity, text: &str| {
-            FindingKind::ExtraColumn
-                .finding(severity, &root.name, format!("Column {name} of {} {text}.", root.name))
-                .sides("nothing", definition(own))
+            let consequence = format!("Column {name} of {} {text}.", root.name);
+            FindingKind::ExtraColumn.finding(severity, &root.name, consequence).sides("nothing", definition(own))
         };
         if refusing.is_empty() {
             let only_here = flow.published.column(&own.name).is_none();

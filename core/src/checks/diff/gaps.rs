@@ -3,17 +3,19 @@
 use std::collections::HashSet;
 use std::rc::Rc;
 
+use itertools::Itertools;
+
 use super::differ::{Differ, Target, key_text};
 use crate::model::types::hashes_alike;
 use crate::model::{Bound, Strategy, Table};
-use crate::plan::extent::{self, Extent, Layout};
-use crate::plan::finding::{Finding, FindingKind};
-use crate::plan::{Overlay, Statement, report};
+use crate::plan::extent::{Extent, Layout};
+use crate::plan::finding::FindingKind;
+use crate::plan::{Overlay, Statement, extent, report};
 
 /// A fix makes no more hash partitions than this.
 const MAX_MODULUS: u32 = 1024;
 
-#[derive(PartialEq, Eq)]
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Coverage {
     Total,
     /// It depends on the rows.
@@ -82,11 +84,10 @@ impl<'a> Differ<'a> {
                 let source = self.local.lineage(level).find_map(|above| self.original(&above)).unwrap_or(target.table);
                 let coverage = self.coverage(level, source).unwrap_or(Coverage::Unknown);
                 if coverage == Coverage::Gap {
-                    self.findings.push(self.gap(level, source));
+                    let gap = report::gap(source, level).fix(self.close_gap(level));
+                    self.findings.push(gap.sides(key_text(source), format!("{}, with a gap", key_text(level))));
                 }
-                if worst != Coverage::Gap && coverage != Coverage::Total {
-                    worst = coverage;
-                }
+                worst = worst.max(coverage);
             }
             let verdict = match worst {
                 Coverage::Total if differs => "which is workable: every row has a place",
@@ -113,11 +114,9 @@ impl<'a> Differ<'a> {
         }
 
         let column = sole_column(level)?;
-        let limits: Vec<_> = self
-            .local
-            .lineage(level)
-            .filter(|table| self.local.parent(table).is_some_and(|parent| sole_column(&parent) == Some(column)))
-            .collect();
+        let is_bounded =
+            |table: &Rc<Table>| self.local.parent(table).is_some_and(|it| sole_column(&it) == Some(column));
+        let limits = self.local.lineage(level).filter(is_bounded).collect_vec();
         let limits: Vec<_> = limits.iter().map(|table| table.bound.as_ref()).collect::<Option<_>>()?;
         let published = self.published_bounds(source, column);
         // A list cannot be held against a range, and what a DEFAULT leaves is not worked out.
@@ -147,15 +146,10 @@ impl<'a> Differ<'a> {
         leaves.map(|leaf| forest.lineage(leaf).find(is_bounded)?.bound.as_ref()).collect()
     }
 
-    fn gap(&self, level: &Table, source: &Table) -> Finding {
-        let sides = (key_text(source), format!("{}, with a gap", key_text(level)));
-        report::gap(source, level).sides(sides.0, sides.1).fix(self.close_gap(level))
-    }
-
     /// Makes a DEFAULT, or the partitions that a hash lacks.
     pub(super) fn close_gap(&self, parent: &Table) -> Vec<Statement> {
         let add = |suffix: &str, bound| report::add_partition(&self.local, parent, suffix, bound);
-        if parent.key.as_ref().is_some_and(|key| key.strategy != Strategy::Hash) {
+        if parent.takes_default() {
             return add("_default", Bound::Default).into();
         }
         let share = |table: &Rc<Table>| match table.bound {

@@ -8,13 +8,13 @@ use std::collections::HashSet;
 use std::rc::Rc;
 
 use super::differ::{Differ, Target, key_text};
-use crate::checks::identity::{RowKey, has_usable_primary_key, set_full};
+use crate::checks::identity::{KeyColumns, has_usable_primary_key, set_full};
 use crate::model::{Identity, KeyPart, Kind, Table, UniqueIndex};
 use crate::plan::finding::{Finding, FindingKind, Severity, Side};
 use crate::plan::{Alteration, Overlay, Statement};
 use crate::sql::{identifier, identifiers};
 
-impl<'t> RowKey<'t> {
+impl<'t> KeyColumns<'t> {
     /// The columns by which apply searches a local table. It falls back on the primary key, whatever the identity.
     fn looked_up(local: &'t Table) -> Self {
         let index = local.identity_index().or(local.primary_key().filter(|key| !key.deferrable));
@@ -36,7 +36,7 @@ impl<'a> Differ<'a> {
             self.local.server.allow_cancel();
             let leaves = self.forest.subtree(target.table).into_iter().filter(|table| table.logs_rows());
             let (keyless, identified): (Vec<_>, Vec<_>) =
-                leaves.partition(|leaf| RowKey::published(leaf) == RowKey::None);
+                leaves.partition(|leaf| KeyColumns::published(leaf) == KeyColumns::None);
             let fault = self.identity_fault(target, &identified);
             let is_fixed = fault.iter().flat_map(|fault| &fault.fix).any(|fix| fix.side == Side::Publisher);
             self.findings.extend(fault);
@@ -45,14 +45,14 @@ impl<'a> Differ<'a> {
     }
 
     fn identity_fault(&self, target: &Target, leaves: &[&'a Table]) -> Option<Finding> {
-        let (name, announced) = (&target.table.name, RowKey::published(target.table));
-        let on_publisher = |severity, consequence, logged: RowKey, needed: String| {
+        let (name, announced) = (&target.table.name, KeyColumns::published(target.table));
+        let on_publisher = |severity, consequence, logged: KeyColumns, needed: String| {
             let finding =
                 FindingKind::ReplicaIdentity.finding(severity, name, consequence).sides(logged.text(), needed);
             Some(finding.fix_on(Side::Publisher, self.log_whole_rows(target)))
         };
         let first = leaves.first()?;
-        if announced == RowKey::None {
+        if announced == KeyColumns::None {
             let consequence = format!(
                 "Changes of {} are sent as {name}, which has no replica identity, so the first UPDATE or DELETE will \
                  stop apply.",
@@ -65,7 +65,7 @@ impl<'a> Differ<'a> {
         let root = self.forest.root(target.table);
         let is_sent = |column: &str| root.column(column).is_some_and(|column| target.route.sends(column));
         for (leaf, local) in &leaf_pairs {
-            let logged = RowKey::published(leaf);
+            let logged = KeyColumns::published(leaf);
             let below = self.local.lineage(local).take_while(|table| table.oid != target.local.oid);
             for level in below.filter_map(|table| self.local.parent(&table)) {
                 let Some(column) = level.key_columns().find(|column| is_sent(column) && !logged.has(column)) else {
@@ -87,13 +87,13 @@ impl<'a> Differ<'a> {
         }
         let (leaf, local) = leaf_pairs.iter().find(|(leaf, local)| {
             !self.handled.contains(&(FindingKind::ReplicaIdentity, local.oid))
-                && !RowKey::published(leaf).includes(RowKey::looked_up(local))
+                && !KeyColumns::published(leaf).includes(KeyColumns::looked_up(local))
         })?;
         let consequence = format!(
             "Table {} logs less of an old row than {} is searched by, so updates and deletes will miss their rows.",
             leaf.name, local.name
         );
-        on_publisher(Severity::Error, consequence, RowKey::published(leaf), RowKey::looked_up(local).text())
+        on_publisher(Severity::Error, consequence, KeyColumns::published(leaf), KeyColumns::looked_up(local).text())
     }
 
     /// Pairs of a published leaf and a local leaf that its rows can reach. Published leaves with the same
@@ -102,9 +102,8 @@ impl<'a> Differ<'a> {
         let (mut seen, mut leaf_pairs) = (HashSet::new(), Vec::new());
         for &leaf in leaves {
             let below = self.forest.lineage(leaf).take_while(|table| table.oid != target.table.oid);
-            let holder = below.filter_map(|table| self.counterpart(table.oid)).next();
-            let holder = holder.unwrap_or_else(|| target.local.clone());
-            if seen.insert((holder.oid, RowKey::published(leaf))) {
+            let holder = below.filter_map(|table| self.counterpart(table.oid)).next().unwrap_or(target.local.clone());
+            if seen.insert((holder.oid, KeyColumns::published(leaf))) {
                 let locals = self.local.leaves(&holder).into_iter().filter(|local| local.kind == Kind::Plain);
                 // A leaf that mirrors a published one takes only that one's rows.
                 let locals = locals.filter(|local| local.oid == holder.oid || self.original(local).is_none());
@@ -114,25 +113,26 @@ impl<'a> Differ<'a> {
         leaf_pairs
     }
 
-    fn unusable_keys(&self, target: &Target, announced: RowKey, is_sent: &dyn Fn(&str) -> bool) -> Option<Finding> {
-        let is_usable = |key: RowKey| {
-            announced.includes(key) && !matches!(key, RowKey::Columns(key) if !key.iter().all(|column| is_sent(column)))
+    fn unusable_keys(&self, target: &Target, announced: KeyColumns, is_sent: &dyn Fn(&str) -> bool) -> Option<Finding> {
+        let is_usable = |key: KeyColumns| {
+            announced.includes(key)
+                && !matches!(key, KeyColumns::Columns(key) if !key.iter().all(|column| is_sent(column)))
         };
         let mut unusable = self.local.leaves(&target.local);
         unusable.retain(|local| {
             local.kind == Kind::Plain
                 && !Overlay::is_planned(local)
                 && !self.handled.contains(&(FindingKind::ReplicaIdentity, local.oid))
-                && !is_usable(RowKey::looked_up(local))
+                && !is_usable(KeyColumns::looked_up(local))
         });
         let first = unusable.first()?;
-        let (own, problem) = match RowKey::looked_up(first) {
-            key @ RowKey::Columns(_) => (key.text(), "a key with a column that is not in the published identity"),
+        let (own, problem) = match KeyColumns::looked_up(first) {
+            key @ KeyColumns::Columns(_) => (key.text(), "a key with a column that is not in the published identity"),
             _ => ("no key".to_owned(), "no key"),
         };
         let fix = match announced {
-            RowKey::Columns(key) if self.may_share_key(&target.local, key) => self.give_key(&target.local, key),
-            RowKey::Columns(key) => unusable.iter().flat_map(|local| self.give_key(local, key)).collect(),
+            KeyColumns::Columns(key) if self.may_share_key(&target.local, key) => self.give_key(&target.local, key),
+            KeyColumns::Columns(key) => unusable.iter().flat_map(|local| self.give_key(local, key)).collect(),
             _ => Vec::new(),
         };
         let consequence =
@@ -161,12 +161,8 @@ impl<'a> Differ<'a> {
         let index = existing.clone().unwrap_or_else(|| self.local.free_name(table, "_identity").name);
         let create =
             Statement::CreateUniqueIndex { name: index.clone(), table: table.clone(), columns: columns.clone() };
-        existing
-            .is_none()
-            .then_some(create)
-            .into_iter()
-            .chain([Alteration::UseIndex { index, columns }.on(table)])
-            .collect()
+        let use_index = Alteration::UseIndex { index, columns }.on(table);
+        if existing.is_some() { vec![use_index] } else { vec![create, use_index] }
     }
 
     /// Sets `REPLICA IDENTITY FULL` on the target and its leaves.
@@ -186,11 +182,11 @@ impl<'a> Differ<'a> {
             first.name
         );
         let have_keys = keyless.iter().all(|leaf| has_usable_primary_key(leaf));
-        let fix = match have_keys && RowKey::published(target.table) != RowKey::All {
+        let fix = match have_keys && KeyColumns::published(target.table) != KeyColumns::All {
             true => keyless.iter().map(|leaf| Alteration::SetIdentity(Identity::Default).on(&leaf.name)).collect(),
             false => self.log_whole_rows(target),
         };
         let finding = FindingKind::ReplicaIdentity.warning(&first.name, consequence);
-        Some(Finding { publisher: Some(RowKey::None.text()), ..finding }.fix_on(Side::Publisher, fix))
+        Some(Finding { publisher: Some(KeyColumns::None.text()), ..finding }.fix_on(Side::Publisher, fix))
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::Deserialize;
 
 use crate::model::{Bound, Extras, Oid, Table};
-use crate::plan::{Backlog, Mapping};
+use crate::plan::{Backlog, Mapping, Subscriber};
 
 #[derive(Clone, Copy)]
 pub struct Subscribed<'a> {
@@ -20,8 +20,10 @@ pub struct Subscribed<'a> {
     pub backlog: &'a [Backlog],
 }
 
-/// The subscriber, as far as it can be read beforehand.
-pub struct LocalState {
+/// The subscriber: what was read beforehand, and how to ask for more.
+pub struct LocalState<'a> {
+    pub server: &'a dyn Subscriber,
+    pub probe: &'a dyn Probe,
     /// Sorted. Whole trees: those that hold a published name, or a table that the subscription knows.
     pub tables: Vec<Oid>,
     pub extras: Extras,

@@ -41,12 +41,8 @@ impl<'a> Differ<'a> {
             return;
         }
         let by_name: HashMap<_, _> = self.forest.tables().iter().map(|table| (&table.name, table)).collect();
-        let reported: HashSet<_> = self
-            .findings
-            .iter()
-            .filter(|it| it.kind == FindingKind::StaleRegistration)
-            .filter_map(|it| it.relation.clone())
-            .collect();
+        let reported = self.findings.iter().filter(|it| it.kind == FindingKind::StaleRegistration);
+        let reported: HashSet<_> = reported.filter_map(|it| it.relation.clone()).collect();
         for local in idle {
             if self.is_listed(by_name.get(&local.name).copied()) || reported.contains(&local.name) {
                 continue;
@@ -84,9 +80,7 @@ impl<'a> Differ<'a> {
 
     pub(super) fn check_extra_leaves(&mut self, targets: &[Target<'a>]) {
         let mut extra: Vec<Rc<Table>> = Vec::new();
-        for parent in
-            &Vec::from_iter(self.known_tables().filter(|local| local.is_partitioned() && self.is_mirror(local)))
-        {
+        for ref parent in self.known_tables().filter(|local| local.is_partitioned() && self.is_mirror(local)) {
             let Some(published) = self.original(parent).filter(|it| self.forest.route(it).is_some()) else { continue };
             let mut strangers = self.local.partitions(parent);
             strangers.retain(|local| !self.is_current(local) && !local.is_default());
@@ -107,11 +101,7 @@ impl<'a> Differ<'a> {
             let holds_rows = self.local.holds_rows(local);
             filled.extend(holds_rows.then_some(local.oid));
             let rows = if holds_rows { "keeps its rows" } else { "is empty" };
-            let state = if local.parent.is_some() {
-                "is not in the publisher's tree"
-            } else {
-                "was detached after the publisher's"
-            };
+            let state = local.parent.map_or("was detached after the publisher's", |_| "is not in the publisher's tree");
             let consequence = format!("Partition {} {state}, and {rows} here.", local.name);
             let finding = FindingKind::ExtraLeaf.info(&local.name, consequence);
             if !self.handled.contains(&(FindingKind::StaleRegistration, local.oid)) || local.parent.is_some() {
@@ -119,10 +109,8 @@ impl<'a> Differ<'a> {
             }
         }
         for target in targets.iter().filter(|target| target.route.actions.truncate) {
-            let related = self.local.subtree(&target.local).into_iter();
-            let victim = related
-                .chain(self.local.lineage(&target.local))
-                .find(|local| self.is_shared(local) || filled.contains(&local.oid));
+            let mut related = self.local.subtree(&target.local).into_iter().chain(self.local.lineage(&target.local));
+            let victim = related.find(|local| self.is_shared(local) || filled.contains(&local.oid));
             self.findings.extend(victim.map(|victim| self.truncate_finding(target, &victim)));
         }
     }
@@ -134,11 +122,8 @@ impl<'a> Differ<'a> {
         };
         let consequence = format!("A TRUNCATE of {} on the publisher will also remove {rows}.", target.table.name);
         let lineage: Vec<_> = self.forest.lineage(target.table).collect();
-        let truncating =
-            self.forest.publications().iter().filter(|publication| {
-                publication.actions.truncate && resolve::route(&lineage, [*publication]).is_some()
-            });
-        let fix = truncating.map(|publication| {
+        let truncates = |it: &&Publication| it.actions.truncate && resolve::route(&lineage, [*it]).is_some();
+        let fix = self.forest.publications().iter().filter(truncates).map(|publication| {
             let rest = publication.actions.iter().filter(|&it| it != Action::Truncate);
             Statement::PublishOnly(publication.name.clone(), rest.collect())
         });

@@ -31,8 +31,8 @@ impl Differ<'_> {
             };
             if self.local.add_planned(root) {
                 self.local.commit();
-                self.findings
-                    .push(Finding { kind: FindingKind::MissingTable, ..finding }.sides(key_text(table), "nothing"));
+                let finding = Finding { kind: FindingKind::MissingTable, ..finding };
+                self.findings.push(finding.sides(key_text(table), "nothing"));
             }
         }
     }

@@ -4,26 +4,20 @@ use std::collections::{HashMap, HashSet};
 
 use super::babelfish;
 use super::differ::Differ;
-use super::input::{LocalState, Probe, Subscribed};
+use super::input::{LocalState, Subscribed};
 use crate::model::Forest;
 use crate::plan::finding::{Finding, FindingKind};
-use crate::plan::{Overlay, Statement, Subscriber};
+use crate::plan::{Overlay, Statement};
 
 /// The worst first, and in an order in which the fixes can run.
-pub fn diff(
-    publisher: &Forest,
-    subscription: Option<Subscribed>,
-    state: LocalState,
-    server: &dyn Subscriber,
-    probe: &dyn Probe,
-) -> Vec<Finding> {
+pub fn diff(publisher: &Forest, subscription: Option<Subscribed>, state: LocalState) -> Vec<Finding> {
     let mut differ = Differ {
         forest: publisher,
         subscription,
         caller: &state.caller,
         known: &state.tables,
-        local: Overlay::new(server, subscription.map_or(0, |it| it.oid)),
-        probe,
+        local: Overlay::new(state.server, subscription.map_or(0, |it| it.oid)),
+        probe: state.probe,
         mappings: HashMap::new(),
         stands_for: HashMap::new(),
         handled: HashSet::new(),

@@ -1,22 +1,19 @@
 //! Sequences, which do not replicate.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
 
 use super::differ::{Differ, Target};
-use crate::model::{Oid, Sequence};
+use crate::model::Sequence;
 use crate::plan::Statement;
 use crate::plan::finding::{Finding, FindingKind};
-
-fn by_table(sequences: &[Sequence]) -> HashMap<Oid, Vec<&Sequence>> {
-    let mut tables: HashMap<_, Vec<_>> = HashMap::new();
-    sequences.iter().for_each(|sequence| tables.entry(sequence.table).or_default().push(sequence));
-    tables
-}
 
 impl Differ<'_> {
     /// Only a write on the subscriber is hurt, so every healthy pair has these.
     pub(super) fn check_sequences(&mut self, targets: &[Target], local: &[Sequence]) {
-        let (published, local) = (by_table(&self.forest.extras().sequences), by_table(local));
+        let [published, local] =
+            [&self.forest.extras().sequences, local].map(|all| all.iter().into_group_map_by(|it| it.table));
         if published.is_empty() {
             return;
         }
@@ -39,9 +36,8 @@ fn behind(published: &Sequence, own: &Sequence) -> Option<Finding> {
     let consequence =
         format!("Sequence {name} is behind the publisher's, so a row inserted here would repeat a value.");
     let fix = Statement::AdvanceSequence { name: name.clone(), to: ahead, ascending };
-    let finding = FindingKind::SequenceBehind
-        .info(name, consequence)
-        .sides(ahead, own.last_value.map_or("unused".to_owned(), |last| last.to_string()));
+    let present = own.last_value.map_or("unused".to_owned(), |last| last.to_string());
+    let finding = FindingKind::SequenceBehind.info(name, consequence).sides(ahead, present);
     // With another step, the two sides are meant to draw different values.
     (is_behind && own.increment.signum() == published.increment.signum())
         .then(|| finding.fix((own.increment.abs() == 1).then_some(fix)))

@@ -1,7 +1,9 @@
 //! The planner's tasks and findings, as findings of a diff.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::rc::Rc;
+
+use itertools::Itertools;
 
 use super::differ::{Differ, without_triggers};
 use super::leftovers::stale;
@@ -36,17 +38,14 @@ impl<'a> Differ<'a> {
         let complete = self.complete_leaves(&tasks, sync.is_some());
         for task in &tasks {
             self.local.server.allow_cancel();
-            let severity = self.report_task(task, defaults.get(&task.table), sync.as_ref());
+            let severity = self.report_task(task, &defaults, sync.as_ref());
             if self.subscription.is_some_and(|subscription| !subscription.followed) {
                 let due = task.backlog().filter(|backlog| !complete.contains(&backlog.remote_oid));
                 unfilled.extend(due.filter_map(|backlog| self.unfilled(backlog, severity)));
             }
         }
         unfilled.extend(self.stored_backlog());
-        unfilled.sort_by_key(|finding| finding.severity);
-        let mut seen = HashSet::new();
-        unfilled.retain(|finding| seen.insert(finding.relation.clone()));
-        unfilled
+        unfilled.into_iter().sorted_by_key(|it| it.severity).unique_by(|it| it.relation.clone()).collect()
     }
 
     /// Where a table's name is in the way, the planner goes no further until it is set aside.
@@ -74,18 +73,11 @@ impl<'a> Differ<'a> {
         let (forest, subscription) = (self.forest, self.subscription);
         let mapped = subscription.iter().flat_map(|it| it.mappings).map(|mapping| mapping.remote_oid);
         let scope = Request::whole_scope(forest, mapped);
-        let request = Request {
-            publisher: forest,
-            scope: &scope,
-
-            subscription_name: subscription.map_or("", |it| it.name),
-            timing: &Timing::Assumed,
-            evidence: &Evidence::default(),
-            asked: true,
-            native_copy: subscription.is_some_and(|it| !it.followed),
-            two_way: subscription.is_some_and(|it| it.two_way),
-        };
-        plan::plan(request, self.local.clone())
+        let (name, native_copy, two_way) =
+            subscription.map_or(("", false, false), |it| (it.name, !it.followed, it.two_way));
+        let evidence = Evidence::default();
+        let request = Request::new(forest, &scope, name, &Timing::Assumed, &evidence);
+        plan::plan(Request { asked: true, native_copy, two_way, ..request }, self.local.clone())
     }
 
     fn note_pairs(&mut self, tasks: &[Task]) {
@@ -98,13 +90,13 @@ impl<'a> Differ<'a> {
 
     fn defaults_beside(&self, tasks: &[Task]) -> Defaults {
         let mut by_parent = HashMap::new();
-        let arriving = tasks.iter().filter(|task| matches!(task.action, Action::Create | Action::Attach));
+        let adding = tasks.iter().filter(|task| matches!(task.action, Action::Create | Action::Attach));
         let beside = |task: &Task| {
             let parent = self.counterpart(self.forest.table(task.table)?.parent?)?;
             let default = by_parent.entry(parent.oid).or_insert_with(|| self.local.default_of(&parent)).clone()?;
             Some((task.table, (parent, default)))
         };
-        arriving.filter_map(beside).collect()
+        adding.filter_map(beside).collect()
     }
 
     /// Plain SQL cannot wait for apply or keep mappings. `sync` then stands for every task, since
@@ -121,18 +113,14 @@ impl<'a> Differ<'a> {
     }
 
     /// Returns how bad it is.
-    fn report_task(
-        &mut self,
-        task: &Task,
-        beside: Option<&(Rc<Table>, Rc<Table>)>,
-        sync: Option<&Statement>,
-    ) -> Severity {
+    fn report_task(&mut self, task: &Task, defaults: &Defaults, sync: Option<&Statement>) -> Severity {
+        let beside = defaults.get(&task.table);
         let (table, local) = (self.forest.table(task.table), self.counterpart(task.table));
         let stranded = beside.filter(|(parent, default)| {
             let bound = table.and_then(|table| table.bound.as_ref());
             bound.is_some_and(|bound| self.local.server.stranded_rows(parent, default, bound).is_some())
         });
-        let Some(finding) = self.describe(task, table, local.as_deref(), beside.is_some()) else {
+        let Some(finding) = self.describe(task, local.as_deref(), beside.is_some()) else {
             return Severity::Info;
         };
         let (severity, fix) =
@@ -163,17 +151,10 @@ impl<'a> Differ<'a> {
         severity
     }
 
-    fn describe(
-        &self,
-        task: &Task,
-        table: Option<&Table>,
-        local: Option<&Table>,
-        has_default: bool,
-    ) -> Option<Finding> {
-        let name = &task.relation;
-        let say = |severity, kind: FindingKind, text: &str| {
-            Some(kind.finding(severity, name, format!("Table {name} {text}.")))
-        };
+    fn describe(&self, task: &Task, local: Option<&Table>, has_default: bool) -> Option<Finding> {
+        let (name, table) = (&task.relation, self.forest.table(task.table));
+        let say =
+            |level, kind: FindingKind, text: &str| Some(kind.finding(level, name, format!("Table {name} {text}.")));
         let registers =
             self.subscription.is_some() && task.steps.iter().any(|step| matches!(step, Step::Register { .. }));
         let old_name = local.map(|local| &local.name).filter(|&old| old != name);
@@ -187,11 +168,10 @@ impl<'a> Differ<'a> {
                 say(severity, FindingKind::LeafName, &format!("is called {old} here, {effect}"))
                     .map(|it| it.sides(name, old))
             }
-            (Action::Adopt | Action::Register, ..) if registers => say(
-                Severity::Error,
-                FindingKind::Unregistered,
-                "is unknown to the subscription, which skips its changes in silence",
-            ),
+            (Action::Adopt | Action::Register, ..) if registers => {
+                let text = "is unknown to the subscription, which skips its changes in silence";
+                say(Severity::Error, FindingKind::Unregistered, text)
+            }
             (Action::AddColumn, Some(table), _) => Some(self.new_columns(table, local?)),
             (Action::SetIdentity, ..) => {
                 say(Severity::Info, FindingKind::ReplicaIdentity, "has new keys on the publisher")
@@ -199,11 +179,10 @@ impl<'a> Differ<'a> {
             (Action::Unregister, ..) if !self.is_listed(table) => {
                 Some(stale(name, if self.is_followed() { Severity::Info } else { Severity::Warning }))
             }
-            (Action::Detach | Action::Drop | Action::Keep, ..) => say(
-                Severity::Info,
-                FindingKind::ExtraLeaf,
-                "has left its tree on the publisher, which is yet to be followed here",
-            ),
+            (Action::Detach | Action::Drop | Action::Keep, ..) => {
+                let text = "has left its tree on the publisher, which is yet to be followed here";
+                say(Severity::Info, FindingKind::ExtraLeaf, text)
+            }
             _ => None,
         }
     }
@@ -244,7 +223,7 @@ impl<'a> Differ<'a> {
         if moves_rows { without_triggers(statements) } else { statements }
     }
 
-    /// The planner's own fixes leave the rest to a later pass, which a diff cannot count on.
+    /// The planner's own fixes leave the rest to the next reconciliation, which a diff cannot count on.
     fn complete(&mut self, finding: Finding, table: Option<&Table>, unfilled: &mut Vec<Finding>) -> Option<Finding> {
         let Some(name) = finding.relation.clone() else { return Some(finding) };
         let local = self.local.table_named(&name).filter(|local| !Overlay::is_planned(local));

@@ -5,7 +5,7 @@
 
 use super::coverage::{CoveredLeaf, commands};
 use crate::checks::identity::{
-    RowKey, has_usable_primary_key, identity_columns, identity_text, refuses_generated, set_full,
+    KeyColumns, has_usable_primary_key, identity_columns, identity_text, refuses_generated, set_full,
 };
 use crate::model::resolve::Route;
 use crate::model::{Action, Actions, Identity, Member, Publication, Table};
@@ -24,7 +24,7 @@ impl CoveredLeaf<'_> {
         if !route.actions.update && !route.actions.delete {
             return;
         }
-        if RowKey::published(self.table) == RowKey::None {
+        if KeyColumns::published(self.table) == KeyColumns::None {
             warnings.extend(self.missing_identity(route));
             return;
         }
@@ -53,7 +53,7 @@ impl CoveredLeaf<'_> {
     /// Sets FULL on the leaf, and on the target if that has no identity.
     fn set_full(&self, target: &Table) -> Vec<Statement> {
         let keyless_target =
-            Some(target).filter(|it| it.oid != self.table.oid && RowKey::published(it) == RowKey::None);
+            Some(target).filter(|it| it.oid != self.table.oid && KeyColumns::published(it) == KeyColumns::None);
         set_full(self.forest, keyless_target.into_iter().chain([self.table]), &self.lineage, &self.table.columns)
     }
 
@@ -73,7 +73,7 @@ impl CoveredLeaf<'_> {
     }
 
     fn unfit_filter(&self, member: &Member) -> Option<String> {
-        let column = member.filter_columns.iter().find(|column| !RowKey::published(self.table).has(column))?;
+        let column = member.filter_columns.iter().find(|column| !KeyColumns::published(self.table).has(column))?;
         Some(format!("filters on column {}, which is not in the replica identity", identifier(column)))
     }
 
@@ -87,17 +87,15 @@ impl CoveredLeaf<'_> {
 
     fn unsent_generated(&self, publication: &Publication) -> Option<String> {
         let column = identity_columns(self.table).find(|column| refuses_generated(self.forest, publication, column))?;
-        Some(format!(
-            "does not send the generated column {}, which is in the replica identity",
-            identifier(&column.name)
-        ))
+        let column = identifier(&column.name);
+        Some(format!("does not send the generated column {column}, which is in the replica identity"))
     }
 
     fn disagreement(&self, route: &Route) -> Option<Finding> {
         let (leaf, target) = (self.table, self.lineage[route.level]);
-        let includes = |one, other| identity_columns(other).all(|column| RowKey::published(one).has(&column.name));
+        let includes = |one, other| identity_columns(other).all(|column| KeyColumns::published(one).has(&column.name));
         let logged = includes(leaf, target);
-        let (severity, consequence) = if RowKey::published(target) == RowKey::None {
+        let (severity, consequence) = if KeyColumns::published(target) == KeyColumns::None {
             let consequence = "the first UPDATE or DELETE will stop apply: give the root a primary key, set REPLICA \
                                IDENTITY FULL on the root and every leaf, or turn publish_via_partition_root off";
             (Severity::Error, consequence)
@@ -114,12 +112,9 @@ impl CoveredLeaf<'_> {
                                the leaf the root's identity";
             (Severity::Error, consequence)
         };
+        let (name, own, sent_as, announced) = (&leaf.name, identity_text(leaf), &target.name, identity_text(target));
         let sentence = format!(
-            "{} has replica identity {}, but goes out as {}, which has {}, so {consequence}.",
-            leaf.name,
-            identity_text(leaf),
-            target.name,
-            identity_text(target)
+            "{name} has replica identity {own}, but goes out as {sent_as}, which has {announced}, so {consequence}."
         );
         let fix = self.set_full(target).into_iter().filter(|_| severity != Severity::Info);
         Some(FindingKind::IdentityMismatch.finding(severity, &leaf.name, sentence).fix_on(Side::Publisher, fix))

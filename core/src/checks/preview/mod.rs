@@ -8,4 +8,3 @@ mod rows;
 mod warning;
 
 pub use rows::{PreviewRow, Previewer};
-pub use warning::distinct;

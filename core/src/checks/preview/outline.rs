@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use crate::checks::identity::identity_text;
@@ -20,11 +21,7 @@ pub struct OutlineLine {
 }
 
 /// `bounds` are as `pg_get_expr` prints them, and `size` measures a leaf.
-pub fn lines(
-    tables: &[Table],
-    mut bounds: FxHashMap<Oid, String>,
-    size: impl Fn(Oid) -> Option<i64>,
-) -> Vec<OutlineLine> {
+pub fn lines(tables: &[Table], mut bounds: FxHashMap<Oid, String>, size: fn(Oid) -> Option<i64>) -> Vec<OutlineLine> {
     let keys: FxHashMap<_, _> = tables.iter().map(|table| (table.oid, sort_key(bounds.get(&table.oid)))).collect();
     let tables = depth_first(tables, |one, other| compare(&keys[&one.oid], &keys[&other.oid]));
     let position: FxHashMap<_, _> = tables.iter().enumerate().map(|(at, table)| (table.oid, at)).collect();
@@ -66,14 +63,11 @@ fn label(table: &Table) -> String {
 
 /// Each table followed by its partitions, with siblings in this order. Roots keep the order that they have.
 pub(super) fn depth_first(tables: &[Table], order: impl Fn(&Table, &Table) -> Ordering) -> Vec<&Table> {
-    let mut children: FxHashMap<_, Vec<_>> = FxHashMap::default();
-    tables.iter().rev().for_each(|table| children.entry(table.tree_parent()).or_default().push(table));
+    let mut children = tables.iter().rev().into_group_map_by(|table| table.tree_parent());
     let (mut waiting, mut visited) = (children.remove(&None).unwrap_or_default(), Vec::with_capacity(tables.len()));
     while let Some(table) = waiting.pop() {
         visited.push(table);
-        let mut below = children.remove(&Some(table.oid)).unwrap_or_default();
-        below.sort_by(|one, other| order(other, one));
-        waiting.append(&mut below);
+        waiting.extend(children.remove(&Some(table.oid)).into_iter().flatten().sorted_by(|a, b| order(b, a)));
     }
     visited
 }

@@ -2,13 +2,16 @@
 
 use std::rc::Rc;
 
+use itertools::Itertools;
+
 use super::coverage::CoveredLeaf;
 use super::outline::depth_first;
 use super::reason::Reasons;
 use super::warning;
-use crate::model::resolve::{self, Route};
-use crate::model::{Action, Actions, Forest, Oid, Publication, Table};
+use crate::model::resolve::Route;
+use crate::model::{Action, Actions, Forest, Oid, Publication, Table, resolve};
 use crate::plan::finding::Finding;
+use crate::plan::report::unsent_leaf;
 
 /// One leaf or plain table.
 #[derive(Debug)]
@@ -75,7 +78,7 @@ impl<'a> Previewer<'a> {
         };
         match sent {
             Some(route) => row.fill_in(&leaf, route),
-            None if route.is_some() => row.warnings.push(leaf.never_logged()),
+            None if route.is_some() => row.warnings.push(unsent_leaf(table)),
             None => {}
         }
         if self.flipped.is_some() {
@@ -109,11 +112,6 @@ impl<'a> PreviewRow<'a> {
 }
 
 fn filter_text(route: &Route, action: Action) -> Option<String> {
-    let mut texts = Vec::new();
-    for text in route.filters(action).iter().filter_map(|filter| filter.member.row_filter.as_deref()) {
-        if !texts.contains(&text) {
-            texts.push(text);
-        }
-    }
-    (!texts.is_empty()).then(|| texts.join(" OR "))
+    let mut texts = route.filters(action).into_iter().filter_map(|it| it.member.row_filter.as_deref()).peekable();
+    texts.peek().is_some().then(|| texts.unique().join(" OR "))
 }

@@ -1,21 +1,14 @@
 //! A preview's warnings, except those about replica identity.
 
-use std::collections::HashSet;
+use itertools::Itertools;
 
 use super::coverage::{CoveredLeaf, commands, in_words};
-use crate::model::resolve::{self, Conflict, Route};
-use crate::model::{Action, Forest, Member, Publication, Table};
+use crate::model::resolve::{Conflict, Route};
+use crate::model::{Action, Forest, Member, Publication, Table, resolve};
 use crate::plan::finding::{Finding, FindingKind, Severity, Side};
 use crate::plan::{Alteration, Statement};
 
-/// Drops repetitions: each leaf reports what is wrong with its ancestor.
-pub fn distinct(warnings: impl Iterator<Item = Finding>) -> Vec<Finding> {
-    let mut seen = HashSet::new();
-    warnings.filter(|warning| seen.insert(warning.consequence.clone())).collect()
-}
-
-pub(super) fn conflict(target: &Table, conflict: Conflict) -> Finding {
-    let (what, one, other) = conflict.parts();
+pub(super) fn conflict(target: &Table, Conflict(what, one, other): Conflict) -> Finding {
     let sentence = format!(
         "Publications \"{}\" and \"{}\" have different {what} for {}, a conflict that stops decoding at its first change.",
         one.name, other.name, target.name
@@ -44,14 +37,6 @@ pub(super) fn flip_refused(forest: &Forest) -> Option<Finding> {
 }
 
 impl CoveredLeaf<'_> {
-    pub(super) fn never_logged(&self) -> Finding {
-        let (name, unlogged) = (&self.table.name, self.table.unlogged);
-        let what = if unlogged { "unlogged" } else { "a foreign table" };
-        let sentence =
-            format!("{name} is {what}, so its changes are never sent, and any rows copied at first go stale.");
-        FindingKind::UnsupportedLeaf.warning(&self.table.name, sentence)
-    }
-
     pub(super) fn pending_detach(&self, route: Option<&Route>) -> Option<Finding> {
         let (table, parent) = self.detaching()?;
         let crashes = |publication: &Publication| publication.all_tables && publication.via_root;
@@ -71,11 +56,8 @@ impl CoveredLeaf<'_> {
 
     /// Each publication's entries for the table and its ancestors.
     fn members(&self) -> impl Iterator<Item = (&Publication, &Table, &Member)> {
-        self.covering.iter().flat_map(|&(publication, _)| {
-            self.lineage
-                .iter()
-                .filter_map(move |&table| Some((publication, table, publication.tables.get(&table.oid)?)))
-        })
+        let pairs = self.covering.iter().cartesian_product(&self.lineage);
+        pairs.filter_map(|(&(publication, _), &table)| Some((publication, table, publication.tables.get(&table.oid)?)))
     }
 
     pub(super) fn check_ignored(&self, route: &Route, warnings: &mut Vec<Finding>) {
@@ -115,13 +97,10 @@ impl CoveredLeaf<'_> {
             ..160000 => (Severity::Warning, "a new subscription"),
             _ => (Severity::Info, "a new subscription on PostgreSQL 15 or older"),
         };
+        let (name, one, other) = (&self.table.name, &route.winners[0].name, &lower.0.name);
+        let [high, low] = [route.level, listed(lower)].map(|level| &self.lineage[level].name);
         let sentence = format!(
-            "{} is copied twice by {by}: as {} through publication \"{}\", and as {} through \"{}\".",
-            self.table.name,
-            self.lineage[route.level].name,
-            route.winners[0].name,
-            self.lineage[listed(lower)].name,
-            lower.0.name
+            "{name} is copied twice by {by}: as {high} through publication \"{one}\", and as {low} through \"{other}\"."
         );
         Some(FindingKind::CopiedTwice.finding(severity, &self.table.name, sentence))
     }

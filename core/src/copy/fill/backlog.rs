@@ -51,15 +51,11 @@ impl FillQueue {
     }
 
     /// The work on the groups that have `wanted` leaves.
-    pub fn work_items(
-        groups: Vec<LeafGroup>,
-        wanted: &BTreeSet<Oid>,
-        delete_extra_in: &BTreeSet<Oid>,
-    ) -> Vec<WorkItem> {
+    pub fn work_items(groups: Vec<LeafGroup>, wanted: &BTreeSet<Oid>, delete_in: &BTreeSet<Oid>) -> Vec<WorkItem> {
         let groups = groups.into_iter().filter(|group| has_any(wanted, &group.sources));
         let items = groups.map(|mut group| {
             group.keep_sources(wanted);
-            WorkItem { policy: RepairPolicy::automatic(&group, delete_extra_in), group }
+            WorkItem { policy: RepairPolicy::automatic(&group, delete_in), group }
         });
         items.collect()
     }

@@ -78,8 +78,7 @@ impl RequestResults {
             }
             Err(error) => {
                 self.results.push(TableResult::not_compared(relation, &error));
-                let message = format!("could not repair table {}: {}", group.local.name, error.message);
-                self.first_failure.get_or_insert(Error { message, ..error });
+                self.first_failure.get_or_insert(error.context(format!("could not repair table {}", group.local.name)));
             }
         }
     }

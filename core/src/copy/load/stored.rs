@@ -1,7 +1,8 @@
 //! What is stored until a `subscribe` has ended well.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::batch::Batch;
@@ -31,8 +32,7 @@ pub struct LoadPlan {
 impl LoadPlan {
     /// The state of each leaf, from the leaves that are still `queued` and the copies and index builds that run now.
     pub fn progress(self, queued: &HashSet<Oid>, running: Vec<Progress>) -> Vec<(LeafCopy, Progress)> {
-        let mut by_table: HashMap<_, Vec<_>> = HashMap::new();
-        running.into_iter().for_each(|progress| by_table.entry(progress.table).or_default().push(progress));
+        let mut by_table = running.into_iter().into_group_map_by(|progress| progress.table);
         // Leaves that go into one table are loaded in this order, so the first queued ones are being copied.
         let with_progress = |copy: LeafCopy| {
             let progress = match queued.contains(&copy.leaf) {

@@ -18,9 +18,8 @@ pub struct RowVersion {
 
 impl RowVersion {
     fn packed(self) -> u128 {
-        [self.table, self.block, self.offset.into(), self.xmin]
-            .into_iter()
-            .fold(0, |all, part| all << 32 | u128::from(part))
+        let parts = [self.table, self.block, self.offset.into(), self.xmin];
+        parts.into_iter().fold(0, |all, part| all << 32 | u128::from(part))
     }
 
     fn unpacked(all: u128) -> Self {

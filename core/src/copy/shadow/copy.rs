@@ -67,17 +67,9 @@ pub struct Shadow {
 
 impl Shadow {
     pub fn new(resources: Resources, key: RowKey) -> Self {
-        Self {
-            resources,
-            key,
-            entries: SpillBuffer::new(resources, 16),
-            digest: Digest::default(),
-            index: None,
-            filling: false,
-            missing: 0,
-            next_missing: 0,
-            local_copies: SpillMap::new(resources, 8, 0),
-        }
+        let (entries, local_copies) = (SpillBuffer::new(resources, 16), SpillMap::new(resources, 8, 0));
+        let (digest, index, filling, missing, next_missing) = Default::default();
+        Self { resources, key, entries, digest, index, filling, missing, next_missing, local_copies }
     }
 
     pub fn rows(&self) -> u64 {

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use itertools::Itertools;
+
 use super::row::RowKey;
 use crate::model::{Actions, Oid, Table};
 
@@ -51,7 +53,7 @@ impl LeafGroup {
             lineage: vec![leaf.clone(), local_target.clone()],
             takes_new_leaves: true,
 
-            actions: Actions { insert: true, update: true, delete: true, truncate: true },
+            actions: Actions::ALL,
 
             archive: Some("the publisher has no such partition"),
             is_registered: true,
@@ -73,8 +75,7 @@ impl LeafGroup {
     /// The columns of each local unique index whose values are all sent.
     pub fn unique_indexes(&self) -> Vec<Vec<usize>> {
         let indexes = self.leaves.iter().flat_map(|leaf| &leaf.unique_indexes);
-        let distinct: BTreeSet<_> = indexes.filter_map(|index| positions(&self.columns, &index.columns)).collect();
-        distinct.into_iter().collect()
+        indexes.filter_map(|index| positions(&self.columns, &index.columns)).sorted().dedup().collect()
     }
 }
 

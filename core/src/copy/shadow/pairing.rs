@@ -39,15 +39,19 @@ pub struct Grouping<'a> {
 #[derive(Clone, Copy)]
 struct Targets<'a>(&'a Table, &'a Rc<Table>);
 
+/// Leaves of the publisher, and the local leaves that their rows reach through `local`.
+struct Leaves<'a> {
+    sources: Vec<&'a Table>,
+    local: &'a Rc<Table>,
+    leaves: Vec<Rc<Table>>,
+    /// Whether the subscriber has partitions here that the publisher lacks.
+    has_strays: bool,
+}
+
 impl<'a> Grouping<'a> {
     pub fn new(forest: &'a Forest, subscriber: &'a dyn Subscriber, subscription: Oid, two_way: bool) -> Self {
-        Self {
-            forest,
-            local: Overlay::new(subscriber, subscription),
-            two_way,
-            groups: Vec::new(),
-            uncomparable: Vec::new(),
-        }
+        let local = Overlay::new(subscriber, subscription);
+        Self { forest, local, two_way, groups: Vec::new(), uncomparable: Vec::new() }
     }
 
     /// Pairs all that is sent under the same names as these tables of the publisher are.
@@ -61,10 +65,9 @@ impl<'a> Grouping<'a> {
             match self.counterpart(target) {
                 Some(local) => self.descend(Targets(target, &local), target, &local),
                 None => {
-                    let within = forest.lineage(target).find_map(|table| self.counterpart(table));
+                    let within = forest.lineage(target).find_map(|table| Some(self.counterpart(table)?.oid));
                     let error = unfit(format!("table {} does not exist on the subscriber", target.name));
-                    let (sources, within) =
-                        (self.sources(target).iter().map(|leaf| leaf.oid).collect(), within.map(|table| table.oid));
+                    let sources = self.sources(target).iter().map(|leaf| leaf.oid).collect();
                     self.uncomparable.push(Uncomparable { sources, local: None, within, error, temporary: false });
                 }
             }
@@ -91,7 +94,8 @@ impl<'a> Grouping<'a> {
     fn descend(&mut self, targets: Targets, table: &'a Table, local: &Rc<Table>) {
         let children: Vec<_> = self.forest.children(table.oid).collect();
         let Some(level) = self.level(table, &children, local) else {
-            return self.pool(targets, table, self.sources(table), local, self.local.leaves(local), false);
+            let (sources, leaves) = (self.sources(table), self.local.leaves(local));
+            return self.pool(targets, table, Leaves { sources, local, leaves, has_strays: false });
         };
         let mut twins: Vec<_> = children.iter().map(|child| level.twin(&self.local, child)).collect();
         // A DEFAULT holds the same rows on both sides only if its siblings do.
@@ -113,7 +117,7 @@ impl<'a> Grouping<'a> {
             let strays = leaves.iter().filter(|leaf| leaf.kind == Kind::Plain);
             return self.groups.extend(strays.map(|leaf| LeafGroup::local_only(targets.0.oid, targets.1, leaf)));
         }
-        self.pool(targets, table, sources, local, leaves, has_strays && all_paired);
+        self.pool(targets, table, Leaves { sources, local, leaves, has_strays: has_strays && all_paired });
     }
 
     /// `None` where equal bounds would not hold the same rows.
@@ -132,23 +136,9 @@ impl<'a> Grouping<'a> {
             .then(|| Level::whole(&self.local, local, children).ok())?
     }
 
-    fn pool(
-        &mut self,
-        targets: Targets,
-        top: &Table,
-        sources: Vec<&Table>,
-        local: &Rc<Table>,
-        leaves: Vec<Rc<Table>>,
-        has_strays: bool,
-    ) {
-        let copying = self.local.is_being_copied(targets.1);
-        let group = if copying {
-            Err(unfit(format!("PostgreSQL is still copying table {}", targets.1.name))
-                .hint("Wait for that copy to end."))
-        } else {
-            self.group(targets, &sources, local, leaves, has_strays)
-        };
-        match group {
+    fn pool(&mut self, targets: Targets, top: &Table, leaves: Leaves) {
+        let (local, sources) = (leaves.local, leaves.sources.iter().map(|leaf| leaf.oid).collect());
+        match self.group(targets, leaves) {
             Ok(mut group) => {
                 group.takes_new_leaves = top.is_partitioned() || self.forest.lineage(top).any(Table::is_default);
                 let is_open = local.is_partitioned() || group.lineage.iter().any(|table| table.is_default());
@@ -157,26 +147,18 @@ impl<'a> Grouping<'a> {
                 self.groups.push(group);
             }
             Err(error) => {
-                let sources = sources.iter().map(|leaf| leaf.oid).collect();
-                self.uncomparable.push(Uncomparable {
-                    sources,
-                    local: Some(local.oid),
-                    within: None,
-                    error,
-                    temporary: copying,
-                });
+                let (local, temporary) = (Some(local.oid), self.local.is_being_copied(targets.1));
+                self.uncomparable.push(Uncomparable { sources, local, within: None, error, temporary });
             }
         }
     }
 
-    fn group(
-        &self,
-        Targets(target, local_target): Targets,
-        all_sources: &[&Table],
-        local: &Rc<Table>,
-        leaves: Vec<Rc<Table>>,
-        has_strays: bool,
-    ) -> Result<LeafGroup> {
+    fn group(&self, Targets(target, local_target): Targets, leaves: Leaves) -> Result<LeafGroup> {
+        let Leaves { sources: all_sources, local, leaves, has_strays } = leaves;
+        if self.local.is_being_copied(local_target) {
+            let error = unfit(format!("PostgreSQL is still copying table {}", local_target.name));
+            return Err(error.hint("Wait for that copy to end."));
+        }
         let sources: Vec<_> = all_sources.iter().copied().filter(|leaf| leaf.logs_rows()).collect();
         if let Some(unsent) = all_sources.first().filter(|_| sources.is_empty()) {
             return Err(unfit(format!("the rows of unlogged or foreign table {} are not replicated", unsent.name)));
@@ -200,15 +182,8 @@ impl<'a> Grouping<'a> {
             return Err(unfit(format!("table {} has no published column", target.name)));
         }
         let routes: Vec<_> = sources.iter().filter_map(|leaf| self.forest.route(leaf)).collect();
-        let all = |has: fn(&Actions) -> bool| {
-            has(&route.actions) || !routes.is_empty() && routes.iter().all(|own| has(&own.actions))
-        };
-        let actions = Actions {
-            insert: all(|actions| actions.insert),
-            update: all(|actions| actions.update),
-            delete: all(|actions| actions.delete),
-            truncate: all(|actions| actions.truncate),
-        };
+        let by_all_leaves = |action| !routes.is_empty() && routes.iter().all(|own| own.actions.has(action));
+        let actions = Actions::from_fn(|action| route.actions.has(action) || by_all_leaves(action));
         let lineage: Vec<_> = self.local.lineage(local).collect();
         let is_shared = lineage.iter().chain(&leaves).any(|table| self.local.is_shared(table));
         let reasons = [
@@ -232,11 +207,7 @@ impl<'a> Grouping<'a> {
             columns,
             converted,
             actions,
-            filters: route
-                .filters(Action::Insert)
-                .iter()
-                .filter_map(|filter| filter.member.row_filter.clone())
-                .collect(),
+            filters: route.filters(Action::Insert).iter().filter_map(|it| it.member.row_filter.clone()).collect(),
             archive: reasons.iter().find(|(holds, _)| *holds).map(|&(_, why)| why),
             has_other_writers: is_shared || self.two_way,
             is_registered: self.local.is_registered(local_target),
@@ -249,10 +220,8 @@ fn key(sources: &[&Table], local: &Table, columns: &[String]) -> Result<RowKey> 
     let sent = |names: &Vec<String>| positions(columns, names);
     let logged: BTreeSet<_> = sources.iter().filter_map(|leaf| sent(&leaf.identity_index()?.columns)).collect();
     if logged.len() > 1 {
-        return Err(unfit(format!(
-            "the partitions that table {} receives have different replica identities",
-            local.name
-        )));
+        let name = &local.name;
+        return Err(unfit(format!("the partitions that table {name} receives have different replica identities")));
     }
     // A source with no such key logs whole rows, or takes only inserts. So any unique key serves.
     let primary = |table: &Table| sent(&table.primary_key().filter(|index| !index.deferrable)?.columns);

@@ -110,14 +110,11 @@ impl LeafGroup {
             let problem = format!("Table {} has {} that the publisher lacks.", self.local.name, rows(counts.kept));
             return Some(Work::keep_or_delete(problem, subscription, &self.local.name));
         }
-        (counts.different > 0 && !policy.replace && self.actions.update).then(|| Work::Decide {
-            problem: format!(
-                "Table {} has {} with other values than the publisher's, and has other writers too.",
-                self.local.name,
-                rows(counts.different)
-            ),
-            fix: self.fix(subscription, false),
-        })
+        let (name, rows) = (&self.local.name, rows(counts.different));
+        let problem =
+            format!("Table {name} has {rows} with other values than the publisher's, and has other writers too.");
+        let is_left = counts.different > 0 && !policy.replace && self.actions.update;
+        is_left.then(|| Work::Decide { problem, fix: self.fix(subscription, false) })
     }
 
     pub fn fix(&self, subscription: &str, delete_extra: bool) -> String {

@@ -44,17 +44,14 @@ pub fn append_escaped(value: &[u8], line: &mut Vec<u8>) {
 pub fn unescaped(field: &[u8]) -> Vec<u8> {
     let mut bytes = field.iter().copied();
     let plain = |letter| ESCAPES.iter().find(|(_, own)| *own == letter).map_or(letter, |&(plain, _)| plain);
-    std::iter::from_fn(|| {
-        bytes.next().and_then(|byte| if byte == b'\\' { bytes.next().map(plain) } else { Some(byte) })
-    })
-    .collect()
+    let next = || bytes.next().and_then(|byte| if byte == b'\\' { bytes.next().map(plain) } else { Some(byte) });
+    std::iter::from_fn(next).collect()
 }
 
 pub fn fields(line: &[u8]) -> impl Iterator<Item = &[u8]> {
     let mut start = 0;
-    memchr::memchr_iter(DELIMITER, line)
-        .chain([line.len()])
-        .map(move |end| &line[std::mem::replace(&mut start, end + 1)..end])
+    let ends = memchr::memchr_iter(DELIMITER, line).chain([line.len()]);
+    ends.map(move |end| &line[std::mem::replace(&mut start, end + 1)..end])
 }
 
 fn joined<T>(items: impl IntoIterator<Item = T>, mut append: impl FnMut(T, &mut Vec<u8>)) -> Vec<u8> {

@@ -60,17 +60,9 @@ pub struct Writer<S> {
 
 impl<S: Sink> Writer<S> {
     pub fn new(sink: S, options: &PluginOptions) -> Self {
-        Self {
-            sink,
-            include: options.include,
-            skip_empty: options.skip_empty_xacts,
-            batch: options.batch,
-            out: Vec::new(),
-            last_lsn: 0,
-            transaction: Transaction::default(),
-            stamp: Vec::new(),
-            begun: false,
-        }
+        let PluginOptions { include, skip_empty_xacts: skip_empty, batch, .. } = *options;
+        let (out, last_lsn, transaction, stamp, begun) = Default::default();
+        Self { sink, include, skip_empty, batch, out, last_lsn, transaction, stamp, begun }
     }
 
     pub fn begin(&mut self, transaction: Transaction, commit_time: impl FnOnce() -> String) {
@@ -104,10 +96,8 @@ impl<S: Sink> Writer<S> {
     }
 
     #[inline]
-    pub fn change<R: RowValues>(
-        &mut self,
-        ChangeLine { action, lsn, names, layout, identity, old, new }: ChangeLine<R>,
-    ) {
+    pub fn change<R: RowValues>(&mut self, line: ChangeLine<R>) {
+        let ChangeLine { action, lsn, names, layout, identity, old, new } = line;
         self.ensure_begun();
         self.open(letter(action), lsn);
         names.0.write(&mut self.out);

@@ -78,7 +78,7 @@ impl PluginOptions {
             as_wal2json,
             skip_empty_xacts: ours,
             include: Include { partitions: ours, unchanged: ours, ..include },
-            actions: Actions { insert: true, update: true, delete: true, truncate: true },
+            actions: Actions::ALL,
             ..Self::default()
         }
     }
@@ -122,11 +122,8 @@ impl PluginOptions {
             Error::invalid(format!("invalid value for option \"{name}\": \"{}\"", value.unwrap_or_default()))
                 .detail(detail)
         };
-        let boolean = || {
-            value
-                .map_or(Some(true), |text| syntax.boolean(text.trim()))
-                .ok_or_else(|| invalid("The value must be a Boolean, such as on or off.".into()))
-        };
+        let not_boolean = || invalid("The value must be a Boolean, such as on or off.".into());
+        let boolean = || syntax.boolean(value.unwrap_or("on").trim()).ok_or_else(not_boolean);
         let required = || value.ok_or_else(|| Error::invalid(format!("option \"{name}\" requires a value")));
         // wal2json takes a list without a value as an empty one.
         let text = value.unwrap_or_default();

@@ -12,15 +12,9 @@ pub trait RowValues {
     fn write(&self, field: Field, out: &mut Vec<u8>);
 }
 
-/// An unchanged value that `new` lacks is taken from `old`, or else left out.
+/// An unchanged value that `new` lacks is taken from `old`, or else left out. With `name_rest`, those are listed.
 #[inline]
-pub(super) fn columns<R: RowValues>(
-    out: &mut Vec<u8>,
-    layout: &RowLayout,
-    new: &R,
-    old: Option<&R>,
-    name_unchanged: bool,
-) {
+pub(super) fn columns<R: RowValues>(out: &mut Vec<u8>, layout: &RowLayout, new: &R, old: Option<&R>, name_rest: bool) {
     let holder = |field| match new.is_unchanged(field) {
         false => Some(new),
         true => old.filter(|old| !old.is_null(field) && !old.is_unchanged(field)),
@@ -40,7 +34,7 @@ pub(super) fn columns<R: RowValues>(
         out.extend_from_slice(b"},");
     }
     close_array(out);
-    if left_out && name_unchanged {
+    if left_out && name_rest {
         out.extend_from_slice(b",\"unchanged\":[");
         for column in layout.columns.iter().filter(|column| holder(column.field).is_none()) {
             json::string(out, column.name.as_bytes());

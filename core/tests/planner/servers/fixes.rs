@@ -44,12 +44,15 @@ impl Pair {
     }
 
     pub fn diff_of(&self, subscription: Option<Subscribed>) -> Vec<Finding> {
+        let server = self.as_planned();
         let state = LocalState {
+            server: &server,
+            probe: self,
             tables: self.subscriber.db.tables.keys().copied().collect(),
             extras: self.subscriber.extras.clone(),
             caller: SUPERUSER.to_owned(),
         };
-        diff::diff(&self.catalogs(), subscription, state, &self.as_planned(), self)
+        diff::diff(&self.catalogs(), subscription, state)
     }
 
     /// In order. Panics if one is refused, or loses a row.

@@ -110,6 +110,7 @@ fn two_servers_follow_each_other(mode: Mode) {
     let [a, b] = ["a", "b"].map(|name| ClusterBuilder::new(name).major(major_among(16..)).start());
     let variant = Variant::stream(mode);
     for server in [&a, &b] {
+        server.create_extension();
         server.run(METER);
     }
     link(&a, &b, variant, "from_a", "meter", "origin = none, copy_data = false");

@@ -1,6 +1,6 @@
 //! `numeric` from its stored form, which `pg_upgrade` keeps from ever changing.
 
-use super::{four_digits, integer};
+use super::scalar::{four_digits, integer};
 
 const FORM: u16 = 0xC000;
 const SPECIAL: u16 = 0xC000;

@@ -1,6 +1,6 @@
 //! Dates and timestamps in the ISO style, as JSON strings, for the years 1 to 9999.
 
-use super::{append, four_digits, two_digits};
+use super::scalar::{append, four_digits, two_digits};
 
 const MICROSECONDS: i64 = 1_000_000;
 const SECONDS_A_DAY: u64 = 86_400;

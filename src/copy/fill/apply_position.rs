@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use partrep_core::error::Error;
 use partrep_core::follow::{ApplyMonitor, Position};
 use partrep_core::model::Lsn;
 
@@ -9,21 +10,21 @@ use crate::catalog::publisher::Publisher;
 use crate::catalog::subscription::Subscription;
 use crate::catalog::{Server, apply_monitor};
 use crate::pg::error::raise;
-use crate::pg::lock::{self, Excluding};
-use crate::pg::{compat, role, spi, xact};
+use crate::pg::lock::Excluding;
+use crate::pg::{compat, lock, role, spi, xact};
 
 /// How long a stopped worker's sender may take to let go of the slot.
 const RELEASE_WAIT: Duration = Duration::from_millis(50);
 
-pub struct Gauge {
+pub struct ApplyPosition {
     pub publisher: Publisher,
-    subscription: Subscription,
+    pub subscription: Subscription,
     pub monitor: ApplyMonitor,
     /// A worker that has just started knows less than the last one did.
     furthest: Lsn,
 }
 
-impl Gauge {
+impl ApplyPosition {
     pub fn new(publisher: Publisher, subscription: &Subscription) -> Self {
         Self { publisher, subscription: subscription.clone(), monitor: ApplyMonitor::default(), furthest: 0 }
     }
@@ -37,10 +38,8 @@ impl Gauge {
     pub fn read(&mut self) -> Position {
         let position = apply_monitor::position(&self.publisher, &self.subscription);
         if position.log.slot.is_none() {
-            let message = format!(
-                "the replication slot of subscription \"{}\" is gone or has lost its WAL",
-                self.subscription.name
-            );
+            let name = &self.subscription.name;
+            let message = format!("the replication slot of subscription \"{name}\" is gone or has lost its WAL");
             raise(error!(NOT_IN_PREREQUISITE_STATE, "{message}"))
         }
         self.monitor.observe(&position);
@@ -52,10 +51,10 @@ impl Gauge {
     /// subscription's. If it fails, that happens by itself within 15 seconds.
     pub fn force_slot_save(&self) {
         let sql = "SELECT pg_drop_replication_slot((pg_create_logical_replication_slot(
-                       'pg_partrep_nudge_' || pg_backend_pid(), 'pgoutput', true)).slot_name)
+                       'pg_partrep_save_' || pg_backend_pid(), 'pgoutput', true)).slot_name)
                    FROM set_config('lock_timeout', '20ms', true)";
-        if let Err(error) = xact::subtransaction(|| self.publisher.query(sql, &[]))
-            && error.sqlstate.starts_with("08")
+        if let Some(error) =
+            xact::subtransaction(|| self.publisher.query(sql, &[])).err().filter(Error::is_connection_failure)
         {
             raise(error);
         }
