@@ -37,7 +37,6 @@ const SERVER_ITEMS: &[&str] = &[
     "Anum_pg_(inherits|partitioned_table|publication_namespace|publication_rel)_.*",
     "FormData_pg_(inherits|partitioned_table|publication_namespace|publication_rel|subscription)",
     "(Inherits|Partitioned|PublicationRel|PublicationNamespace).*(Index|Relation)Id",
-    "get_partition_ancestors",
     "CacheInvalidateRelcacheByRelid",
     "MySubscription",
     "PartitionKeyData",

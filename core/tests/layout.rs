@@ -16,13 +16,11 @@ const CRATES: [(&str, &[&str]); 2] = [
 ];
 
 #[test]
-#[ignore = "the code does not keep this rule yet"]
 fn no_files_import_each_other() {
     assert_no_crate_has("import circles", |imports, _| circles(imports));
 }
 
 #[test]
-#[ignore = "the code does not keep this rule yet"]
 fn a_module_imports_only_from_those_before_it() {
     assert_no_crate_has("imports against the order", against_order);
 }

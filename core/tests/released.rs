@@ -18,7 +18,7 @@ use serde_json::Value;
 
 fn assert_holds_the_sample_tree(description: Description) {
     let forest = Forest::new(description).expect("a sound tree");
-    let leaf = forest.tables().iter().find(|table| table.name.name == "meter_1_eu").expect("the leaf");
+    let leaf = forest.tables.iter().find(|table| table.name.name == "meter_1_eu").expect("the leaf");
     assert_eq!(leaf.bound, Some(Bound::List(vec![Some("eu".into()), None])));
     assert_eq!(leaf.primary_key().expect("a key").columns, ["id", "region"]);
     let root = forest.root(leaf);

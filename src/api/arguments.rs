@@ -1,11 +1,7 @@
 //! Reads and checks the arguments that several functions take.
 
-use crate::catalog::cached;
-use crate::catalog::subscription::Subscription;
-use crate::pg::call::{Text, required};
-use crate::pg::error::raise;
-use crate::pg::libpq::Address;
-use crate::pg::{role, spi};
+use crate::catalog::{Subscription, cached};
+use crate::pg::{Address, Text, raise, required, role, spi};
 
 pub fn owned_subscription(name: Option<Text>) -> Subscription {
     Subscription::owned(&required(name, "subscription").0)

@@ -1,21 +1,17 @@
 //! `diff`, `diagnose`, `subscription_state`, `register` and `unregister`.
 
-use partrep_core::checks::diagnose::state::LeafRow;
+use partrep_core::checks::diagnose::LeafRow;
 use partrep_core::error::Error;
 use partrep_core::model::parse_versioned;
-use partrep_core::plan::finding::Finding;
+use partrep_core::plan::Finding;
 use pgrx::pg_extern;
 use pgrx::pg_sys::Oid;
 
 use super::arguments::{publication_names, publisher_address};
-use crate::catalog::publisher::Publisher;
-use crate::catalog::subscription::Subscription;
+use crate::catalog::{Publisher, Subscription};
 use crate::checks::{diagnose, diff, health};
 use crate::follow::registration;
-use crate::pg::call::{Call, Text, required};
-use crate::pg::datum::Value;
-use crate::pg::error::{OrRaise, raise};
-use crate::pg::xact;
+use crate::pg::{Call, OrRaise, Text, Value, raise, required, xact};
 
 #[pg_extern(sql = false)]
 fn partrep_diff_subscription(call: Call, subscription: Option<Text>) {

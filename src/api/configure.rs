@@ -6,10 +6,8 @@ use partrep_core::model::{Column, Oid, Table};
 use pgrx::{pg_extern, pg_sys};
 
 use crate::catalog::trees;
-use crate::pg::call::{Call, Text, required};
-use crate::pg::error::{OrRaise, raise};
-use crate::pg::{role, xact};
-use crate::state::tree_options::TreeOptions;
+use crate::pg::{Call, OrRaise, Text, raise, required, role, xact};
+use crate::state::TreeOptions;
 
 /// NULL keeps what is stored. `'-'`, which `regclass` reads as no table, clears either option.
 #[pg_extern(sql = false)]

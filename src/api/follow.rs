@@ -2,27 +2,24 @@
 
 use partrep_core::follow::{Problem, Reconciled, TaskResult, TaskState, parse_option};
 use partrep_core::model::Name;
-use partrep_core::plan::finding::Finding;
-use partrep_core::plan::statement::Function;
-use partrep_core::plan::{Action, Backlog, Work};
+use partrep_core::plan::{Action, Backlog, Finding, Function, Work};
 use pgrx::pg_extern;
 
 use super::arguments::owned_subscription;
-use crate::catalog::subscription::Subscription;
+use crate::catalog::Subscription;
 use crate::follow::control;
-use crate::pg::call::{Call, Text, required};
-use crate::pg::datum::Value;
-use crate::pg::error::OrRaise;
-use crate::pg::xact;
+use crate::pg::{Call, OrRaise, Text, Value, required, xact};
 
 #[pg_extern(sql = false)]
 fn partrep_sync(call: Call, subscription: Option<Text>, dry_run: Option<bool>) {
-    run(call, "sync()", subscription, dry_run, |subscription, dry_run| control::sync(subscription, dry_run, false));
+    let (subscription, dry_run) = arguments("sync()", subscription, dry_run);
+    call.return_rows(rows(&control::sync(&subscription, dry_run, false), &subscription.name, dry_run));
 }
 
 #[pg_extern(sql = false)]
 fn partrep_unstick(call: Call, subscription: Option<Text>, dry_run: Option<bool>) {
-    run(call, "unstick()", subscription, dry_run, |subscription, dry_run| control::sync(subscription, dry_run, true));
+    let (subscription, dry_run) = arguments("unstick()", subscription, dry_run);
+    call.return_rows(rows(&control::sync(&subscription, dry_run, true), &subscription.name, dry_run));
 }
 
 #[pg_extern(sql = false)]
@@ -33,11 +30,10 @@ fn partrep_follow(
     source: Option<Text>,
     dry_run: Option<bool>,
 ) {
-    run(call, "follow()", name, dry_run, |subscription, dry_run| {
-        let on_remove = on_remove.map(|Text(value)| parse_option("on_remove", &value).or_raise());
-        let source = source.map(|Text(value)| parse_option("source", &value).or_raise());
-        control::follow(subscription, on_remove, source, dry_run)
-    });
+    let (subscription, dry_run) = arguments("follow()", name, dry_run);
+    let on_remove = on_remove.map(|Text(value)| parse_option("on_remove", &value).or_raise());
+    let source = source.map(|Text(value)| parse_option("source", &value).or_raise());
+    call.return_rows(rows(&control::follow(&subscription, on_remove, source, dry_run), &subscription.name, dry_run));
 }
 
 #[pg_extern(sql = false)]
@@ -47,18 +43,13 @@ fn partrep_unfollow(_call: Call, subscription: Option<Text>) {
     control::unfollow(oid);
 }
 
-fn run(
-    call: Call,
-    function: &str,
-    name: Option<Text>,
-    dry_run: Option<bool>,
-    body: impl FnOnce(&Subscription, bool) -> Reconciled,
-) {
+/// Checks the arguments that `sync`, `unstick` and `follow` share.
+fn arguments(function: &str, name: Option<Text>, dry_run: Option<bool>) -> (Subscription, bool) {
     let (subscription, dry_run) = (owned_subscription(name), required(dry_run, "dry_run"));
     if !dry_run {
         xact::require_writable(function);
     }
-    call.return_rows(rows(&body(&subscription, dry_run), &subscription.name, dry_run));
+    (subscription, dry_run)
 }
 
 /// Of type `partrep.step`.

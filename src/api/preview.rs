@@ -2,14 +2,13 @@
 
 use partrep_core::checks::identity::identity_columns;
 use partrep_core::checks::preview::{PreviewRow, Previewer, outline};
-use pgrx::{pg_extern, pg_sys::Oid};
+use pgrx::pg_extern;
+use pgrx::pg_sys::Oid;
 
 use super::arguments::publication_names;
 use crate::catalog::to_json;
 use crate::checks::preview;
-use crate::pg::cache;
-use crate::pg::call::{Call, Text, required};
-use crate::pg::datum::Value;
+use crate::pg::{Call, Text, Value, cache, required};
 
 #[pg_extern(sql = false)]
 fn partrep_preview(call: Call, publications: Option<Text>, via_root: Option<bool>) {

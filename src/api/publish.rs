@@ -3,9 +3,7 @@
 use pgrx::pg_extern;
 
 use crate::follow::capture;
-use crate::pg::call::{Call, required};
-use crate::pg::error::raise;
-use crate::pg::{role, xact};
+use crate::pg::{Call, raise, required, role, xact};
 
 #[pg_extern(sql = false)]
 fn partrep_publish(_call: Call, all_tables: Option<bool>) {

@@ -1,19 +1,14 @@
 //! `verify` and `resync`.
 
-use partrep_core::copy::fill::{RepairRequest, TableResult};
-use partrep_core::copy::shadow::RepairSummary;
+use partrep_core::copy::{RepairRequest, RepairSummary, TableResult};
 use partrep_core::model;
 use pgrx::pg_extern;
 use pgrx::pg_sys::Oid;
 
 use super::arguments::owned_subscription;
-use crate::catalog::subscription::Subscription;
-use crate::catalog::trees;
+use crate::catalog::{Subscription, trees};
 use crate::copy::fill;
-use crate::pg::call::{Call, Text, required};
-use crate::pg::datum::Value;
-use crate::pg::error::raise;
-use crate::pg::{process, xact};
+use crate::pg::{Call, Text, Value, process, raise, required, xact};
 
 #[pg_extern(sql = false)]
 fn partrep_verify(call: Call, subscription: Option<Text>, relation: Option<Oid>) {

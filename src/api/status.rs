@@ -1,14 +1,12 @@
 //! The rows of the view `status`.
 
 use partrep_core::follow::{Problem, State, Verdict};
-use partrep_core::plan::statement::Function;
+use partrep_core::plan::Function;
 use pgrx::pg_extern;
 
-use crate::catalog::subscription::Subscription;
-use crate::pg::call::Call;
-use crate::pg::datum::Value;
-use crate::state::following::Following;
-use crate::state::report::Report;
+use crate::catalog::Subscription;
+use crate::pg::{Call, Value};
+use crate::state::{Following, Report};
 
 #[pg_extern(sql = false)]
 fn partrep_read_status(call: Call) {

@@ -2,19 +2,13 @@
 
 use std::thread::available_parallelism;
 
-use partrep_core::copy::load;
-use partrep_core::copy::progress::Progress;
-use partrep_core::copy::source::LeafCopy;
+use partrep_core::copy::{LeafCopy, Progress, load};
 use pgrx::pg_extern;
 
 use super::arguments::{publication_names, publisher_address};
-use crate::catalog::subscription::Subscription;
+use crate::catalog::Subscription;
 use crate::copy::subscribe::{self, Arguments};
-use crate::pg::call::{Call, Text, required};
-use crate::pg::datum::Value;
-use crate::pg::error::OrRaise;
-use crate::pg::procedure::Procedure;
-use crate::pg::xact;
+use crate::pg::{Call, OrRaise, Procedure, Text, Value, required, xact};
 use crate::state::progress;
 
 #[pg_extern(sql = false)]

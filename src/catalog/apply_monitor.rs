@@ -5,9 +5,7 @@ use std::time::{Duration, Instant};
 use partrep_core::follow::{ApplyStatus, LogPosition, Position};
 use partrep_core::model::Oid;
 
-use super::publisher::Publisher;
-use super::subscription::Subscription;
-use super::{Local, row};
+use super::{Local, Publisher, Subscription, row};
 use crate::pg::{process, role, settings};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(10);

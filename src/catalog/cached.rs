@@ -5,10 +5,8 @@ use partrep_core::error::Error;
 use partrep_core::model::{Kind, OWN_SCHEMA, Oid, Publication, Table};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::server::STREAM_PUBLICATION;
-use crate::pg::cache::CatalogSnapshot;
-use crate::pg::error::raise;
-use crate::pg::{relation, text};
+use super::STREAM_PUBLICATION;
+use crate::pg::{CatalogSnapshot, raise, relation, text};
 
 const CATALOG: CatalogSnapshot = CatalogSnapshot::LATEST;
 

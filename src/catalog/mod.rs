@@ -9,4 +9,8 @@ pub mod subscriber;
 pub mod subscription;
 pub mod trees;
 
+pub use publisher::{Publisher, Reader, Sender};
 pub use server::{Local, STREAM_PUBLICATION, Server, from_json, oids, row, rows, to_json, values};
+pub use subscriber::{LocalTables, as_table_owner};
+pub use subscription::Subscription;
+pub use trees::{Wanted, extras};

@@ -5,8 +5,7 @@ use partrep_core::model::{Name, Oid};
 use serde::Deserialize;
 
 use super::{Local, rows};
-use crate::pg::relation;
-use crate::pg::xact::{self, Snapshot};
+use crate::pg::{Snapshot, relation, xact};
 
 /// pg_partman's table `part_config`, if it is a plain table that a superuser owns.
 #[derive(Deserialize)]

@@ -5,8 +5,7 @@ use partrep_core::sql::Parameters;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::pg::error::{allow_cancel, raise};
-use crate::pg::{compat, spi};
+use crate::pg::{allow_cancel, compat, raise, spi};
 
 /// The publication that carries tree changes.
 pub const STREAM_PUBLICATION: &str = "partrep";
@@ -16,13 +15,12 @@ pub trait Server {
     fn version(&self) -> u32;
 
     /// The first column, without its NULLs.
-    fn query(&self, sql: &str, parameters: Parameters) -> Vec<String>;
+    fn query(&self, sql: &str, parameters: Parameters) -> Vec<String> {
+        self.query_beside(sql, parameters, &mut || {})
+    }
 
     /// The same, but also calls `meanwhile`. If the server is remote, it does so while the query runs.
-    fn query_beside(&self, sql: &str, parameters: Parameters, meanwhile: &mut dyn FnMut()) -> Vec<String> {
-        meanwhile();
-        self.query(sql, parameters)
-    }
+    fn query_beside(&self, sql: &str, parameters: Parameters, meanwhile: &mut dyn FnMut()) -> Vec<String>;
 }
 
 pub struct Local;
@@ -32,7 +30,8 @@ impl Server for Local {
         compat::SERVER_VERSION
     }
 
-    fn query(&self, sql: &str, parameters: Parameters) -> Vec<String> {
+    fn query_beside(&self, sql: &str, parameters: Parameters, meanwhile: &mut dyn FnMut()) -> Vec<String> {
+        meanwhile();
         spi::query(sql, parameters)
     }
 }

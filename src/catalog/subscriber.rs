@@ -5,13 +5,11 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use partrep_core::error::Result;
-
 use partrep_core::model::{Bound, Key, Kind, Name, Oid, Table};
 use partrep_core::plan::{Subscriber, TableMap, Template};
 
 use super::{Local, oids, partman, rows, trees};
-use crate::pg::error::allow_cancel;
-use crate::pg::{partition, relation, role, spi, xact};
+use crate::pg::{allow_cancel, partition, relation, role, spi, xact};
 
 /// With more bounds than this, one read of the whole level is cheaper than a search for each.
 const FEW_BOUNDS: usize = 16;

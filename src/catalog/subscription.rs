@@ -3,10 +3,8 @@
 use partrep_core::model::Oid;
 use serde::Deserialize;
 
-use super::server::{Local, STREAM_PUBLICATION, rows};
-use crate::pg::error::raise;
-use crate::pg::libpq::Address;
-use crate::pg::{role, spi, text};
+use super::{Local, STREAM_PUBLICATION, rows};
+use crate::pg::{Address, raise, role, spi, text};
 
 /// It holds a password, so it has no `Debug`.
 #[derive(Clone, PartialEq, Eq, Deserialize)]

@@ -10,8 +10,9 @@ use partrep_core::sql::Parameters;
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
-use super::server::{Local, STREAM_PUBLICATION, Server, column, from_json, oids, row, rows, stand_ins, to_json};
-use crate::pg::error::{OrRaise, raise};
+use super::server::{column, stand_ins};
+use super::{Local, STREAM_PUBLICATION, Server, from_json, oids, row, rows, to_json};
+use crate::pg::{OrRaise, raise};
 
 type NamesByOid = FxHashMap<Oid, String>;
 type ColumnsByOid = FxHashMap<Oid, Vec<String>>;
@@ -62,7 +63,7 @@ impl TableRow {
         Table {
             oid: self.oid,
             name: Name { schema: schemas.get(&self.schema).cloned().unwrap_or_default(), name: self.name },
-            kind: Kind::from_relkind(kind).unwrap_or_default(),
+            kind: Kind::from_repr(kind as u8).unwrap_or_default(),
             unlogged: persistence == 'u',
             filenode: self.filenode,
             parent: attachment.map(|(parent, ..)| *parent),
@@ -70,7 +71,7 @@ impl TableRow {
             bound: attachment.map(|(.., bound)| bound.parse().or_raise()),
             detach_pending: self.is_partition && attachment.is_none(),
             key: self.key,
-            identity: Identity::from_relreplident(identity),
+            identity: Identity::from_repr(identity as u8).unwrap_or_default(),
             unique_indexes: self.indexes.into_iter().filter(|index| index.valid).map(index).collect(),
             columns: self.columns,
             owner: roles.get(&self.owner).cloned().unwrap_or_default(),

@@ -2,21 +2,14 @@
 
 use std::collections::HashSet;
 
-use partrep_core::checks::diagnose::trees::ExtensionTable;
-use partrep_core::checks::diagnose::{setup, slots, subscriptions, trees as tree_checks};
+use partrep_core::checks::diagnose::{ExtensionTable, setup, slots, subscriptions, trees as tree_checks};
 use partrep_core::model::{Forest, Oid, Table};
-use partrep_core::plan::Mapping;
-use partrep_core::plan::finding::{Finding, distinct};
+use partrep_core::plan::{Finding, Mapping, distinct};
 
 use super::health;
-use crate::catalog::publisher::Publisher;
-use crate::catalog::subscription::Subscription;
-use crate::catalog::{Local, Server, cached, oids, partman, rows, trees};
-use crate::pg::error::{OrRaise, raise};
-use crate::pg::{process, role, settings, text, xact};
-use crate::state::following::Following;
-use crate::state::report::Report;
-use crate::state::store;
+use crate::catalog::{Local, Publisher, Server, Subscription, cached, oids, partman, rows, trees};
+use crate::pg::{OrRaise, process, raise, role, settings, text, xact};
+use crate::state::{Following, Report, store};
 
 /// The worst first, each with its subscription.
 pub fn diagnose() -> Vec<(Option<String>, Finding)> {
@@ -55,9 +48,8 @@ fn as_publisher() -> Vec<Finding> {
     let forest = Forest::new(super::preview::describe(&names)).or_raise();
     let has_parts = !Local.query(include_str!("sql/capture_parts.sql"), &[]).is_empty();
     findings.extend(setup::check_capture(trees::capture(&Local).publishing, has_parts, &forest));
-    findings.extend(
-        rows::<ExtensionTable>(&Local, include_str!("sql/extension_tables.sql"), &[]).into_iter().map(Finding::from),
-    );
+    let extension_tables: Vec<ExtensionTable> = rows(&Local, include_str!("sql/extension_tables.sql"), &[]);
+    findings.extend(extension_tables.into_iter().map(Finding::from));
     // Which publications a subscriber combines is not known here.
     let warnings = names.iter().flat_map(|name| super::preview::warnings(std::slice::from_ref(name)));
     findings.extend(distinct(warnings));

@@ -5,19 +5,14 @@ use std::collections::{BTreeSet, HashSet};
 use itertools::Itertools;
 use partrep_core::checks::diff::{self, ColumnRule, Denial, LocalState, Probe};
 use partrep_core::model::{Bound, Description, Forest, Oid, Table};
-use partrep_core::plan::finding::Finding;
-use partrep_core::plan::{Mapping, OnRemove, Place, Queued};
+use partrep_core::plan::{Finding, Mapping, OnRemove, Place, Queued};
 
-use crate::catalog::publisher::Publisher;
-use crate::catalog::subscriber::{LocalTables, as_table_owner};
-use crate::catalog::subscription::Subscription;
-use crate::catalog::trees::{Wanted, extras};
-use crate::catalog::{Local, Server, apply_monitor, oids, rows, trees};
-use crate::pg::error::{OrRaise, allow_cancel, raise};
-use crate::pg::{partition, relation, role, spi};
-use crate::state::following::Following;
-use crate::state::table_map::Mappings;
-use crate::state::{store, table_map};
+use crate::catalog::{
+    Local, LocalTables, Publisher, Server, Subscription, Wanted, apply_monitor, as_table_owner, extras, oids, rows,
+    trees,
+};
+use crate::pg::{OrRaise, allow_cancel, partition, raise, relation, role, spi};
+use crate::state::{Following, Mappings, store, table_map};
 
 /// A subscription and its table map.
 type Subscribed<'a> = (&'a Subscription, &'a [Mapping]);
@@ -60,14 +55,14 @@ fn run(
     let forest = Forest::new(description).or_raise();
     let (subscription, mappings) = (subscribed.map(|it| it.0), subscribed.map_or(&[][..], |it| it.1));
     // Most partitions come with the tree of their root's name, so few names have to be looked up.
-    add_namesakes(&mut tables, forest.tables().iter().filter(|table| table.parent.is_none()));
-    add_namesakes(&mut tables, forest.tables().iter().filter(|table| table.parent.is_some()));
+    add_namesakes(&mut tables, forest.tables.iter().filter(|table| table.parent.is_none()));
+    add_namesakes(&mut tables, forest.tables.iter().filter(|table| table.parent.is_some()));
     let caller = spi::query("SELECT current_user", &[]).pop().unwrap_or_default();
     let owner = subscription.map_or_else(role::current, |subscription| subscription.owner);
     let owners = tables.iter().map(|table| &table.owner).unique().map(|name| role::named(name));
     let probe =
         Prober { publisher, subscription, owner, is_all_superuser: owners.chain([owner]).all(role::is_superuser) };
-    let extras = if forest.extras().is_empty() { Default::default() } else { extras(&Local, &tables) };
+    let extras = if forest.extras.is_empty() { Default::default() } else { extras(&Local, &tables) };
     let oid = subscription.map_or(store::NONE, |subscription| subscription.oid);
     let following = Following::of(oid);
     let table_map = Mappings::of(mappings.to_vec(), oid, following.as_ref().map_or(OnRemove::Keep, |it| it.on_remove));

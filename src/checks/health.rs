@@ -3,19 +3,14 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use partrep_core::checks::diagnose::pools::{PublisherPools, SubscriberPools};
-use partrep_core::checks::diagnose::slots::Slot;
-use partrep_core::checks::diagnose::state::{LeafRow, Registered, Situation};
-use partrep_core::checks::diagnose::subscriptions::Activity;
+use partrep_core::checks::diagnose::{Activity, LeafRow, PublisherPools, Registered, Situation, Slot, SubscriberPools};
 use partrep_core::follow::ApplyStatus;
 use partrep_core::model::Oid;
 use partrep_core::plan::{Mapping, Place};
 
-use crate::catalog::subscription::Subscription;
-use crate::catalog::{self, Local, Server, apply_monitor, row, rows, to_json, trees};
+use crate::catalog::{self, Local, Server, Subscription, apply_monitor, row, rows, to_json, trees};
 use crate::pg::{role, settings, spi};
-use crate::state::following::Following;
-use crate::state::{progress, store};
+use crate::state::{Following, progress, store};
 
 /// A worker that fails on a queued transaction does so within about this time of its start.
 const WATCH: Duration = Duration::from_millis(500);

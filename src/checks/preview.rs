@@ -3,13 +3,10 @@
 use partrep_core::checks::preview::outline::OutlineLine;
 use partrep_core::checks::preview::{Previewer, outline};
 use partrep_core::model::{Description, Forest, Oid};
-use partrep_core::plan::finding::{Finding, distinct};
+use partrep_core::plan::{Finding, distinct};
 
-use crate::catalog::trees::Wanted;
-use crate::catalog::{Local, STREAM_PUBLICATION, cached, trees};
-use crate::pg::cache::{self, CatalogSnapshot};
-use crate::pg::compat::SERVER_VERSION;
-use crate::pg::error::{allow_cancel, raise};
+use crate::catalog::{Local, STREAM_PUBLICATION, Wanted, cached, trees};
+use crate::pg::{CatalogSnapshot, SERVER_VERSION, allow_cancel, cache, raise};
 
 /// The publications and every tree that they touch, for a [`Previewer`].
 pub fn published(names: &[String]) -> Forest {

@@ -3,12 +3,10 @@
 use std::collections::HashMap;
 
 use itertools::Itertools;
-use partrep_core::copy::source::ReadAccess;
+use partrep_core::copy::ReadAccess;
 use partrep_core::model::{Forest, Oid};
 
-use crate::catalog::publisher::Reader;
-use crate::catalog::rows;
-use crate::catalog::subscription::Subscription;
+use crate::catalog::{Reader, Subscription, rows};
 use crate::follow::steps::acting_as;
 use crate::pg::{role, settings, subscription};
 
@@ -20,7 +18,7 @@ pub fn read_access(reader: &Reader, forest: &Forest, leaves: &[Oid]) -> HashMap<
     let lineages = leaves.iter().filter_map(|&oid| forest.table(oid)).flat_map(|leaf| forest.lineage(leaf));
     let tables = lineages.map(|table| table.oid).unique().collect_vec();
     let read = |some: &[Oid]| {
-        let found = rows::<ReadAccess>(reader, include_str!("sql/read_access.sql"), &[&some]);
+        let found = rows::<ReadAccess>(&reader.catalogs, include_str!("sql/read_access.sql"), &[&some]);
         reader.reset();
         found
     };

@@ -4,18 +4,12 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use partrep_core::error::Error;
-use partrep_core::model::event::Event;
-use partrep_core::model::{FORMAT, Forest, Oid};
+use partrep_core::model::{Event, FORMAT, Forest, Oid};
 
 use super::stream;
 use crate::catalog::{Local, STREAM_PUBLICATION, oids, to_json, trees};
-use crate::pg::datum::Value;
-use crate::pg::ddl::{Command, Touch};
-use crate::pg::error::{OrRaise, raise, warn};
-use crate::pg::{cache, ddl, heap, lock, relation, settings, spi, xact};
-use crate::state::following::Publishing;
-use crate::state::relations::outbox;
-use crate::state::store::{self, NONE};
+use crate::pg::{Command, OrRaise, Touch, Value, cache, ddl, heap, lock, raise, relation, settings, spi, warn, xact};
+use crate::state::{NONE, Publishing, outbox, store};
 
 /// Writers queue behind the lock that adding a trigger takes.
 const TRIGGER_LOCK_WAIT: Duration = Duration::from_millis(200);
@@ -137,7 +131,7 @@ fn describe(changed: Vec<Oid>, parents: &[Oid]) -> Option<(Event, Forest)> {
     }
     let description = trees::describe_change(&Local, &changed, parents);
     let forest = Forest::new(description.clone()).or_raise();
-    let matters = forest.tables().iter().any(|table| forest.route(table).is_some())
+    let matters = forest.tables.iter().any(|table| forest.route(table).is_some())
         || changed.iter().any(|&oid| forest.table(oid).is_none());
     let (complete, truncated) = Default::default();
     matters.then_some((Event { format: FORMAT, changed, complete, truncated, description }, forest))
@@ -154,7 +148,7 @@ fn is_sent_as_ancestor(forest: &Forest, leaf: Oid) -> bool {
 fn watch_all_truncates() {
     let names = spi::query("SELECT pubname FROM pg_publication WHERE pubviaroot", &[]);
     let forest = trees::published(&Local, &names, &[]);
-    watch_truncates(&forest, forest.tables().iter().map(|table| table.oid));
+    watch_truncates(&forest, forest.tables.iter().map(|table| table.oid));
 }
 
 /// A leaf that is left out is watched by its file node, which costs its followers a comparison.

@@ -2,20 +2,13 @@
 
 use partrep_core::follow::{Hints, Problem, Reconciled, SourceOption, State, Verdict};
 use partrep_core::model::Oid;
-use partrep_core::plan::statement::Function;
-use partrep_core::plan::{Action, OnRemove};
+use partrep_core::plan::{Action, Function, OnRemove};
 
-use super::launcher;
 use super::reconcile::Reconciler;
-use super::stream;
-use crate::catalog::publisher::Publisher;
-use crate::catalog::subscription::Subscription;
-use crate::catalog::trees;
-use crate::pg::error::{notice, raise, warn};
-use crate::pg::lock::{self, Purpose};
-use crate::pg::{process, settings, xact};
-use crate::state::following::{self, Following};
-use crate::state::report::Report;
+use super::{launcher, stream};
+use crate::catalog::{Publisher, Subscription, trees};
+use crate::pg::{Purpose, lock, notice, process, raise, settings, warn, xact};
+use crate::state::{Following, Report, following};
 
 /// With `is_stuck`, it looks into the slot for what apply is waiting for.
 pub fn sync(subscription: &Subscription, dry_run: bool, is_stuck: bool) -> Reconciled {
@@ -77,11 +70,8 @@ fn require_stream(subscription: &Subscription, publisher: &Publisher) {
         return;
     };
     let name = &subscription.name;
-    raise(
-        error!(NOT_IN_PREREQUISITE_STATE, "cannot follow subscription \"{name}\" from the stream")
-            .detail(detail)
-            .hint(hint),
-    );
+    let error = error!(NOT_IN_PREREQUISITE_STATE, "cannot follow subscription \"{name}\" from the stream");
+    raise(error.detail(detail).hint(hint));
 }
 
 /// The worker waits for this transaction to end, on the lock of the trees.

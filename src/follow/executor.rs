@@ -10,11 +10,9 @@ use partrep_core::plan::{OnRemove, Overlay, Plan, Request, Task};
 use partrep_core::{follow, plan};
 
 use super::steps::{self, DDL_LOCK_TIMEOUT};
-use crate::catalog::subscriber::LocalTables;
-use crate::catalog::subscription::Subscription;
-use crate::pg::error::raise;
-use crate::pg::{lock, process, settings};
-use crate::state::table_map::Mappings;
+use crate::catalog::{LocalTables, Subscription};
+use crate::pg::{lock, process, raise, settings};
+use crate::state::Mappings;
 
 pub struct Executor<'a> {
     pub subscription: &'a Subscription,

@@ -1,14 +1,11 @@
 //! Starts the worker that fills a subscription's queued tables. Its code is in `copy::fill`.
 
-use partrep_core::copy::fill::{RetryState, fill_problem};
+use partrep_core::copy::{RetryState, fill_problem};
 use partrep_core::follow::Problem;
 
-use crate::catalog::subscription::Subscription;
-use crate::pg::lock::{Purpose, SessionLock};
-use crate::pg::process::{self, Assignment, Worker};
-use crate::pg::xact;
-use crate::state::store::{self, NONE};
-use crate::state::{copying, progress};
+use crate::catalog::Subscription;
+use crate::pg::{Assignment, Purpose, SessionLock, Worker, process, xact};
+use crate::state::{NONE, copying, progress, store};
 
 const FILLER: Worker = Worker { function: "partrep_filler_main", kind: "pg_partrep filler", restart: false };
 

@@ -5,9 +5,7 @@ use std::time::Duration;
 
 use partrep_core::model::Oid;
 
-use crate::pg::error::OrRaise;
-use crate::pg::process::{self, Assignment, Worker};
-use crate::pg::{subscription, xact};
+use crate::pg::{Assignment, OrRaise, Worker, process, subscription, xact};
 
 const LAUNCHER: Worker = Worker { function: "partrep_launcher_main", kind: "pg_partrep launcher", restart: true };
 const FOLLOWER: Worker = Worker { function: "partrep_follower_main", kind: "pg_partrep worker", restart: true };

@@ -9,17 +9,10 @@ use partrep_core::plan::{self, Evidence, Mapping, OnRemove, Overlay, Request};
 
 use super::executor::Executor;
 use super::steps::{self, DDL_LOCK_TIMEOUT};
-use crate::catalog::publisher::Publisher;
-use crate::catalog::subscriber::LocalTables;
-use crate::catalog::subscription::Subscription;
-use crate::catalog::{apply_monitor, trees};
+use crate::catalog::{LocalTables, Publisher, Subscription, apply_monitor, trees};
 use crate::checks::diff;
-use crate::pg::error::OrRaise;
-use crate::pg::lock::Purpose;
-use crate::pg::{lock, xact};
-use crate::state::following::Following;
-use crate::state::table_map::{Mappings, StandIn};
-use crate::state::{history, store, table_map};
+use crate::pg::{OrRaise, Purpose, lock, xact};
+use crate::state::{Following, Mappings, StandIn, history, store, table_map};
 
 /// How long a call from a user waits for apply to catch up with the catalogs.
 const CATCH_UP_WAIT: Duration = Duration::from_secs(2);
@@ -105,20 +98,20 @@ impl<'a> Reconciler<'a> {
         let timing = hints.timing(self.source, &forest, &position);
         let evidence = self.evidence(&forest, &mappings, hints.was_away);
         let (asked, native_copy, two_way) = (self.asked, !self.is_followed, subscription.two_way);
-        let request =
-            Request { asked, native_copy, two_way, ..Request::new(&forest, &scope, name, &timing, &evidence) };
+        let request = Request::new(&forest, &scope, &timing, &evidence);
+        let request = Request { subscription_name: name, asked, native_copy, two_way, ..request };
         let executor = Executor { subscription, on_remove, request, source: Source::Catalog };
         let plan::Plan { tasks, mut findings, .. } = executor.plan(&Mappings::of(mappings, *oid, on_remove));
         hints.waitlist.replace(tasks.iter().map(|task| task.table), &forest, &position);
         let tasks = if acting { executor.run(tasks) } else { tasks.into_iter().map(TaskResult::not_run).collect() };
         if acting {
-            let made = StandIn::all(*oid).into_iter().filter(|stand_in| stand_in.needed_until.is_none());
+            let made = store::all::<StandIn>(*oid).into_iter().filter(|stand_in| stand_in.needed_until.is_none());
             made.for_each(|stand_in| StandIn::store(*oid, stand_in.table, Some(position.log.flushed)));
         }
         if !findings.is_empty() {
             with_fixes_of_diff(&mut findings, &diff::diff(subscription, publisher));
         }
-        let missing_publications = trees::missing_publications(publications, forest.publications());
+        let missing_publications = trees::missing_publications(publications, &forest.publications);
         Reconciled { tasks, findings, publishing: capture.publishing, missing_publications }
     }
 
@@ -137,7 +130,9 @@ impl<'a> Reconciler<'a> {
     /// taken its rows out of them.
     pub fn retire_stand_ins(&self, now: &Position) {
         let Subscription { oid, owner, .. } = *self.subscription;
-        let due = || StandIn::all(oid).into_iter().filter(|it| it.needed_until.is_some_and(|end| now.applied() >= end));
+        let due = || {
+            store::all::<StandIn>(oid).into_iter().filter(|it| it.needed_until.is_some_and(|end| now.applied() >= end))
+        };
         if due().next().is_none() {
             return;
         }

@@ -5,12 +5,8 @@ use std::time::Duration;
 use partrep_core::follow::Barrier;
 use partrep_core::model::{Kind, Oid, Table};
 
-use crate::catalog::publisher::Publisher;
-use crate::catalog::subscription::Subscription;
-use crate::catalog::{apply_monitor, trees};
-use crate::pg::error::raise;
-use crate::pg::lock::{self, Purpose};
-use crate::pg::{settings, subscription};
+use crate::catalog::{Publisher, Subscription, apply_monitor, trees};
+use crate::pg::{Purpose, lock, raise, settings, subscription};
 
 fn writable_table(oid: Oid) -> Table {
     lock::table(oid, lock::Excluding::Drop);
@@ -40,7 +36,7 @@ pub fn unregister(subscription: &Subscription, table: Oid) {
     }
     let publisher = Publisher::connect(&subscription.address());
     let forest = trees::published(&publisher, &subscription.publications, &[]);
-    if forest.tables().iter().any(|published| published.name == table.name && forest.is_target(published)) {
+    if forest.tables.iter().any(|published| published.name == table.name && forest.is_target(published)) {
         raise(cannot().detail("It is published, so its changes would be skipped."));
     }
     let position = || apply_monitor::position(&publisher, subscription);

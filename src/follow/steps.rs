@@ -8,11 +8,9 @@ use partrep_core::model::{Name, Oid};
 use partrep_core::plan::{Action, Mapping, Queued, Role, Step, Task};
 use partrep_core::sql::{identifier, identifiers};
 
-use crate::catalog::subscription::Subscription;
-use crate::pg::error::raise;
-use crate::pg::{relation, role, settings, spi, subscription as pg_subscription, xact};
-use crate::state::table_map::StandIn;
-use crate::state::{history, store, table_map};
+use crate::catalog::Subscription;
+use crate::pg::{raise, relation, role, settings, spi, subscription as pg_subscription, xact};
+use crate::state::{StandIn, history, store, table_map};
 
 /// Readers queue behind a lock that is waited for, so waits are short and repeated.
 pub const DDL_LOCK_TIMEOUT: Duration = Duration::from_millis(100);

@@ -2,23 +2,14 @@
 
 use partrep_core::error::Error;
 use partrep_core::follow::Source;
-use partrep_core::model::event::Event;
-use partrep_core::model::{Forest, Name, OWN_SCHEMA, Table};
-use partrep_core::plan::statement::{Function, Statement};
-use partrep_core::plan::{Backlog, Mapping, Work};
-use partrep_core::plan::{Evidence, Request, Timing};
+use partrep_core::model::{Event, Forest, Name, OWN_SCHEMA, Table};
+use partrep_core::plan::{Backlog, Evidence, Function, Mapping, Request, Statement, Timing, Work};
 use partrep_core::sql::identifier;
 
-use crate::catalog::STREAM_PUBLICATION;
-use crate::catalog::subscription::Subscription;
-use crate::follow::executor::Executor;
-use crate::pg::error::{raise, warn};
-use crate::pg::lock::{self, Purpose};
-use crate::pg::{role, spi, subscription};
-use crate::state::following::Following;
-use crate::state::relations::outbox;
-use crate::state::store::{self, NONE};
-use crate::state::table_map::{self, Mappings};
+use super::executor::Executor;
+use crate::catalog::{STREAM_PUBLICATION, Subscription};
+use crate::pg::{Purpose, lock, raise, role, spi, subscription, warn};
+use crate::state::{Following, Mappings, NONE, outbox, store, table_map};
 
 /// Whether apply could insert into the outbox, which a superuser owns.
 pub fn can_receive(subscription: &Subscription) -> bool {
@@ -78,8 +69,8 @@ pub fn follow_event(subscription: &Subscription, json: &[u8]) {
         Ok(parsed) => parsed,
         Err(error) => return leave_to_catalogs(subscription, &error),
     };
-    let request = Request::new(&forest, &changed, &subscription.name, &Timing::Stream, &evidence);
-    let request = Request { two_way: subscription.two_way, ..request };
+    let request = Request::new(&forest, &changed, &Timing::Stream, &evidence);
+    let request = Request { subscription_name: &subscription.name, two_way: subscription.two_way, ..request };
     let executor = Executor { subscription, on_remove: following.on_remove, request, source: Source::Stream };
     let plan = executor.plan(&Mappings::on_demand(subscription.oid, following.on_remove));
     if let Some(finding) = plan.stop {

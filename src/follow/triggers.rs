@@ -1,15 +1,12 @@
 //! Event triggers on the publisher, and the outbox's trigger on the subscriber.
 
-use partrep_core::plan::statement::Function;
+use partrep_core::plan::Function;
 use pgrx::pg_extern;
 
-use crate::catalog::subscription::Subscription;
-use crate::follow::capture;
-use crate::follow::stream;
-use crate::pg::call::Call;
-use crate::pg::{ddl, subscription};
-use crate::state::following::Following;
-use crate::state::relations::outbox;
+use super::{capture, stream};
+use crate::catalog::Subscription;
+use crate::pg::{Call, ddl, subscription};
+use crate::state::{Following, outbox};
 
 export_without_suffix!(partrep_on_ddl_start, partrep_on_ddl_end, partrep_on_truncate, partrep_on_event);
 

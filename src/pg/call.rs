@@ -6,9 +6,8 @@ use partrep_core::model::Oid;
 use pgrx::callconv::{Arg, ArgAbi, BoxRet, FcInfo};
 use pgrx::{PgTrigger, pg_sys};
 
-use super::datum::{Value, column_types};
-use super::error::{allow_cancel, raise};
-use super::{ddl, settings, text, xact};
+use super::datum::column_types;
+use super::{Value, allow_cancel, ddl, raise, settings, text, xact};
 
 const ROWS_PER_CONTEXT: usize = 256;
 

@@ -9,8 +9,8 @@ use partrep_core::error::Error;
 use partrep_core::model::Oid;
 use pgrx::{IntoDatum, PgTupleDesc, pg_sys};
 
-use super::error::{printable, raise};
-use super::text;
+use super::error::printable;
+use super::{raise, text};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Value<'a> {

@@ -7,12 +7,14 @@ use std::ptr::null_mut;
 use partrep_core::error::Error;
 use partrep_core::model::{OWN_SCHEMA, Oid};
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
-use pgrx::pg_sys::{AlterTableType, ObjectAccessType as Access, Oid as PgOid, SubTransactionId, SubXactEvent};
+use pgrx::pg_sys::{
+    AlterTableType, ObjectAccessType as Access, ObjectAddress, Oid as PgOid, SubTransactionId, SubXactEvent,
+};
 use pgrx::{PgBox, PgList, pg_sys};
 
-use super::error::{guard, raise};
+use super::error::guard;
 use super::sys::server;
-use super::text;
+use super::{raise, text};
 
 /// The statement that an event trigger fires for.
 #[derive(Debug, Default)]
@@ -112,7 +114,8 @@ unsafe extern "C-unwind" fn on_access(
             if let Some(next) = NEXT_HOOK.get() {
                 pg_guard_ffi_boundary(|| next(access, class, object, part, argument));
             }
-            let Some(touch) = touch_of(access, class, object, part, argument) else { return };
+            let address = ObjectAddress { classId: class, objectId: object, objectSubId: part };
+            let Some(touch) = touch_of(access, address, argument) else { return };
             let is_dropped = |protected: Oid| matches!(touch, Touch::Dropped { table, .. } if table == protected);
             if let Some((_, error)) = PROTECTED.with_borrow(|it| it.as_ref().filter(|it| is_dropped(it.0)).cloned()) {
                 raise(error);
@@ -125,13 +128,8 @@ unsafe extern "C-unwind" fn on_access(
 
 /// # Safety
 /// The arguments are those of the object access hook.
-unsafe fn touch_of(
-    access: Access::Type,
-    class: PgOid,
-    object: PgOid,
-    part: i32,
-    argument: *mut c_void,
-) -> Option<Touch> {
+unsafe fn touch_of(access: Access::Type, address: ObjectAddress, argument: *mut c_void) -> Option<Touch> {
+    let ObjectAddress { classId: class, objectId: object, objectSubId: part } = address;
     let table = object.to_u32();
     // SAFETY: the argument has the type that goes with the access, and lookups follow a check that the table exists.
     unsafe {
@@ -206,8 +204,7 @@ pub fn add_truncate_trigger(table: Oid) {
             always,
         );
         // Beside the normal dependency that CreateTrigger has recorded, an automatic one decides.
-        let function =
-            pg_sys::ObjectAddress { classId: pg_sys::ProcedureRelationId, objectId: function, objectSubId: 0 };
+        let function = ObjectAddress { classId: pg_sys::ProcedureRelationId, objectId: function, objectSubId: 0 };
         pg_sys::recordDependencyOn(&trigger, &function, pg_sys::DependencyType::DEPENDENCY_AUTO);
         pg_sys::CommandCounterIncrement();
     }

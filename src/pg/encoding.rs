@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use pgrx::pg_sys;
 
-use super::error::allow_cancel;
+use super::allow_cancel;
 use super::memory::OwnedContext;
 use super::text::UTF8;
 

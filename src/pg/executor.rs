@@ -5,9 +5,8 @@ use std::ptr::null_mut;
 use partrep_core::model::Oid;
 use pgrx::pg_sys;
 
-use super::compat;
 use super::relation::Open;
-use super::xact::{self, Snapshot};
+use super::{Snapshot, compat, xact};
 
 /// One table, open for writing. The pointers last as long as the call of [`modify`].
 pub struct Target {

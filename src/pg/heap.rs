@@ -3,9 +3,9 @@
 use partrep_core::model::Oid;
 use pgrx::pg_sys;
 
-use super::datum::{Value, form_tuple};
-use super::executor::{self, Target};
-use super::{compat, role, text};
+use super::datum::form_tuple;
+use super::executor::Target;
+use super::{Value, compat, executor, role, text};
 
 /// Inserts the row, or puts it in place of the one at this `ctid`.
 pub fn write(table: Oid, replaced: Option<&str>, row: Vec<Value>) {

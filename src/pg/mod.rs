@@ -32,6 +32,21 @@ mod sys;
 pub mod text;
 pub mod xact;
 
+pub use cache::{CatalogSnapshot, current_command};
+pub use call::{Call, Text, required};
+pub use compat::SERVER_VERSION;
+pub use datum::Value;
+pub use ddl::{Command, Touch};
+pub use decoding::*;
+pub use encoding::Encoding;
+pub use error::{OrRaise, allow_cancel, log, notice, raise, warn};
+pub use libpq::{Address, Connection, Data, Received};
+pub use lock::{Excluding, Purpose, SessionLock};
+pub use procedure::Procedure;
+pub use process::{Assignment, Worker, WorkerGroup};
+pub use rows::{Converter, Deleted, Load, Router, TemporaryFile};
+pub use xact::{Snapshot, step};
+
 pgrx::pg_module_magic!();
 
 #[cfg(any(test, feature = "pg_test"))]

@@ -14,10 +14,9 @@ use pgrx::pg_sys::PartitionRangeDatumKind::{Type as EndKind, *};
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::{PgList, pg_sys};
 
-use super::error::{allow_cancel, raise};
 use super::relation::Open;
 use super::sys::server;
-use super::{text, xact};
+use super::{allow_cancel, raise, text, xact};
 
 struct Partitioned {
     table: Open,

@@ -3,8 +3,7 @@
 use pgrx::callconv::{Arg, ArgAbi};
 use pgrx::pg_sys;
 
-use super::error::raise;
-use super::{settings, xact};
+use super::{raise, settings, xact};
 
 /// Proof that this call may commit: it is a procedure, called outside a transaction block.
 ///

@@ -3,7 +3,8 @@
 use std::ffi::CStr;
 
 use partrep_core::model::{Name, Oid};
-use pgrx::pg_sys::{self, ffi::pg_guard_ffi_boundary};
+use pgrx::pg_sys;
+use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 
 use super::error::in_drop;
 use super::sys::server;

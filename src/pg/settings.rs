@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use pgrx::pg_sys::{GucAction::GUC_ACTION_SAVE, GucContext::PGC_SUSET, GucSource::PGC_S_SESSION};
+use pgrx::pg_sys::GucAction::GUC_ACTION_SAVE;
+use pgrx::pg_sys::GucContext::PGC_SUSET;
+use pgrx::pg_sys::GucSource::PGC_S_SESSION;
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, pg_sys};
 
 use super::text;

@@ -7,8 +7,7 @@ use std::ptr::null_mut;
 use partrep_core::sql::Parameters;
 use pgrx::pg_sys;
 
-use super::error::raise;
-use super::{settings, text};
+use super::{raise, settings, text};
 
 thread_local! {
     static PLANS: RefCell<HashMap<String, pg_sys::SPIPlanPtr>> = RefCell::default();

@@ -1,12 +1,12 @@
 //! A subscription's rows of `pg_subscription_rel`, and replication origins.
 
 use partrep_core::model::Oid;
-use pgrx::pg_sys::{self, ffi::pg_guard_ffi_boundary};
+use pgrx::pg_sys;
+use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 
-use super::compat;
-use super::process::Assignment;
 use super::relation::Open;
 use super::sys::server;
+use super::{Assignment, compat};
 
 /// The subscription whose changes this process applies, if it is such a worker.
 pub fn being_applied() -> Option<Oid> {
@@ -36,20 +36,13 @@ pub fn unregister(subscription: Oid, table: Oid) {
 /// The mark is `DoNotReplicateId`, a reserved origin with no position. The subscription's own origin is set up only in
 /// the apply worker. From PostgreSQL 16 on, an abort under it in any other process would crash.
 pub fn under_origin<T>(body: impl FnOnce() -> T) -> T {
-    struct Restore(pg_sys::RepOriginId);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            // SAFETY: writes a global, before the commit or abort reads it.
-            unsafe { pg_sys::replorigin_session_origin = self.0 }
-        }
-    }
-    // SAFETY: a commit or an abort advances no position for this origin.
+    // SAFETY: the global is restored before a commit or an abort reads it. Neither advances a position for this origin.
     let _restore = unsafe {
-        let restore = Restore(pg_sys::replorigin_session_origin);
-        if restore.0 == 0 {
+        let outer = pg_sys::replorigin_session_origin;
+        if outer == 0 {
             pg_sys::replorigin_session_origin = pg_sys::DoNotReplicateId as pg_sys::RepOriginId;
         }
-        restore
+        scopeguard::guard(outer, |outer| pg_sys::replorigin_session_origin = outer)
     };
     body()
 }

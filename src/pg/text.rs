@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString, c_char};
 
 use pgrx::pg_sys;
 
-use super::error::raise;
+use super::raise;
 
 pub(super) const UTF8: i32 = pg_sys::pg_enc::PG_UTF8 as i32;
 

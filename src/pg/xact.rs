@@ -5,8 +5,8 @@ use std::time::Duration;
 use partrep_core::error::{Result, sqlstate};
 use pgrx::{PgMemoryContexts, pg_sys};
 
-use super::error::{catch, raise};
-use super::{memory, settings, text};
+use super::error::catch;
+use super::{memory, raise, settings, text};
 
 /// Shorter than the usual `deadlock_timeout`, so that in a deadlock we give way, and apply does not.
 const STEP_LOCK_TIMEOUT: Duration = Duration::from_millis(500);

@@ -1,20 +1,17 @@
 //! The plugin's callbacks.
 
 use partrep_core::model::{Action, Bound, Lsn, Table};
-use partrep_core::wire::output::line::{ChangeLine, LogicalMessage, Transaction, Writer};
-use partrep_core::wire::output::options::PluginOptions;
-use partrep_core::wire::output::partition::{CommandId, PartitionAction, PartitionEvent, events_between};
-use partrep_core::wire::output::routing::{destination, filtered, truncation};
+use partrep_core::wire::output::{
+    ChangeLine, CommandId, LogicalMessage, PartitionAction, PartitionEvent, PluginOptions, Transaction, Writer,
+    destination, events_between, filtered, truncation,
+};
 
 use super::tables::TableCache;
-use crate::pg::cache::{CatalogSnapshot, current_command};
-use crate::pg::decoding::{
-    Invalidations, Listener, OpenTable, Plugin, RowChange, RowReader, ServerSink, ServerSyntax, Setup, output_plugin,
-    timestamp_text,
+use crate::pg::decoding::output_plugin;
+use crate::pg::{
+    CatalogSnapshot, Encoding, Invalidations, Listener, OpenTable, Plugin, RowChange, RowReader, ServerSink,
+    allow_cancel, current_command, raise, settings, timestamp_text, xact,
 };
-use crate::pg::encoding::Encoding;
-use crate::pg::error::{OrRaise, allow_cancel, raise};
-use crate::pg::{settings, xact};
 
 output_plugin!(Decoder);
 
@@ -30,8 +27,7 @@ struct Decoder {
 }
 
 impl Plugin for Decoder {
-    fn start(Setup { options, output, encoding }: Setup) -> Self {
-        let options = PluginOptions::parse(&options, &ServerSyntax).or_raise();
+    fn start(options: PluginOptions, output: ServerSink, encoding: Encoding) -> Self {
         let is_missing = |name: &&String| CatalogSnapshot::LATEST.publication_for(name, &[]).is_none();
         if let Some(name) = options.publications.iter().flatten().find(is_missing) {
             raise(error!(UNDEFINED_OBJECT, "publication \"{name}\" does not exist"));
@@ -47,8 +43,8 @@ impl Plugin for Decoder {
         }
     }
 
-    fn filtered_origins(&self) -> &[u16] {
-        &self.options.filter_origins
+    fn options(&self) -> &PluginOptions {
+        &self.options
     }
 
     fn begin(&mut self, transaction: Transaction, commit_time: i64) {
@@ -88,10 +84,6 @@ impl Plugin for Decoder {
         for table in leaves {
             self.emit(lsn, PartitionEvent { action: PartitionAction::Truncate, table, visible_at: current_command() });
         }
-    }
-
-    fn wants_message(&self, prefix: &str) -> bool {
-        self.options.wants_message(prefix)
     }
 
     fn message(&mut self, lsn: Lsn, message: &LogicalMessage) {

@@ -4,18 +4,13 @@ use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::rc::Rc;
 
-use partrep_core::model::resolve::Route;
-use partrep_core::model::{Actions, Oid, Publication, Table};
-use partrep_core::wire::output::layout::{Field, OutputColumn, RowLayout, TableNames};
-use partrep_core::wire::output::options::PluginOptions;
-use partrep_core::wire::output::routing::destination;
+use partrep_core::model::{Actions, Oid, Publication, Route, Table};
+use partrep_core::wire::output::{Field, OutputColumn, PluginOptions, RowLayout, TableNames, destination};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::pg::cache::CatalogSnapshot;
-use crate::pg::compat::SERVER_VERSION;
-use crate::pg::decoding::{Encoders, Invalidations, OpenTable, RowFilter};
-use crate::pg::encoding::Encoding;
-use crate::pg::error::{OrRaise, warn};
+use crate::pg::{
+    CatalogSnapshot, Encoders, Encoding, Invalidations, OpenTable, OrRaise, RowFilter, SERVER_VERSION, warn,
+};
 
 pub struct SentTable {
     pub actions: Actions,

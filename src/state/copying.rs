@@ -2,15 +2,13 @@
 
 use std::collections::HashSet;
 
-use partrep_core::copy::fill::RetryState;
-use partrep_core::copy::load::{LoadPlan, UnfinishedSubscribe};
-use partrep_core::copy::progress::Progress;
+use partrep_core::copy::{LoadPlan, Progress, RetryState, UnfinishedSubscribe};
 use partrep_core::model::Oid;
 use partrep_core::plan::{Backlog, Mapping, Queued, Work};
 
-use crate::pg::lock::{self, Purpose};
-use crate::pg::relation;
-use crate::state::store::{self, NONE, Stored};
+use super::store::Stored;
+use super::{NONE, store};
+use crate::pg::{Purpose, lock, relation};
 
 stored_as!(UnfinishedSubscribe: "subscribing", LoadPlan: "load", Progress: "fill progress", RetryState: "fill setback");
 

@@ -5,13 +5,9 @@ use partrep_core::model::Oid;
 use partrep_core::plan::{Backlog, Mapping, OnRemove, Place, Queued, Work};
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::subscription::Subscription;
-
-use crate::pg::lock::{self, Purpose};
-use crate::pg::process::{self};
-use crate::pg::xact;
-
-use crate::state::store::{self, NONE};
+use super::{NONE, store};
+use crate::catalog::Subscription;
+use crate::pg::{Purpose, lock, process, xact};
 
 /// Stored under no subscription, with the subscription's OID as its key.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,10 +42,6 @@ impl Following {
         }
     }
 
-    pub fn all() -> Vec<Self> {
-        store::all(NONE)
-    }
-
     pub fn of(subscription: Oid) -> Option<Self> {
         store::get::<Self>(NONE, subscription).filter(|following| following.cluster == process::system_identifier())
     }
@@ -59,7 +51,7 @@ impl Following {
         let is_orphan = |earlier: &Self| {
             earlier.cluster != process::system_identifier() || Subscription::with_oid(earlier.subscription).is_none()
         };
-        Self::all().into_iter().filter(|earlier| earlier.name == subscription.name).find(is_orphan)
+        store::all::<Self>(NONE).into_iter().filter(|earlier| earlier.name == subscription.name).find(is_orphan)
     }
 
     pub fn store(&self) {

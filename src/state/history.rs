@@ -2,10 +2,8 @@
 
 use partrep_core::follow::Source;
 
-use crate::pg::datum::Value;
-use crate::pg::lock::{self, Purpose};
-use crate::pg::{heap, relation, role, spi, xact};
-use crate::state::relations::own_relation;
+use super::relations::own_relation;
+use crate::pg::{Purpose, Value, heap, lock, relation, role, spi, xact};
 
 const ROWS_KEPT: &str = "10000";
 

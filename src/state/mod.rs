@@ -9,6 +9,13 @@ pub mod history;
 pub mod progress;
 pub mod relations;
 pub mod report;
-
 pub mod table_map;
 pub mod tree_options;
+
+pub use following::{Following, Publishing};
+pub use progress::ProgressReporter;
+pub use relations::outbox;
+pub use report::Report;
+pub use store::NONE;
+pub use table_map::{Mappings, StandIn};
+pub use tree_options::TreeOptions;

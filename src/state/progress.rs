@@ -3,16 +3,12 @@
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
-use partrep_core::copy::load::LoadPlan;
-use partrep_core::copy::progress::{Phase, Progress};
-use partrep_core::copy::source::LeafCopy;
+use partrep_core::copy::{LeafCopy, LoadPlan, Phase, Progress};
 use partrep_core::model::Oid;
 
-use super::store::NONE;
-use super::{copying, store};
+use super::{NONE, copying, store};
 use crate::catalog::{Local, rows};
-use crate::pg::error::notice;
-use crate::pg::{cache, process, role, xact};
+use crate::pg::{cache, notice, process, role, xact};
 
 const STORE_INTERVAL: Duration = Duration::from_millis(500);
 const NOTICE_INTERVAL: Duration = Duration::from_secs(10);

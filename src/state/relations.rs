@@ -4,8 +4,7 @@ use std::ffi::CStr;
 
 use partrep_core::model::{Name, OWN_SCHEMA, Oid};
 
-use crate::pg::error::raise;
-use crate::pg::relation;
+use crate::pg::{raise, relation};
 
 const EXTENSION: &CStr = c"pg_partrep";
 

@@ -4,13 +4,11 @@ use std::time::Duration;
 
 use partrep_core::follow::{Source, Verdict};
 use partrep_core::model::Oid;
-
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::subscription::Subscription;
-use crate::pg::lock::{self, Purpose};
-use crate::pg::{process, settings, xact};
-use crate::state::store::{self, NONE};
+use super::{NONE, store};
+use crate::catalog::Subscription;
+use crate::pg::{Purpose, lock, process, settings, xact};
 
 const LONGEST_SILENCE: Duration = Duration::from_secs(5);
 const STALE_AFTER: Duration = Duration::from_secs(30);

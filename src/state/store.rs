@@ -11,9 +11,7 @@ use serde::de::DeserializeOwned;
 
 use super::relations::own_relation;
 use crate::catalog::{from_json, to_json};
-use crate::pg::datum::Value;
-use crate::pg::error::raise;
-use crate::pg::{heap, relation, role, spi};
+use crate::pg::{Value, heap, raise, relation, role, spi};
 
 /// For values that belong to no subscription, or of which there is only one.
 pub const NONE: Oid = 0;

@@ -3,12 +3,11 @@
 use std::collections::HashMap;
 
 use partrep_core::model::{Lsn, Oid};
-use partrep_core::plan::statement::Function;
-use partrep_core::plan::{Backlog, Mapping, OnRemove, Queued, TableMap, Work};
+use partrep_core::plan::{Backlog, Function, Mapping, OnRemove, Queued, TableMap, Work};
 use serde::{Deserialize, Serialize};
 
-use super::store::{self, NONE, Stored};
-use super::tree_options::TreeOptions;
+use super::store::Stored;
+use super::{NONE, TreeOptions, store};
 
 impl Stored for Mapping {
     const KIND: &str = "record";
@@ -139,10 +138,6 @@ pub struct StandIn {
 }
 
 impl StandIn {
-    pub fn all(subscription: Oid) -> Vec<Self> {
-        store::all(subscription)
-    }
-
     pub fn store(subscription: Oid, table: Oid, needed_until: Option<Lsn>) {
         store::put(subscription, table, &Self { table, needed_until });
     }

@@ -4,9 +4,9 @@ use partrep_core::model::Oid;
 use partrep_core::plan::OnRemove;
 use serde::{Deserialize, Serialize};
 
+use super::{NONE, store};
 use crate::catalog::{Local, trees};
-use crate::pg::lock::{self, Purpose};
-use crate::state::store::{self, NONE};
+use crate::pg::{Purpose, lock};
 
 /// Stored under no subscription, with the root's OID as its key.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]

@@ -1,7 +1,6 @@
 //! The rules of replica identity that `preview` and `diff` share.
 
-use crate::model::resolve::highest_named;
-use crate::model::{Column, Forest, Identity, Publication, Table};
+use crate::model::{Column, Forest, Identity, Publication, Table, highest_named};
 use crate::plan::{Alteration, Statement};
 use crate::sql::identifiers;
 
@@ -57,7 +56,7 @@ pub fn has_usable_primary_key(table: &Table) -> bool {
 
 /// From 18 on, the publisher refuses UPDATE and DELETE if a generated column of the identity is not sent.
 pub fn refuses_generated(forest: &Forest, publication: &Publication, column: &Column) -> bool {
-    forest.server_version() >= 180000 && !publication.sends_unlisted(column)
+    forest.server_version >= 180000 && !publication.sends_unlisted(column)
 }
 
 /// Sets `REPLICA IDENTITY FULL` on `tables`, unless the publisher would then refuse writes to them. It does
@@ -72,7 +71,7 @@ pub fn set_full<'t>(
         let has_list = |table: &&Table| publication.tables.get(&table.oid).is_some_and(|it| it.columns.is_some());
         related.iter().any(has_list) || columns.iter().any(|column| refuses_generated(forest, publication, column))
     };
-    let allowed = !forest.publications().iter().any(|it| highest_named(related, it).is_some() && refuses(it));
+    let allowed = !forest.publications.iter().any(|it| highest_named(related, it).is_some() && refuses(it));
     let tables = tables.filter(|table| allowed && table.identity != Identity::Full);
     tables.map(|table| Alteration::SetIdentity(Identity::Full).on(&table.name)).collect()
 }

@@ -1,5 +1,6 @@
 //! What `preview`, `diff` and `diagnose` report.
 
+mod decoding;
 pub mod diagnose;
 pub mod diff;
 pub mod identity;

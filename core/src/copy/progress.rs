@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::checks::diagnose::state::Filling;
+use crate::checks::diagnose::Filling;
 use crate::model::Oid;
 
 /// The first four belong to a fill or a `resync`, and the rest to `subscribe`.

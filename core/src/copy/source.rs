@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::shadow::LeafGroup;
+use super::LeafGroup;
 use crate::model::{Column, Forest, Name, Oid};
 use crate::sql::{identifier, identifiers};
 

@@ -6,14 +6,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::back_off::BackOff;
-use super::monitor::ApplyMonitor;
-use super::options::Source;
-use super::position::Position;
-use super::results::Summary;
 use super::waitlist::Waitlist;
-use crate::model::message::Relation;
-use crate::model::{Forest, Lsn, OWN_SCHEMA};
+use super::{ApplyMonitor, BackOff, Position, Source, Summary};
+use crate::model::{Forest, Lsn, OWN_SCHEMA, Relation};
 use crate::plan::Timing;
 
 /// The least pause before a blocked step is tried again, or a finding checked again.

@@ -22,7 +22,7 @@ impl NewPartitions {
         let oids = |test: fn(&Mapping) -> bool| mappings.iter().filter(move |it| test(it)).map(|it| it.remote_oid);
         let [mapped, published] = [oids(|it| !it.dropped), oids(|it| it.published)].map(BTreeSet::from_iter);
         let is_new = |table: &&Table| table.parent.is_some() && !mapped.contains(&table.oid);
-        let new = || publisher.tables().iter().filter(is_new);
+        let new = || publisher.tables.iter().filter(is_new);
         let has_left = |mapping: &Mapping| {
             let stays = |table: &Table| mapping.is_current(table) && mapping.name == table.name;
             matches!(mapping.place, Place::Mirrored | Place::Staged)

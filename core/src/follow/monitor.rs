@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::position::{Barrier, Position, SlotPosition};
+use super::position::SlotPosition;
+use super::{Barrier, Position};
 use crate::model::Lsn;
 
 /// Apply counts as caught up while it is no further behind than this.

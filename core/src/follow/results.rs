@@ -2,11 +2,10 @@
 
 use std::collections::HashSet;
 
-use super::health::Problem;
+use super::Problem;
 use crate::error::{Error, Result, sqlstate};
 use crate::model::Oid;
-use crate::plan::finding::{Finding, Severity};
-use crate::plan::{Action, Task};
+use crate::plan::{Action, Finding, Severity, Task};
 
 /// Lock waits that may time out in one transaction, which holds the locks that it did get.
 const LOCK_FAILURES: usize = 10;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use super::position::{Barrier, Position};
+use super::{Barrier, Position};
 use crate::model::{Forest, Oid};
 
 /// Tables whose steps wait for apply. A table that changes again starts its wait again.

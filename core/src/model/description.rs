@@ -7,8 +7,7 @@ use rustc_hash::FxHashMap;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::resolve::Route;
-use super::{Extras, Oid, Publication, Table, resolve};
+use super::{Extras, Oid, Publication, Route, Table, resolve};
 use crate::error::{Error, Result};
 
 /// The version of descriptions and events. A change that older readers would misread raises it.
@@ -60,7 +59,9 @@ pub fn parents_first<T, I: IntoIterator<Item = T>>(top: T, children: impl Fn(&T)
 }
 
 /// A description with an index by OID and by parent.
+#[derive(derive_more::Deref)]
 pub struct Forest {
+    #[deref]
     description: Description,
     position: FxHashMap<Oid, usize>,
     children: HashMap<Oid, Vec<usize>>,
@@ -70,7 +71,7 @@ impl Forest {
     /// Checks that the tables form trees, since a description may come from another server or from a user.
     pub fn new(description: Description) -> Result<Self> {
         let forest = Self::unchecked(description);
-        forest.tables().iter().try_for_each(|table| forest.check(table))?;
+        forest.tables.iter().try_for_each(|table| forest.check(table))?;
         Ok(forest)
     }
 
@@ -96,28 +97,12 @@ impl Forest {
             .detail(format!("The name, OID, parent, bound or key of table {} does not fit its tree.", table.name)))
     }
 
-    pub fn server_version(&self) -> u32 {
-        self.description.server_version
-    }
-
-    pub fn publications(&self) -> &[Publication] {
-        &self.description.publications
-    }
-
-    pub fn tables(&self) -> &[Table] {
-        &self.description.tables
-    }
-
-    pub fn extras(&self) -> &Extras {
-        &self.description.extras
-    }
-
     pub fn table(&self, oid: Oid) -> Option<&Table> {
-        self.position.get(&oid).map(|&at| &self.tables()[at])
+        self.position.get(&oid).map(|&at| &self.tables[at])
     }
 
     pub fn children(&self, parent: Oid) -> impl Iterator<Item = &Table> {
-        self.children.get(&parent).into_iter().flatten().map(|&at| &self.tables()[at])
+        self.children.get(&parent).into_iter().flatten().map(|&at| &self.tables[at])
     }
 
     /// The table, then its ancestors up to the root.
@@ -136,7 +121,7 @@ impl Forest {
 
     /// How the table's changes go out. For a partitioned table, how those of a new leaf of it would.
     pub fn route(&self, table: &Table) -> Option<Route<'_>> {
-        resolve::route(&Vec::from_iter(self.lineage(table)), self.publications())
+        resolve::route(&Vec::from_iter(self.lineage(table)), &self.publications)
     }
 
     /// Whether its changes go out under the name of an ancestor.

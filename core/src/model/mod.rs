@@ -13,11 +13,14 @@ pub mod types;
 
 pub use bound::{Bound, RangeDatum};
 pub use description::{Description, FORMAT, Forest, MAX_DEPTH, parents_first, parse_versioned};
+pub use event::Event;
 pub use extras::{Babelfish, Extras, PartitionFunction, PartitionScheme, SchemeUse, Sequence};
-pub use name::Name;
-pub use name::{FIRST_USER_OID, Lsn, OWN_SCHEMA, Oid};
+pub use message::{Datum, Relation, RelationColumn};
+pub use name::{FIRST_USER_OID, Lsn, Name, OWN_SCHEMA, Oid};
 pub use publication::{Action, Actions, Member, Publication};
+pub use resolve::{Conflict, Route, highest_named};
 pub use table::{
     Attachment, CacheDetails, Column, ColumnDefault, Identity, Key, KeyPart, Kind, Registration, Strategy, Table,
     UniqueIndex,
 };
+pub use types::{Fit, hashes_alike, lossless_cast};

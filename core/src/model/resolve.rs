@@ -1,7 +1,7 @@
 //! What pgoutput sends of a table's changes: under which name, which actions, rows and columns.
 
+use super::{Action, Actions, Column, Member, Name, Oid, Publication, Table};
 use crate::error::Error;
-use crate::model::{Action, Actions, Column, Member, Name, Oid, Publication, Table};
 
 #[derive(Debug, Clone)]
 pub struct Route<'a> {

@@ -4,6 +4,7 @@ use std::fmt;
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+use strum::{Display, FromRepr};
 
 use super::{Bound, FIRST_USER_OID, Name, Oid};
 use crate::sql::identifier;
@@ -128,47 +129,28 @@ impl Table {
     }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// The values of `relkind` that are tables.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize, FromRepr)]
 #[serde(rename_all = "lowercase")]
+#[repr(u8)]
 pub enum Kind {
     #[default]
-    Plain,
-    Partitioned,
-    Foreign,
+    Plain = b'r',
+    Partitioned = b'p',
+    Foreign = b'f',
 }
 
-impl Kind {
-    /// `None` for a relation that is not a table.
-    pub fn from_relkind(relkind: char) -> Option<Self> {
-        match relkind {
-            'r' => Some(Self::Plain),
-            'p' => Some(Self::Partitioned),
-            'f' => Some(Self::Foreign),
-            _ => None,
-        }
-    }
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
+/// The values of `relreplident`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize, Display, FromRepr)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
+#[repr(u8)]
 pub enum Identity {
     #[default]
-    Default,
-    Nothing,
-    Full,
-    Index,
-}
-
-impl Identity {
-    pub fn from_relreplident(relreplident: char) -> Self {
-        match relreplident {
-            'n' => Self::Nothing,
-            'f' => Self::Full,
-            'i' => Self::Index,
-            _ => Self::Default,
-        }
-    }
+    Default = b'd',
+    Nothing = b'n',
+    Full = b'f',
+    Index = b'i',
 }
 
 /// A valid unique index on plain columns, with no predicate.
@@ -244,13 +226,14 @@ pub struct Key {
     pub expressions: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, Display, FromRepr)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "UPPERCASE")]
+#[repr(u8)]
 pub enum Strategy {
-    Range,
-    List,
-    Hash,
+    Range = b'r',
+    List = b'l',
+    Hash = b'h',
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

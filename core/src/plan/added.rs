@@ -4,11 +4,9 @@ use std::rc::Rc;
 
 use itertools::Itertools;
 
-use super::finding::{Finding, FindingKind};
-use super::level::{Level, Site};
+use super::level::Site;
 use super::planner::{Need, Obstructed, Planner};
-use super::statement::Function;
-use super::{Action, Mapping, Place, Work, report};
+use super::{Action, Finding, FindingKind, Function, Level, Mapping, Place, Work, report};
 use crate::model::{Column, Table, resolve};
 
 impl<'a> Planner<'a> {
@@ -108,7 +106,7 @@ impl<'a> Planner<'a> {
     /// Whether its changes were sent all the while that it was out of this place.
     fn stayed_published(&self, table: &Table, previous: &Mapping) -> bool {
         let forest = self.request.publisher;
-        let on_its_own = resolve::route(&[table], forest.publications()).is_some();
+        let on_its_own = resolve::route(&[table], &forest.publications).is_some();
         let was_received = previous.parent.is_none() || self.is_target(table);
         !previous.is_current(table) && previous.published && on_its_own && was_received
     }

@@ -3,8 +3,7 @@
 use std::rc::Rc;
 
 use super::planner::{Need, Planner};
-use super::statement::{Alteration, Function};
-use super::{Action, Mapping, Work, report};
+use super::{Action, Alteration, Function, Mapping, Work, report};
 use crate::model::{Column, ColumnDefault, Table};
 use crate::sql::identifier;
 

@@ -5,11 +5,11 @@ use std::rc::Rc;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::finding::FindingKind;
 use super::planner::{Need, Obstructed, Planner};
-use super::report::bound_text;
-use super::statement::{Alteration, Statement, TableOptions};
-use super::{Action, Level, Mapping, Place, Step, Template, Timing, Work};
+use super::statement::TableOptions;
+use super::{
+    Action, Alteration, FindingKind, Level, Mapping, Place, Statement, Step, Template, Timing, Work, bound_text,
+};
 use crate::model::{Bound, Kind, Name, Table};
 
 /// One transaction can lock only so many.

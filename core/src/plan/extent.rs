@@ -101,7 +101,7 @@ fn values_of(bound: &Bound, part: usize) -> Vec<&str> {
 /// The partitions of one table, which never overlap each other. They are known by position.
 #[derive(Debug, Default)]
 pub struct Layout {
-    default: Option<usize>,
+    pub default: Option<usize>,
 
     /// Sorted.
     ranges: Vec<(Vec<i64>, Vec<i64>, usize)>,
@@ -123,10 +123,6 @@ impl Layout {
         }
         layout.ranges.sort_unstable();
         layout
-    }
-
-    pub fn default_partition(&self) -> Option<usize> {
-        self.default
     }
 
     /// The partitions that could not stand beside one with this extent.

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::statement::{Statement, script};
+use super::{Statement, script};
 use crate::error::Error;
 use crate::model::Name;
 

@@ -3,8 +3,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use super::extent::{self, Extent, Layout};
-use super::overlay::Overlay;
+use super::{Extent, Layout, Overlay, extent};
 use crate::error::{Error, Result};
 use crate::model::{Oid, Table};
 
@@ -64,7 +63,7 @@ impl Level {
     }
 
     pub fn default_partition(&self, local: &Overlay) -> Option<Rc<Table>> {
-        self.partition(local, self.layout.default_partition()?)
+        self.partition(local, self.layout.default?)
     }
 
     /// Whether every row of the published partition has a place.

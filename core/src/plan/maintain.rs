@@ -2,10 +2,8 @@
 
 use std::rc::Rc;
 
-use super::finding::FindingKind;
 use super::planner::{Need, Planner};
-use super::statement::Function;
-use super::{Action, Keys, Mapping, Step, Timing, Work, report};
+use super::{Action, FindingKind, Function, Keys, Mapping, Step, Timing, Work, report};
 use crate::model::Table;
 
 impl Planner<'_> {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantNames};
 
-use super::statement::{Function, Statement, script};
+use super::{Function, Statement, script};
 use crate::model::{Identity, Name, Oid, Table};
 use crate::sql::literal;
 

@@ -26,11 +26,14 @@ mod template;
 mod unstick;
 mod walk;
 
+pub use extent::{Extent, Layout};
+pub use finding::{Finding, FindingKind, Severity, Side, distinct};
 pub use level::Level;
 pub use mapping::{Backlog, Keys, Mapping, OnRemove, Place, Queued, TableMap, Work};
 pub use overlay::Overlay;
+pub use report::{bound_text, unsent_leaf};
 pub use request::{Evidence, Plan, Request, Timing};
-pub use statement::{Alteration, Statement};
+pub use statement::{Alteration, Function, Grant, Statement, script};
 pub use subscriber::Subscriber;
 pub use task::{Action, Role, Step, Task};
 pub use template::Template;

@@ -2,9 +2,8 @@
 
 use std::rc::Rc;
 
-use super::finding::FindingKind;
 use super::planner::{Need, Obstructed, Planner};
-use super::{Mapping, Place, report};
+use super::{FindingKind, Mapping, Place, report};
 use crate::model::Table;
 
 impl Planner<'_> {

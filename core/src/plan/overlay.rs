@@ -4,10 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
 use std::rc::Rc;
 
-use super::mapping::{Backlog, Mapping, OnRemove, Work};
-use super::statement::{Alteration, NewColumn, Statement};
-use super::subscriber::Subscriber;
-use super::task::{Action, Role, Step, Task};
+use super::statement::NewColumn;
+use super::{Action, Alteration, Backlog, Mapping, OnRemove, Role, Statement, Step, Subscriber, Task, Work};
 use crate::error::Result;
 use crate::model::{Bound, Column, Name, Oid, Registration, Table, parents_first};
 

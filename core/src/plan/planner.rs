@@ -1,15 +1,11 @@
 //! The state of one run of the planner, and the rule for when a task may run.
 
-use super::finding::{Finding, FindingKind, Severity};
-use super::level::Level;
-use super::mapping::{Mapping, Place};
-use super::overlay::Overlay;
-use super::report::{self, bound_text, rename_aside};
-use super::request::{Plan, Request, Timing};
-use super::statement::{Alteration, Function, Statement};
-use super::task::Action;
-use crate::model::message::Relation;
-use crate::model::{Name, Oid, Table};
+use super::report::rename_aside;
+use super::{
+    Action, Alteration, Finding, FindingKind, Function, Level, Mapping, Overlay, Place, Plan, Request, Severity,
+    Statement, Timing, bound_text, report,
+};
+use crate::model::{Name, Oid, Relation, Table};
 
 /// The error is what keeps a table from being followed.
 pub type Obstructed<T> = Result<T, Box<Finding>>;

@@ -4,9 +4,8 @@ use std::rc::Rc;
 
 use itertools::Itertools;
 
-use super::finding::FindingKind;
 use super::planner::{Need, Planner};
-use super::{Action, Mapping, OnRemove, Place, Statement, Step};
+use super::{Action, FindingKind, Mapping, OnRemove, Place, Statement, Step};
 use crate::model::Table;
 
 impl Planner<'_> {

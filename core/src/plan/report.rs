@@ -1,8 +1,6 @@
 //! Findings that the planner makes, several of which `diff` makes too.
 
-use super::finding::{Finding, FindingKind, Side};
-use super::overlay::Overlay;
-use super::statement::{Alteration, Statement};
+use super::{Alteration, Finding, FindingKind, Overlay, Side, Statement};
 use crate::model::{Bound, Column, ColumnDefault, Forest, Name, Table};
 use crate::sql::identifier;
 

@@ -2,10 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::finding::Finding;
-use super::task::Task;
-use crate::model::message::Relation;
-use crate::model::{Forest, Oid};
+use super::{Finding, Task};
+use crate::model::{Forest, Oid, Relation};
 
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
@@ -63,21 +61,15 @@ pub struct Plan {
 }
 
 impl<'a> Request<'a> {
-    /// A request that no person made, for a one-way subscription that has a worker.
-    pub fn new(
-        publisher: &'a Forest,
-        scope: &'a [Oid],
-        name: &'a str,
-        timing: &'a Timing,
-        evidence: &'a Evidence,
-    ) -> Self {
-        let [asked, native_copy, two_way] = [false; 3];
-        Self { publisher, scope, subscription_name: name, timing, evidence, asked, native_copy, two_way }
+    /// A request that no person made, for a one-way subscription that has a worker. Its name is left empty.
+    pub fn new(publisher: &'a Forest, scope: &'a [Oid], timing: &'a Timing, evidence: &'a Evidence) -> Self {
+        let (subscription_name, asked, native_copy, two_way) = Default::default();
+        Self { publisher, scope, subscription_name, timing, evidence, asked, native_copy, two_way }
     }
 
     /// The scope of a whole plan: every published table, and every mapped one that has been dropped.
     pub fn whole_scope(publisher: &Forest, mapped: impl Iterator<Item = Oid>) -> Vec<Oid> {
         let dropped = mapped.filter(|&oid| publisher.table(oid).is_none());
-        publisher.tables().iter().map(|table| table.oid).chain(dropped).collect()
+        publisher.tables.iter().map(|table| table.oid).chain(dropped).collect()
     }
 }

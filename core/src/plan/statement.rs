@@ -7,8 +7,7 @@ use derive_more::Display;
 use itertools::Itertools;
 use serde::Deserialize;
 
-use crate::model::types::lossless_cast;
-use crate::model::{Action, Bound, Identity, Name};
+use crate::model::{Action, Bound, Identity, Name, lossless_cast};
 use crate::sql::{identifier, identifiers, literal};
 
 const INHERITED: &str =

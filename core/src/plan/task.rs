@@ -2,8 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::mapping::{Backlog, Mapping, Place};
-use super::statement::{Statement, script};
+use super::{Backlog, Mapping, Place, Statement, script};
 use crate::model::{Name, Oid};
 
 /// Steps that succeed or fail together.

@@ -2,7 +2,8 @@
 
 use serde::Deserialize;
 
-use super::statement::{Alteration, Grant, Statement, StorageOption};
+use super::statement::StorageOption;
+use super::{Alteration, Grant, Statement};
 use crate::model::Name;
 
 /// All its text is from this server's own catalogs.

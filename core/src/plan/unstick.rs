@@ -5,10 +5,9 @@
 use std::rc::Rc;
 
 use super::planner::{Need, Planner};
-use super::statement::{Alteration, TableOptions};
-use super::{Action, Mapping, OnRemove, Overlay, Place, Step, Task, Timing, Work};
-use crate::model::message::Relation;
-use crate::model::{Bound, Identity, OWN_SCHEMA, Oid, Table};
+use super::statement::TableOptions;
+use super::{Action, Alteration, Mapping, OnRemove, Overlay, Place, Step, Task, Timing, Work};
+use crate::model::{Bound, Identity, OWN_SCHEMA, Oid, Relation, Table};
 
 impl Planner<'_> {
     pub(super) fn unstick(&mut self) {
@@ -83,7 +82,7 @@ impl Planner<'_> {
             let own = self.local.columns(root);
             root.is_partitioned() && columns().all(|name| own.iter().any(|column| column.name == *name))
         };
-        let roots = self.request.publisher.tables().iter().filter(|table| table.parent.is_none());
+        let roots = self.request.publisher.tables.iter().filter(|table| table.parent.is_none());
         let roots = roots.filter_map(|root| self.local.table_of(&self.mapping(root)?)).filter(fits);
         let distance = |root: &Rc<Table>| (self.local.columns(root).len(), !met.name.name.starts_with(&root.name.name));
         // Anything else was no leaf of a followed tree, and is not ours to make.

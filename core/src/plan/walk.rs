@@ -3,11 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use super::finding::FindingKind;
-use super::level::{Level, Site};
+use super::level::Site;
 use super::planner::{Need, Planner};
-use super::statement::{Function, Statement};
-use super::{Action, Mapping, Overlay, Place, Plan, Request, report};
+use super::{Action, FindingKind, Function, Level, Mapping, Overlay, Place, Plan, Request, Statement, report};
 use crate::model::{Bound, Kind, Oid, Table};
 
 pub fn plan(request: Request, local: Overlay) -> Plan {

@@ -1,8 +1,7 @@
 //! Messages of PostgreSQL's logical replication protocol, version 1, with values as text.
 
 use crate::error::{Error, Result};
-use crate::model::message::{Datum, Relation, RelationColumn};
-use crate::model::{Action, Lsn, Name, Oid};
+use crate::model::{Action, Datum, Lsn, Name, Oid, Relation, RelationColumn};
 
 /// What a WAL sender sends.
 #[derive(Debug, Clone, PartialEq, Eq)]

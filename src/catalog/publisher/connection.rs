@@ -2,17 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use partrep_core::model::message::Relation;
-use partrep_core::model::{Lsn, Oid};
+use partrep_core::model::{Lsn, Oid, Relation};
 use partrep_core::sql::{Parameters, identifiers};
 use partrep_core::wire::pgoutput::Message;
 
 use super::session;
-use crate::catalog::subscription::Subscription;
-use crate::catalog::{Server, oids, to_json, values};
-use crate::pg::error::{OrRaise, raise};
-use crate::pg::libpq::{Address, Connection};
-use crate::pg::settings;
+use crate::catalog::{Server, Subscription, oids, to_json, values};
+use crate::pg::{Address, Connection, OrRaise, raise, settings};
 
 const OLDEST_SUPPORTED: u32 = 130000;
 
@@ -23,10 +19,6 @@ pub struct Publisher {
 impl Server for Publisher {
     fn version(&self) -> u32 {
         self.connection.server_version()
-    }
-
-    fn query(&self, sql: &str, parameters: Parameters) -> Vec<String> {
-        self.query_beside(sql, parameters, &mut || {})
     }
 
     fn query_beside(&self, sql: &str, parameters: Parameters, meanwhile: &mut dyn FnMut()) -> Vec<String> {

@@ -4,13 +4,11 @@ use std::time::Duration;
 
 use partrep_core::error::sqlstate;
 use partrep_core::model::Lsn;
-use partrep_core::sql::{identifier, identifiers, literal};
+use partrep_core::sql::{identifiers, literal};
 use partrep_core::wire::pgoutput::{self, parse_lsn};
 
 use super::session::{self, NO_TIMEOUT};
-use crate::pg::error::{OrRaise, raise};
-use crate::pg::libpq::{Address, Connection, Data, Received};
-use crate::pg::{settings, xact};
+use crate::pg::{Address, Connection, Data, OrRaise, Received, raise, settings, xact};
 
 /// Dropping it ends the connection, and with that its temporary slots.
 pub struct Sender {
@@ -98,10 +96,7 @@ impl Sender {
 
 /// The replication grammar has keywords of its own, so a name is always quoted.
 fn quoted(name: &str) -> String {
-    match identifier(name) {
-        quoted if quoted.starts_with('"') => quoted.into_owned(),
-        plain => format!("\"{plain}\""),
-    }
+    format!("\"{}\"", name.replace('"', "\"\""))
 }
 
 /// That grammar has no backslash escapes and no `E` prefix.

@@ -5,9 +5,7 @@ use std::time::Duration;
 use itertools::Itertools;
 use partrep_core::sql::literal;
 
-use crate::pg::error::OrRaise;
-use crate::pg::libpq::Connection;
-use crate::pg::{rows, settings};
+use crate::pg::{Connection, OrRaise, rows, settings};
 
 /// For a wait that lasts as long as the data or another session makes it. It can still be cancelled.
 pub const NO_TIMEOUT: Duration = Duration::from_secs(7 * 24 * 3600);

@@ -2,31 +2,21 @@
 
 use std::time::Duration;
 
-use partrep_core::sql::{Parameters, literal};
+use partrep_core::sql::literal;
 
-use super::connection::Publisher;
-use super::session::{self, NO_TIMEOUT};
-use crate::catalog::Server;
-use crate::pg::error::{OrRaise, raise};
-use crate::pg::libpq::{Address, Data, Received};
-use crate::pg::settings;
+use super::session::NO_TIMEOUT;
+use super::{Publisher, session};
+use crate::pg::{Address, Data, OrRaise, Received, raise, settings};
 
-pub struct Reader(Publisher);
-
-impl Server for Reader {
-    fn version(&self) -> u32 {
-        self.0.version()
-    }
-
-    fn query(&self, sql: &str, parameters: Parameters) -> Vec<String> {
-        self.0.query(sql, parameters)
-    }
+pub struct Reader {
+    /// Its queries see the snapshot too.
+    pub catalogs: Publisher,
 }
 
 impl Reader {
     pub fn open(address: &Address, snapshot: &str) -> Self {
-        let reader = Self(Publisher::connect(address));
-        session::prepare_for_rows(&reader.0.connection);
+        let reader = Self { catalogs: Publisher::connect(address) };
+        session::prepare_for_rows(&reader.catalogs.connection);
         // A parallel or a synchronized scan would gain nothing, and shuffle the rows.
         reader.command(&format!(
             "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT {};
@@ -37,14 +27,14 @@ impl Reader {
     }
 
     fn command(&self, sql: &str) {
-        self.0.connection.command(sql, settings::publisher_timeout()).or_raise();
+        self.catalogs.connection.command(sql, settings::publisher_timeout()).or_raise();
     }
 
     /// Starts a `COPY ... TO STDOUT`, whose every row must then be read.
     ///
     /// A snapshot does not protect from TRUNCATE or a rewrite. Check afterwards that there was none.
     pub fn start_copy(&self, statement: &str) {
-        self.0.connection.command(statement, NO_TIMEOUT).or_raise();
+        self.catalogs.connection.command(statement, NO_TIMEOUT).or_raise();
     }
 
     /// The next row, with its line end. After the last, the table's lock is released.
@@ -58,7 +48,7 @@ impl Reader {
 
     /// The same, for a caller that cannot wait long.
     pub fn poll(&self, timeout: Duration) -> Received {
-        let received = self.0.connection.receive(timeout).or_raise();
+        let received = self.catalogs.connection.receive(timeout).or_raise();
         if matches!(received, Received::End) {
             self.reset();
         }

@@ -6,12 +6,8 @@ use partrep_core::error::Error;
 use partrep_core::follow::{ApplyMonitor, Position};
 use partrep_core::model::Lsn;
 
-use crate::catalog::publisher::Publisher;
-use crate::catalog::subscription::Subscription;
-use crate::catalog::{Server, apply_monitor};
-use crate::pg::error::raise;
-use crate::pg::lock::Excluding;
-use crate::pg::{compat, lock, role, spi, xact};
+use crate::catalog::{Publisher, Server, Subscription, apply_monitor};
+use crate::pg::{Excluding, compat, lock, raise, role, spi, xact};
 
 /// How long a stopped worker's sender may take to let go of the slot.
 const RELEASE_WAIT: Duration = Duration::from_millis(50);

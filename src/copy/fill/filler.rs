@@ -2,22 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use partrep_core::copy::fill::{FillQueue, RetryState};
-use partrep_core::copy::shadow::{Grouping, RepairSummary, WorkItem};
+use partrep_core::copy::{FillQueue, Grouping, RepairSummary, RetryState, WorkItem};
 use partrep_core::error::{Error, Result};
 use partrep_core::model::{Forest, Oid};
 use partrep_core::plan::Queued;
 
 use super::job::JobKind;
 use super::run::{JobClient, run};
-use crate::catalog::subscription::Subscription;
-use crate::catalog::{Local, trees};
-use crate::pg::error::log;
-use crate::pg::lock::{self, Purpose, SessionLock};
-use crate::pg::process::Assignment;
-use crate::pg::{settings, xact};
-use crate::state::following::Following;
-use crate::state::{copying, relations, store, table_map};
+use crate::catalog::{Local, Subscription, trees};
+use crate::pg::{Assignment, Purpose, SessionLock, lock, log, settings, xact};
+use crate::state::{Following, copying, relations, store, table_map};
 
 /// Removing entries from the backlog keeps apply's tree changes waiting, so several go at a time.
 const DEQUEUE_INTERVAL: Duration = Duration::from_millis(250);

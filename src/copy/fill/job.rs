@@ -1,16 +1,13 @@
 //! What the tasks of one job share: a snapshot of the publisher, and the stream of its changes.
 
-use partrep_core::copy::shadow::LeafGroup;
+use partrep_core::copy::LeafGroup;
 use partrep_core::follow::Source;
 use partrep_core::model::{Forest, Lsn};
 
 use super::apply_position::ApplyPosition;
 use super::stream::ChangeStream;
-use crate::catalog::publisher::Reader;
-use crate::catalog::subscription::Subscription;
-use crate::state::following::Following;
-use crate::state::history;
-use crate::state::progress::ProgressReporter;
+use crate::catalog::{Reader, Subscription};
+use crate::state::{Following, ProgressReporter, history};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum JobKind {

@@ -2,17 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use partrep_core::copy::shadow::{LeafGroup, Resources, RowVersion, RowsToDelete};
+use partrep_core::copy::{LeafGroup, Resources, RowVersion, RowsToDelete};
 use partrep_core::error::{Error, Result};
 use partrep_core::model::{Oid, Table};
 
-use crate::catalog::subscription::Subscription;
+use crate::catalog::Subscription;
 use crate::copy::access::{as_owner, as_replica};
-use crate::pg::error::allow_cancel;
-use crate::pg::lock::Excluding;
-use crate::pg::rows::{Deleted, TemporaryFile};
-use crate::pg::xact::Snapshot;
-use crate::pg::{lock, process, rows, settings, spi, xact};
+use crate::pg::{Deleted, Excluding, Snapshot, TemporaryFile, allow_cancel, lock, process, rows, settings, spi, xact};
 
 /// Apply queues behind a lock that we wait for. It may also hold that lock itself, through a prepared transaction,
 /// where the deadlock detector would not see it. So one attempt is short.
@@ -88,16 +84,11 @@ pub fn write<T>(subscription: &Subscription, table: &Table, body: impl FnOnce() 
 }
 
 /// Deletes rows for one round. Returns `None` if it got no lock. `follow` is as for [`rows::delete`].
-pub fn delete_round(
-    own: &Subscription,
-    group: &LeafGroup,
-    to_delete: &mut RowsToDelete,
-    follow: bool,
-) -> Option<Deleted> {
+pub fn delete_round(own: &Subscription, group: &LeafGroup, rest: &mut RowsToDelete, follow: bool) -> Option<Deleted> {
     try_lock(group)?;
     let (deadline, mut deleted) = (Instant::now() + ROUND_TIME, Deleted::default());
-    while !to_delete.is_empty() && Instant::now() < deadline {
-        let batch = to_delete.take(DELETE_BATCH);
+    while !rest.is_empty() && Instant::now() < deadline {
+        let batch = rest.take(DELETE_BATCH);
         if let Some(leaf) = group.leaves.iter().find(|leaf| leaf.oid == batch[0].table) {
             write(own, leaf, || rows::delete(leaf.oid, &batch, follow, &mut deleted));
         }

@@ -5,15 +5,13 @@
 
 use std::time::{Duration, Instant};
 
-use partrep_core::copy::progress::Phase;
-use partrep_core::copy::shadow::{ChangeKind, Cursor, RepairSummary, ReplayableKeys, RowsToDelete};
+use partrep_core::copy::{ChangeKind, Cursor, Phase, RepairSummary, ReplayableKeys, RowsToDelete};
 use partrep_core::error::{Result, sqlstate};
 use partrep_core::model::Lsn;
 
 use super::local::{self, GIVE_UP_AFTER, ROUND_TIME, TABLE_LOCK_TIMEOUT, resources};
 use super::task::ShadowTask;
-use crate::pg::rows::{Deleted, Format, Load};
-use crate::pg::{process, settings, xact};
+use crate::pg::{Deleted, Load, process, settings, xact};
 
 /// How many bytes of rows are inserted between two looks at the clock.
 const CHUNK_BYTES: u64 = 8 * 1024;
@@ -92,7 +90,7 @@ impl ShadowTask<'_, '_> {
         self.shadow.begin_filling();
         let mut replayable_from = self.first;
         let (mut inserted_at, mut advanced_at, mut saved_at) = (Instant::now(), Instant::now(), None::<Instant>);
-        while self.shadow.missing() > 0 || !self.source.is_done() {
+        while self.shadow.missing > 0 || !self.source.is_done() {
             self.report(Phase::Inserting);
             let advance_origin = inserted_at.max(advanced_at).elapsed() > ADVANCE_ORIGIN_AFTER;
             let round = xact::step(|| self.insert_round(&mut replayable_from, advance_origin))?;
@@ -130,7 +128,7 @@ impl ShadowTask<'_, '_> {
         let applied = self.job.apply.applied();
         self.roll(applied, None);
         self.shadow.seek_missing();
-        if self.shadow.missing() == 0 {
+        if self.shadow.missing == 0 {
             return Ok((0, false));
         }
         self.skip_durable_changes(cursor);
@@ -164,7 +162,7 @@ impl ShadowTask<'_, '_> {
 
     fn insert(&mut self, held_back: &ReplayableKeys, deadline: Instant) -> u64 {
         let (group, mut end, mut more) = (self.group, self.shadow.end(), true);
-        let load = Load { table: group.local.oid, columns: &group.columns, format: Format::Text };
+        let load = Load { table: group.local.oid, columns: &group.columns, binary: false };
         local::write(self.job.subscription, &group.local, || {
             load.run(|lines| {
                 while more && lines.is_empty() {

@@ -1,19 +1,15 @@
 //! `verify` and `resync`: jobs for the tables that a user names.
 
-use partrep_core::copy::fill::{RepairRequest, RequestResults, TableResult};
-use partrep_core::copy::shadow::{Grouping, RepairSummary, WorkItem};
+use partrep_core::copy::{Grouping, RepairRequest, RepairSummary, RequestResults, TableResult, WorkItem};
 use partrep_core::error::{Result, sqlstate};
 use partrep_core::model::{Forest, Oid};
 use partrep_core::plan::{Mapping, Place, Queued};
 
 use super::job::JobKind;
 use super::run::{JobClient, run};
-use crate::catalog::subscription::Subscription;
-use crate::catalog::{Local, from_json, to_json, trees};
+use crate::catalog::{Local, Subscription, from_json, to_json, trees};
 use crate::follow::stream::UNREAD_EVENT;
-use crate::pg::error::{OrRaise, raise};
-use crate::pg::process::{Assignment, Worker};
-use crate::pg::{lock, process, spi, xact};
+use crate::pg::{Assignment, OrRaise, Worker, lock, process, raise, spi, xact};
 use crate::state::{copying, store};
 
 const RESYNC: Worker = Worker { function: "partrep_resync_main", kind: "pg_partrep resync", restart: false };
@@ -29,7 +25,7 @@ struct Requester(Oid, RequestResults);
 
 impl JobClient for Requester {
     fn work_items(&mut self, forest: &Forest, mut grouping: Grouping) -> Vec<WorkItem> {
-        grouping.add(forest.tables());
+        grouping.add(&forest.tables);
         let kept = store::all::<Mapping>(self.0).into_iter().filter(|mapping| mapping.place == Place::Kept);
         grouping.add_kept(kept.filter_map(|mapping| mapping.local));
         self.1.work_items(grouping.groups, grouping.uncomparable)

@@ -3,8 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use partrep_core::copy::fill::Expecting;
-use partrep_core::copy::shadow::{Grouping, RepairSummary, WorkItem, outdated};
+use partrep_core::copy::{Expecting, Grouping, RepairSummary, WorkItem, outdated};
 use partrep_core::error::{Error, Result, sqlstate};
 use partrep_core::model::{Forest, Oid};
 use partrep_core::plan::OnRemove;
@@ -14,16 +13,9 @@ use super::job::{JobKind, ShadowJob};
 use super::stall;
 use super::stream::ChangeStream;
 use super::task::ShadowTask;
-use crate::catalog::publisher::{Publisher, Reader, Sender};
-use crate::catalog::subscriber::LocalTables;
-use crate::catalog::subscription::Subscription;
-use crate::catalog::{Server, trees};
-use crate::pg::error::raise;
-use crate::pg::lock::{Purpose, SessionLock};
-use crate::pg::{process, relation, xact};
-use crate::state::following::Following;
-use crate::state::progress::ProgressReporter;
-use crate::state::table_map::{self, Mappings};
+use crate::catalog::{LocalTables, Publisher, Reader, Sender, Server, Subscription, trees};
+use crate::pg::{Purpose, SessionLock, process, raise, relation, xact};
+use crate::state::{Following, Mappings, ProgressReporter, table_map};
 
 /// How many snapshots a table that keeps being altered is given.
 const MAX_ATTEMPTS: u32 = 5;
@@ -133,7 +125,7 @@ fn open<'a>(
     // The local trees are read once apply has made them what the snapshot shows.
     let has_passed = stall::wait_for_apply(&mut apply, snapshot_at, Expecting::Running)?;
     let (forest, items, stream) = xact::step(|| {
-        let (forest, mut items) = read_work(&reader, subscription, client);
+        let (forest, mut items) = read_work(&reader.catalogs, subscription, client);
         reader.reset();
         items.retain(|item| !finished.contains(&item.group.local.oid));
         let mut from = snapshot_at;

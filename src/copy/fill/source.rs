@@ -2,15 +2,13 @@
 
 use std::time::Duration;
 
-use partrep_core::copy::shadow::{LeafGroup, Shadow, outdated, row};
-use partrep_core::copy::source::{CopyPurpose, LeafCopy};
+use partrep_core::copy::shadow::row;
+use partrep_core::copy::{CopyPurpose, LeafCopy, LeafGroup, Shadow, outdated};
 use partrep_core::model::Forest;
 
-use crate::catalog::publisher::Reader;
+use crate::catalog::Reader;
 use crate::copy::access::read_access;
-use crate::pg::error::raise;
-use crate::pg::libpq::Received;
-use crate::pg::rows::Converter;
+use crate::pg::{Converter, Received, raise};
 
 const NEXT_ROW_WAIT: Duration = Duration::from_millis(10);
 

@@ -3,17 +3,15 @@
 
 use std::time::{Duration, Instant};
 
-use partrep_core::copy::fill::{ApplyWait, Expecting};
-use partrep_core::copy::shadow::{ChangeQueue, LeafGroup, PendingChanges, RowsToDelete, WorkItem};
+use partrep_core::copy::{ApplyWait, ChangeQueue, Expecting, LeafGroup, PendingChanges, RowsToDelete, WorkItem};
 use partrep_core::error::{Error, Result};
 use partrep_core::model::Lsn;
 
 use super::apply_position::ApplyPosition;
 use super::job::ShadowJob;
 use super::local::{self, resources};
-use crate::catalog::subscription::Subscription;
-use crate::pg::xact::Snapshot;
-use crate::pg::{process, settings, xact};
+use crate::catalog::Subscription;
+use crate::pg::{Snapshot, process, settings, xact};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);

@@ -3,18 +3,16 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use partrep_core::copy::shadow::{Change, ChangeKind, ChangeQueue, LeafGroup, WorkItem, row};
-use partrep_core::model::message::{Datum, Relation};
-use partrep_core::model::{Action, Lsn, Oid};
+use partrep_core::copy::shadow::row;
+use partrep_core::copy::{Change, ChangeKind, ChangeQueue, LeafGroup, WorkItem};
+use partrep_core::model::{Action, Datum, Lsn, Oid, Relation};
 use partrep_core::wire::pgoutput::{Frame, Message, Tuple};
 
 use super::local::resources;
 use super::source::RowConverter;
-use crate::catalog::publisher::Sender;
-use crate::catalog::subscription::Subscription;
+use crate::catalog::{Sender, Subscription};
 use crate::copy::access::as_owner;
-use crate::pg::error::OrRaise;
-use crate::pg::rows::Router;
+use crate::pg::{OrRaise, Router};
 
 /// A WAL sender that only skips WAL sends nothing. After this silence, we ask for its position.
 const ASK_AFTER: Duration = Duration::from_millis(2);

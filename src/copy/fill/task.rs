@@ -2,9 +2,9 @@
 
 use std::time::Instant;
 
-use partrep_core::copy::progress::Phase;
-use partrep_core::copy::shadow::{
-    ChangeQueue, Cursor, Differences, LeafGroup, LocalRows, RepairPolicy, RepairSummary, RowsToDelete, Shadow, WorkItem,
+use partrep_core::copy::{
+    ChangeQueue, Cursor, Differences, LeafGroup, LocalRows, Phase, RepairPolicy, RepairSummary, RowsToDelete, Shadow,
+    WorkItem,
 };
 use partrep_core::error::Result;
 use partrep_core::model::Lsn;
@@ -15,8 +15,7 @@ use super::local::resources;
 use super::source::PublisherRows;
 use super::{ddl, local, stall};
 use crate::copy::access::as_owner;
-use crate::pg::error::{OrRaise, raise};
-use crate::pg::xact::{self, Snapshot};
+use crate::pg::{OrRaise, Snapshot, raise, xact};
 
 /// After so many bytes of local rows, as many are read from the publisher, so that both servers work at once.
 const INTERLEAVE_BYTES: u64 = 64 * 1024;

@@ -2,28 +2,21 @@
 
 use std::time::{Duration, Instant};
 
-use partrep_core::copy::load::LoadPlan;
+use partrep_core::copy::LoadPlan;
 use partrep_core::error::Error;
 use partrep_core::follow::State;
 use partrep_core::model::Oid;
 use partrep_core::sql::identifier;
 
 use super::loader::{LOADER, Loader};
-use super::setup::{self, Arguments};
 use super::tables::PublishedTables;
-use crate::catalog::publisher::{Publisher, Reader, Sender};
-use crate::catalog::subscription::Subscription;
+use super::{Arguments, setup};
+use crate::catalog::{Publisher, Reader, Sender, Subscription};
 use crate::follow::control::ensure_worker;
-use crate::pg::error::{OrRaise, notice, raise};
-use crate::pg::lock::{self, Purpose};
-use crate::pg::procedure::Procedure;
-use crate::pg::process::{self, Assignment, WorkerGroup};
-use crate::pg::{role, settings, spi};
-use crate::state::copying;
-use crate::state::following::Following;
-use crate::state::progress::ProgressReporter;
-use crate::state::report::Report;
-use crate::state::store::{self, NONE};
+use crate::pg::{
+    Assignment, OrRaise, Procedure, Purpose, WorkerGroup, lock, notice, process, raise, role, settings, spi,
+};
+use crate::state::{Following, NONE, ProgressReporter, Report, copying, store};
 
 const WORKER_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 

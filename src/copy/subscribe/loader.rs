@@ -2,23 +2,16 @@
 
 use std::ops::Range;
 
-use partrep_core::copy::load::{Batch, LoadPlan};
-use partrep_core::copy::source::LeafCopy;
+use partrep_core::copy::{Batch, LeafCopy, LoadPlan};
 use partrep_core::error::sqlstate;
 use partrep_core::model::Oid;
 use partrep_core::plan::Queued;
 
 use super::setup;
-use crate::catalog::publisher::Reader;
-use crate::catalog::subscription::Subscription;
-use crate::catalog::{oids, to_json};
+use crate::catalog::{Reader, Subscription, oids, to_json};
 use crate::copy::access::{as_owner, as_replica};
-use crate::pg::error::{log, raise};
-use crate::pg::lock::{Excluding, Purpose};
-use crate::pg::process::{Assignment, Worker};
-use crate::pg::rows::{Format, Load};
-use crate::pg::{lock, process, role, settings, spi, xact};
-use crate::state::store::{self, NONE};
+use crate::pg::{Assignment, Excluding, Load, Purpose, Worker, lock, log, process, raise, role, settings, spi, xact};
+use crate::state::{NONE, store};
 
 const BUFFER_BYTES: usize = 64 * 1024;
 
@@ -97,7 +90,8 @@ impl Loader {
         let leaves = Vec::from_iter(copies.iter().map(|copy| copy.leaf));
         let read_from = Vec::from_iter(copies.iter().map(|copy| copy.read_from));
         let constraints = to_json(&Vec::from_iter(copies.iter().map(|copy| &copy.constraint)));
-        let changed = oids(&self.reader, include_str!("sql/changed.sql"), &[&leaves, &read_from, &constraints]);
+        let changed =
+            oids(&self.reader.catalogs, include_str!("sql/changed.sql"), &[&leaves, &read_from, &constraints]);
         self.reader.reset();
         changed
     }
@@ -115,10 +109,9 @@ impl Loader {
     }
 
     fn copy(&self, copy: &LeafCopy) {
-        let format = if copy.binary { Format::Binary } else { Format::Text };
         self.reader.start_copy(&copy.statement);
         let mut rows = std::iter::from_fn(|| self.reader.next_row()).fuse();
-        Load { table: copy.into, columns: &copy.columns, format }.run(|buffer| {
+        Load { table: copy.into, columns: &copy.columns, binary: copy.binary }.run(|buffer| {
             while buffer.len() < BUFFER_BYTES
                 && let Some(row) = rows.next()
             {

@@ -3,22 +3,15 @@
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
-use partrep_core::copy::load::{self, LoadPlan, UnfinishedSubscribe};
+use partrep_core::copy::{LoadPlan, UnfinishedSubscribe, load};
 use partrep_core::error::{Error, Result};
 use partrep_core::model::Oid;
 use partrep_core::sql::{identifier, identifiers, literal};
 
-use crate::catalog::publisher::Publisher;
-use crate::catalog::subscription::Subscription;
-use crate::catalog::{STREAM_PUBLICATION, Server, apply_monitor, trees};
+use crate::catalog::{Publisher, STREAM_PUBLICATION, Server, Subscription, apply_monitor, trees};
 use crate::checks::diff;
-use crate::pg::error::{OrRaise, raise};
-use crate::pg::libpq::Address;
-use crate::pg::lock::{Purpose, SessionLock};
-use crate::pg::{lock, role, settings, spi, text, xact};
-use crate::state::following::Following;
-use crate::state::store::NONE;
-use crate::state::{copying, following, store, table_map};
+use crate::pg::{Address, OrRaise, Purpose, SessionLock, lock, raise, role, settings, spi, text, xact};
+use crate::state::{Following, NONE, copying, following, store, table_map};
 
 pub struct Arguments {
     pub name: String,

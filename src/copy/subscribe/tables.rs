@@ -2,25 +2,18 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use partrep_core::copy::load::{self, Batch, PendingTasks};
-use partrep_core::copy::shadow::Grouping;
-use partrep_core::copy::source::{CopyPurpose, LeafCopy, ReadAccess};
+use partrep_core::copy::{Batch, CopyPurpose, Grouping, LeafCopy, PendingTasks, ReadAccess, load};
 use partrep_core::error::sqlstate;
-use partrep_core::follow::{self, TaskState};
+use partrep_core::follow::TaskState;
 use partrep_core::model::{Forest, Oid, Table};
-use partrep_core::plan::{self, Backlog, Evidence, OnRemove, Request, Subscriber, Task, Timing, Work};
+use partrep_core::plan::{Backlog, Evidence, OnRemove, Request, Subscriber, Task, Timing, Work};
+use partrep_core::{follow, plan};
 
-use crate::catalog::publisher::Reader;
-use crate::catalog::subscriber::LocalTables;
-use crate::catalog::subscription::Subscription;
-use crate::catalog::trees;
+use crate::catalog::{LocalTables, Reader, Subscription, trees};
 use crate::copy::access::read_access;
 use crate::follow::executor::Executor;
-use crate::pg::error::{OrRaise, raise};
-use crate::pg::lock::{self, Purpose};
-use crate::pg::{relation, subscription};
-use crate::state::store;
-use crate::state::table_map::{self, Mappings};
+use crate::pg::{OrRaise, Purpose, lock, raise, relation, subscription};
+use crate::state::{Mappings, store, table_map};
 
 /// The publisher's trees, as of the slot's snapshot.
 pub struct PublishedTables {
@@ -30,18 +23,18 @@ pub struct PublishedTables {
 
 impl PublishedTables {
     pub fn read(reader: &Reader, publications: &[String]) -> Self {
-        let forest = trees::published(reader, publications, &[]);
-        let sent = forest.tables().iter().filter(|table| table.logs_rows() && forest.route(table).is_some());
+        let forest = trees::published(&reader.catalogs, publications, &[]);
+        let sent = forest.tables.iter().filter(|table| table.logs_rows() && forest.route(table).is_some());
         Self { access: read_access(reader, &forest, &Vec::from_iter(sent.map(|table| table.oid))), forest }
     }
 
     /// The published leaves that have pages.
     fn filled_leaves(&self) -> impl Iterator<Item = &Table> {
-        self.forest.tables().iter().filter(|table| self.access.get(&table.oid).is_some_and(|access| access.bytes > 0))
+        self.forest.tables.iter().filter(|table| self.access.get(&table.oid).is_some_and(|access| access.bytes > 0))
     }
 
     fn targets(&self) -> impl Iterator<Item = &Table> {
-        self.forest.tables().iter().filter(|table| self.forest.is_target(table))
+        self.forest.tables.iter().filter(|table| self.forest.is_target(table))
     }
 
     /// Queues every leaf that has rows, registers the plain tables, and makes the first missing partitions.
@@ -121,9 +114,9 @@ fn mappings(subscription: &Subscription) -> Mappings {
 
 /// No change has been sent yet, so every step is safe and no row has been missed.
 fn with_executor<T>(forest: &Forest, subscription: &Subscription, body: impl FnOnce(&Executor) -> T) -> T {
-    let scope: Vec<_> = forest.tables().iter().map(|table| table.oid).collect();
+    let scope: Vec<_> = forest.tables.iter().map(|table| table.oid).collect();
     let evidence = Evidence { complete: scope.iter().copied().collect(), ..Evidence::default() };
-    let request =
-        Request { asked: true, ..Request::new(forest, &scope, &subscription.name, &Timing::Assumed, &evidence) };
+    let request = Request::new(forest, &scope, &Timing::Assumed, &evidence);
+    let request = Request { subscription_name: &subscription.name, asked: true, ..request };
     body(&Executor { subscription, on_remove: OnRemove::default(), request, source: follow::Source::Catalog })
 }

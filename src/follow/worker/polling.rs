@@ -3,16 +3,14 @@
 use std::time::{Duration, Instant};
 
 use partrep_core::error::Result;
-use partrep_core::follow::{BackOff, CatalogSource, Position, Problem, Reconciled, Source, TaskState};
-use partrep_core::plan::finding::Severity;
+use partrep_core::follow::{BackOff, CatalogSource, Observation, Position, Problem, Reconciled, Source, TaskState};
+use partrep_core::plan::Severity;
 
-use super::reporter::Seen;
 use crate::catalog::{Local, Server, apply_monitor, trees};
 use crate::checks::diff;
 use crate::follow::reconcile::Reconciler;
-use crate::pg::process;
-use crate::pg::xact::step;
-use crate::state::following::Following;
+use crate::pg::{process, step};
+use crate::state::Following;
 
 /// A fingerprint may take one part in this many of a server's time.
 const FINGERPRINT_SHARE: u32 = 200;
@@ -46,8 +44,8 @@ pub struct Poller {
 }
 
 impl Poller {
-    pub fn poll(&mut self, reconciler: Reconciler, seen: &mut Seen, now: &Position) -> Result<()> {
-        let Seen { source: state, apply, .. } = seen;
+    pub fn poll(&mut self, reconciler: Reconciler, seen: &mut Observation, now: &Position) -> Result<()> {
+        let Observation { source: state, apply, .. } = seen;
         let Reconciler { subscription, publisher, .. } = reconciler;
         let mut have_changed = |at_once| {
             step(|| {

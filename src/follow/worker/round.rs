@@ -3,26 +3,17 @@
 use std::time::{Duration, Instant};
 
 use partrep_core::error::{Error, Result};
-use partrep_core::follow::{BackOff, Position, Source};
+use partrep_core::follow::{BackOff, Observation, Position, Source};
 use partrep_core::model::Oid;
 
 use super::polling::Poller;
-use super::reporter::{Reporter, Seen};
+use super::reporter::Reporter;
 use super::source::Switch;
-use crate::catalog::STREAM_PUBLICATION;
-use crate::catalog::apply_monitor;
-use crate::catalog::publisher::Publisher;
-use crate::catalog::subscription::Subscription;
+use crate::catalog::{Publisher, STREAM_PUBLICATION, Subscription, apply_monitor};
 use crate::follow::filler;
 use crate::follow::reconcile::Reconciler;
-use crate::pg::error::log;
-use crate::pg::lock::{self, Purpose};
-use crate::pg::process::{self, Assignment};
-use crate::pg::settings;
-use crate::pg::xact::step;
-use crate::state::following::{self, Following};
-use crate::state::history;
-use crate::state::report::Report;
+use crate::pg::{Assignment, Purpose, lock, log, process, settings, step};
+use crate::state::{Following, Report, following, history};
 
 /// The pause while something is about to happen.
 const EAGER_INTERVAL: Duration = Duration::from_millis(50);
@@ -65,7 +56,7 @@ struct Follower {
     /// The options that the connection and the last reconciliation go back to.
     basis: Option<(Subscription, Following)>,
     publisher: Option<Publisher>,
-    seen: Seen,
+    seen: Observation,
     poller: Poller,
     switch: Switch,
     reporter: Reporter,
@@ -100,7 +91,7 @@ impl Follower {
         }
         let started = step(|| filler::start_if_due(subscription));
         self.seen.fill_problem = started.map_err(|error| self.note_failure(error)).unwrap_or_default();
-        if let Err(error) = step(|| self.reporter.report(subscription, &following, &self.seen)) {
+        if let Err(error) = step(|| self.reporter.report(subscription, &following, &mut self.seen)) {
             self.reporter = Reporter::default();
             self.note_failure(error);
         }

@@ -9,13 +9,10 @@ use std::time::{Duration, Instant};
 use partrep_core::error::Result;
 use partrep_core::follow::{Barrier, Position, Source, SourceOption, Summary};
 
-use crate::catalog::apply_monitor;
-use crate::catalog::subscription::Subscription;
+use crate::catalog::{Subscription, apply_monitor};
 use crate::follow::stream;
-use crate::pg::lock::{self, Purpose};
-use crate::pg::process;
-use crate::pg::xact::step;
-use crate::state::following::Following;
+use crate::pg::{Purpose, lock, process, step};
+use crate::state::Following;
 
 /// How long a join is expected to take on a quiet publisher.
 const EXPECTED_JOIN: Duration = Duration::from_secs(2);

@@ -3,11 +3,11 @@
 use std::ffi::CStr;
 
 use partrep_core::model::{Column, Oid};
-use pgrx::pg_sys::{self, Datum, NodeTag};
-use pgrx::{PgBox, direct_function_call_as_datum};
+use pgrx::pg_sys::{Datum, NodeTag};
+use pgrx::{PgBox, direct_function_call_as_datum, pg_sys};
 
+use super::CatalogSnapshot;
 use super::size::if_free;
-use super::snapshot::CatalogSnapshot;
 use super::table::{name_of, names};
 use crate::pg::{text, xact};
 

@@ -3,8 +3,7 @@
 use std::marker::PhantomData;
 
 use partrep_core::model::Oid;
-use pgrx::pg_sys::SysCacheIdentifier as Cache;
-use pgrx::pg_sys::*;
+use pgrx::pg_sys::{SysCacheIdentifier as Cache, *};
 
 use crate::pg::sys::server;
 

@@ -4,8 +4,8 @@ use partrep_core::model::{Key, KeyPart, Oid, Strategy};
 use pgrx::pg_sys;
 use rustc_hash::FxHashMap;
 
+use super::CatalogSnapshot;
 use super::index::{CLASS, PARTITION_KEY};
-use super::snapshot::CatalogSnapshot;
 use super::table::name_of;
 use crate::pg::sys::server;
 
@@ -25,11 +25,7 @@ impl CatalogSnapshot<'_> {
     /// Without collations and operator classes. `None` unless the table is partitioned.
     pub fn key(self, table: Oid) -> Option<Key> {
         self.find(&PARTITION_KEY, &[table], |row| {
-            let strategy = match row.partstrat as u8 {
-                b'r' => Strategy::Range,
-                b'l' => Strategy::List,
-                _ => Strategy::Hash,
-            };
+            let strategy = Strategy::from_repr(row.partstrat as u8)?;
             // SAFETY: these are the types of the two columns, and the tree is this table's.
             let (numbers, expressions) = unsafe {
                 let tree = row.node_tree(server::Anum_pg_partitioned_table_partexprs);
@@ -38,7 +34,7 @@ impl CatalogSnapshot<'_> {
             };
             let columns = self.columns(table);
             let part = |number| KeyPart { column: name_of(&columns, number), ..KeyPart::default() };
-            Key { strategy, parts: numbers.into_iter().map(part).collect(), expressions }
-        })
+            Some(Key { strategy, parts: numbers.into_iter().map(part).collect(), expressions })
+        })?
     }
 }

@@ -3,9 +3,10 @@
 use partrep_core::model::{Actions, Member, Oid, Publication, Table};
 use pgrx::pg_sys;
 
+use super::CatalogSnapshot;
 use super::expression::columns_read;
 use super::index::{MEMBER, MEMBER_SCHEMA, MEMBERS, PUBLICATION};
-use super::snapshot::{CatalogRow, CatalogSnapshot};
+use super::snapshot::CatalogRow;
 use super::table::names;
 use crate::pg::sys::server;
 use crate::pg::{compat, text};

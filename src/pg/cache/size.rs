@@ -3,8 +3,8 @@
 use partrep_core::model::Oid;
 use pgrx::{direct_function_call, direct_function_call_as_datum, pg_sys};
 
+use super::CatalogSnapshot;
 use super::index::{CLASS, INDEXES};
-use super::snapshot::CatalogSnapshot;
 use crate::pg::{text, xact};
 
 /// Runs `body` with the relations locked against DDL, unless that would mean waiting.

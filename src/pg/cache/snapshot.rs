@@ -5,13 +5,11 @@ use std::marker::PhantomData;
 use std::ptr;
 
 use partrep_core::model::Oid;
-use partrep_core::wire::output::partition::CommandId;
+use partrep_core::wire::output::CommandId;
 use pgrx::pg_sys::{self, Datum, ScanKeyData};
 
 use super::index::Index;
-use crate::pg::encoding::Encoding;
-use crate::pg::error::allow_cancel;
-use crate::pg::text;
+use crate::pg::{Encoding, allow_cancel, text};
 
 /// The state of the catalogs that is read. The other files of this module add the methods that read it.
 #[derive(Clone, Copy)]

@@ -6,8 +6,9 @@ use partrep_core::model::{
 use pgrx::pg_sys::{self, FormData_pg_class};
 use rustc_hash::FxHashMap;
 
+use super::CatalogSnapshot;
 use super::index::{CHILDREN, CLASS, COLUMNS, INDEXES, Index, PARENTS, SCHEMA, TYPE};
-use super::snapshot::{CatalogRow, CatalogSnapshot};
+use super::snapshot::CatalogRow;
 use crate::pg::sys::server;
 
 impl CatalogSnapshot<'_> {
@@ -17,14 +18,14 @@ impl CatalogSnapshot<'_> {
 
     /// `schemas` keeps the names that have been looked up.
     fn read_table(self, row: &FormData_pg_class, schemas: &mut FxHashMap<Oid, Option<String>>) -> Option<Table> {
-        let (kind, schema) = (Kind::from_relkind((row.relkind as u8).into())?, row.relnamespace.into());
+        let (kind, schema) = (Kind::from_repr(row.relkind as u8)?, row.relnamespace.into());
         let schema_name = schemas.entry(schema).or_insert_with(|| self.schema_name(schema)).clone()?;
         Some(Table {
             oid: row.oid.into(),
             name: Name { schema: schema_name, name: self.name(&row.relname) },
             kind,
             unlogged: row.relpersistence as u8 != pg_sys::RELPERSISTENCE_PERMANENT,
-            identity: Identity::from_relreplident((row.relreplident as u8).into()),
+            identity: Identity::from_repr(row.relreplident as u8).unwrap_or_default(),
             cached: CacheDetails {
                 schema,
                 is_partition: row.relispartition,

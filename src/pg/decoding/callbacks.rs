@@ -4,21 +4,19 @@ use std::ffi::{CStr, c_char, c_int};
 use std::{ptr, slice};
 
 use partrep_core::model::{Action, Lsn};
-use partrep_core::wire::output::json;
-use partrep_core::wire::output::line::{LogicalMessage, Transaction};
-use partrep_core::wire::output::options::Syntax;
+use partrep_core::wire::output::{LogicalMessage, PluginOptions, Syntax, Transaction, json};
 use pgrx::pg_sys::{
     LogicalDecodingContext, OutputPluginOptions, Relation, ReorderBufferChange, ReorderBufferChangeType,
     ReorderBufferTXN,
 };
 use pgrx::{PgList, PgMemoryContexts, pg_sys};
 
-use super::output::{ServerSink, check_line_length};
-use super::table::{Descriptor, OpenTable};
-use crate::pg::encoding::Encoding;
+use super::output::check_line_length;
+use super::table::Descriptor;
+use super::{OpenTable, ServerSink};
 use crate::pg::error::guard;
 use crate::pg::sys::server;
-use crate::pg::{compat, memory, text};
+use crate::pg::{Encoding, OrRaise, compat, memory, text};
 
 type Context = *mut LogicalDecodingContext;
 type Txn = *mut ReorderBufferTXN;
@@ -30,22 +28,16 @@ const TEMPORARY_BYTES: u32 = 32 << 10;
 /// What the server allocates during a call is freed after it.
 pub trait Plugin: Sized {
     /// Runs in a transaction, and sees the current catalogs, not those of the place in the log.
-    fn start(setup: Setup) -> Self;
-    fn filtered_origins(&self) -> &[u16];
+    fn start(options: PluginOptions, output: ServerSink, encoding: Encoding) -> Self;
+    fn options(&self) -> &PluginOptions;
     fn begin(&mut self, transaction: Transaction, commit_time: i64);
     fn change(&mut self, change: &RowChange);
     fn truncate(&mut self, lsn: Lsn, tables: &[OpenTable]);
-    fn wants_message(&self, prefix: &str) -> bool;
+
     /// One that is not transactional comes outside any transaction, where no catalog can be read.
     fn message(&mut self, lsn: Lsn, message: &LogicalMessage);
     /// Returns whether the transaction was sent.
     fn commit(&mut self, lsn: Lsn) -> bool;
-}
-
-pub struct Setup {
-    pub options: Vec<(String, Option<String>)>,
-    pub output: ServerSink,
-    pub encoding: Encoding,
 }
 
 pub struct RowChange {
@@ -57,7 +49,7 @@ pub struct RowChange {
     pub(super) tuples: [pg_sys::HeapTuple; 2],
 }
 
-pub struct ServerSyntax;
+struct ServerSyntax;
 
 impl Syntax for ServerSyntax {
     fn boolean(&self, text: &str) -> Option<bool> {
@@ -110,11 +102,11 @@ unsafe extern "C-unwind" fn startup<P: Plugin>(
             let session = with_present_catalogs(|| {
                 let encoding = Encoding::of_database();
                 let output = ServerSink::new(context, &encoding);
-                let setup = Setup { options: options(context, &encoding), output, encoding: encoding.clone() };
-                Session { plugin: P::start(setup), encoding, temporary, changes: 0 }
+                let options = PluginOptions::parse(&options(context, &encoding), &ServerSyntax).or_raise();
+                Session { plugin: P::start(options, output, encoding.clone()), encoding, temporary, changes: 0 }
             });
             // The server calls this for every record, so it is set only if some origin is filtered.
-            if !session.plugin.filtered_origins().is_empty() {
+            if !session.plugin.options().filter_origins.is_empty() {
                 (*context).callbacks.filter_by_origin_cb = Some(filters_origin::<P>);
             }
             (*context).output_plugin_private =
@@ -180,7 +172,7 @@ unsafe fn enter<P: Plugin>(context: Context, body: impl FnOnce(&mut Session<P>))
 unsafe extern "C-unwind" fn filters_origin<P: Plugin>(context: Context, origin: u16) -> bool {
     // SAFETY: this is registered only with a session.
     let session = unsafe { &*(*context).output_plugin_private.cast::<Session<P>>() };
-    origin != 0 && session.plugin.filtered_origins().contains(&origin)
+    origin != 0 && session.plugin.options().filter_origins.contains(&origin)
 }
 
 unsafe extern "C-unwind" fn begin<P: Plugin>(context: Context, txn: Txn) {
@@ -237,7 +229,7 @@ unsafe extern "C-unwind" fn message<P: Plugin>(
         let bytes = ptr::slice_from_raw_parts(content.cast::<u8>(), size).as_ref().unwrap_or_default();
         enter::<P>(context, |Session { plugin, encoding, .. }| {
             let prefix = encoding.string(prefix);
-            if plugin.wants_message(&prefix) {
+            if plugin.options().wants_message(&prefix) {
                 let (content, exact) = encoding.decode(bytes);
                 let binary = (!exact).then_some(bytes);
                 check_line_length(json::escaped_length(content.as_bytes()) + binary.map_or(0, |_| 2 * size));

@@ -3,15 +3,13 @@
 use std::ptr;
 
 use partrep_core::model::Action;
-use partrep_core::wire::output::options::Include;
-use pgrx::pg_sys::{self, ffi::pg_guard_ffi_boundary};
+use partrep_core::wire::output::{Include, OutputColumn};
+use pgrx::pg_sys;
+use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 
+use super::OpenTable;
 use super::row::DecodedRow;
-use super::table::OpenTable;
-use crate::pg::cache::CatalogSnapshot;
-use crate::pg::text;
-use crate::pg::{compat, memory};
-use partrep_core::wire::output::layout::OutputColumn;
+use crate::pg::{CatalogSnapshot, compat, memory, text};
 
 pub struct RowFilter {
     /// For inserts, updates and deletes. Null lets every row pass.
@@ -38,7 +36,7 @@ impl RowFilter {
         // SAFETY: all is built in memory that the filter owns. The slot stays full, of NULLs at first.
         unsafe {
             let (tests, context) = memory::within(memory.0, || {
-                let descriptor = pg_sys::CreateTupleDescCopy(target.descriptor().as_ptr());
+                let descriptor = pg_sys::CreateTupleDescCopy(target.descriptor().0);
                 let slot = pg_sys::MakeSingleTupleTableSlot(descriptor, &raw const pg_sys::TTSOpsVirtual);
                 let context = pg_sys::CreateStandaloneExprContext();
                 (*context).ecxt_scantuple = pg_sys::ExecStoreAllNullTuple(slot);
@@ -48,13 +46,11 @@ impl RowFilter {
         }
     }
 
-    fn test(&self, action: Action) -> *mut pg_sys::ExprState {
-        self.tests.get(action as usize).copied().unwrap_or(ptr::null_mut())
-    }
-
     /// An unchanged value that `row` lacks is taken from `old`.
     pub fn passes(&self, action: Action, row: &DecodedRow, old: Option<&DecodedRow>) -> bool {
-        let (test, context, mut null) = (self.test(action), self.context, false);
+        let (Some(&test), context, mut null) = (self.tests.get(action as usize), self.context, false) else {
+            return true;
+        };
         // SAFETY: the slot has the target's columns, and each value is checked to be of its column's
         // type. The guarded closure holds only the call.
         unsafe {

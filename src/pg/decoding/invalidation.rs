@@ -2,7 +2,8 @@
 //! so they only record what changed, and only while a `Listener` exists.
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
 use partrep_core::model::Oid;

@@ -13,7 +13,7 @@ mod table;
 mod value;
 mod zone;
 
-pub use callbacks::{Plugin, RowChange, ServerSyntax, Setup, register, timestamp_text};
+pub use callbacks::{Plugin, RowChange, register, timestamp_text};
 
 pub use filter::RowFilter;
 pub use invalidation::{Invalidations, Listener};

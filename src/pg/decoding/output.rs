@@ -2,13 +2,12 @@
 
 use partrep_core::error::Error;
 use partrep_core::model::Lsn;
-use partrep_core::wire::output::json;
-use partrep_core::wire::output::line::Sink;
-use pgrx::pg_sys::{self, ffi::pg_guard_ffi_boundary};
+use partrep_core::wire::output::{Sink, json};
+use pgrx::pg_sys;
+use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 
-use crate::pg::encoding::Encoding;
-use crate::pg::error::raise;
 use crate::pg::sys::server;
+use crate::pg::{Encoding, raise};
 
 /// The server's limit on one allocation, less room for its headers.
 const LONGEST_LINE: usize = (1 << 30) - 1024;

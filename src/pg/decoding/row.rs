@@ -1,13 +1,12 @@
 //! A change's tuples, taken apart once.
 
-use partrep_core::wire::output::layout::Field;
-use partrep_core::wire::output::row;
-use pgrx::pg_sys::{self, Datum};
-use pgrx::varlena;
+use partrep_core::wire::output::{Field, row};
+use pgrx::pg_sys::Datum;
+use pgrx::{pg_sys, varlena};
 
-use super::callbacks::RowChange;
-use super::value::{Encoders, Formatter};
-use crate::pg::encoding::Encoding;
+use super::value::Formatter;
+use super::{Encoders, RowChange};
+use crate::pg::Encoding;
 
 const MOST_COLUMNS: usize = pg_sys::MaxTupleAttributeNumber as usize;
 
@@ -43,7 +42,7 @@ impl RowReader {
             // SAFETY: the tuple is of this table, and no table has more columns than there is room for.
             (!tuple.is_null()).then(|| unsafe {
                 let (values, nulls) = (columns.values.as_mut_ptr(), columns.nulls.as_mut_ptr());
-                pg_sys::heap_deform_tuple(tuple, change.descriptor.as_ptr(), values, nulls);
+                pg_sys::heap_deform_tuple(tuple, change.descriptor.0, values, nulls);
                 (&*columns, u32::from((*(*tuple).t_data).t_infomask) & pg_sys::HEAP_HASEXTERNAL != 0)
             })
         };

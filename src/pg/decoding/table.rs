@@ -3,13 +3,11 @@
 use std::ffi::CStr;
 
 use partrep_core::model::{Identity, Kind, Name, Oid, Table};
-use partrep_core::wire::output::layout::OutputColumn;
-use partrep_core::wire::output::options::Include;
+use partrep_core::wire::output::{Include, OutputColumn};
 use pgrx::pg_sys;
 
-use crate::pg::cache::CatalogSnapshot;
-use crate::pg::compat;
-use crate::pg::error::{in_drop, raise};
+use crate::pg::error::in_drop;
+use crate::pg::{CatalogSnapshot, compat, raise};
 
 /// Only ever lent, while the relation is open.
 #[repr(transparent)]
@@ -19,14 +17,9 @@ pub struct OpenTable(pub(super) pg_sys::Relation);
 ///
 /// Any catalog lookup can process invalidations and rebuild the table's cache entry. The server then
 /// frees the old descriptor, unless something else counts as a reference to it.
-pub struct Descriptor(pg_sys::TupleDesc);
+pub struct Descriptor(pub(super) pg_sys::TupleDesc);
 
 impl Descriptor {
-    #[inline]
-    pub(super) fn as_ptr(&self) -> pg_sys::TupleDesc {
-        self.0
-    }
-
     #[inline]
     pub(super) fn attributes(&self) -> &[pg_sys::FormData_pg_attribute] {
         // SAFETY: the descriptor is pinned.
@@ -85,8 +78,7 @@ impl OpenTable {
     pub fn to_table(&self, catalog: CatalogSnapshot) -> Table {
         let class = self.class();
         let schema = catalog.schema_name(class.relnamespace.into()).unwrap_or_default();
-        let (name, kind) =
-            (Name { schema, name: catalog.name(&class.relname) }, Kind::from_relkind((class.relkind as u8).into()));
+        let (name, kind) = (Name { schema, name: catalog.name(&class.relname) }, Kind::from_repr(class.relkind as u8));
         let mut table = Table { oid: self.oid(), name, kind: kind.unwrap_or_default(), ..Table::default() };
         table.cached.is_partition = class.relispartition;
         table
@@ -132,7 +124,7 @@ impl OpenTable {
 
     /// The indexes in its rows of the columns whose old values are logged.
     pub fn identity(&self, catalog: CatalogSnapshot) -> Vec<u16> {
-        match Identity::from_relreplident((self.class().relreplident as u8).into()) {
+        match Identity::from_repr(self.class().relreplident as u8).unwrap_or_default() {
             Identity::Full => (0..self.descriptor().attributes().len() as u16).collect(),
             identity => {
                 catalog.identity_key(self.oid(), identity).into_iter().map(|number| number as u16 - 1).collect()

@@ -2,15 +2,13 @@
 
 use std::ffi::{CStr, c_char};
 
-use partrep_core::wire::output::layout::OutputColumn;
-use partrep_core::wire::output::{json, value};
-use pgrx::pg_sys::{self, Datum};
-use pgrx::varlena;
+use partrep_core::wire::output::{OutputColumn, json, value};
+use pgrx::pg_sys::Datum;
+use pgrx::{pg_sys, varlena};
 
 use super::output::make_room;
-
 use super::zone::ZoneOffsets;
-use crate::pg::encoding::Encoding;
+use crate::pg::Encoding;
 use crate::pg::memory::OwnedContext;
 use crate::pg::sys::server;
 

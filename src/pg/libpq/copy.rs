@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use partrep_core::error::Result;
 use pgrx::pg_sys;
 
-use super::connection::Connection;
+use super::Connection;
 use crate::pg::sys::libpq as pq;
 
 /// The result of a copy follows its last row at once, so this is generous.

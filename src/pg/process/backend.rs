@@ -5,7 +5,7 @@ use std::time::Duration;
 use partrep_core::model::Oid;
 use pgrx::pg_sys;
 
-use crate::pg::error::allow_cancel;
+use crate::pg::allow_cancel;
 
 /// Waits for the time to pass, or less if this process is woken.
 pub fn pause(time: Duration) {

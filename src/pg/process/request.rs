@@ -2,10 +2,11 @@
 
 use std::ptr::null_mut;
 
-use pgrx::pg_sys::{self, shm_mq_result::SHM_MQ_SUCCESS};
+use pgrx::pg_sys;
+use pgrx::pg_sys::shm_mq_result::SHM_MQ_SUCCESS;
 
 use super::worker::{Assignment, Worker, WorkerGroup, no_worker_slot};
-use crate::pg::error::raise;
+use crate::pg::raise;
 
 /// The segment holds a queue of this size in each direction.
 const QUEUE: usize = 16 * 1024;

@@ -1,6 +1,6 @@
 //! Deleting rows by `ctid`, as the apply worker deletes: row triggers fire, but no rule or statement trigger.
 
-use partrep_core::copy::shadow::RowVersion;
+use partrep_core::copy::RowVersion;
 use partrep_core::model::Oid;
 use pgrx::pg_sys;
 

@@ -7,22 +7,16 @@ use std::ptr::{null, null_mut};
 use partrep_core::model::Oid;
 use pgrx::pg_sys;
 
-use super::value::row_encoding;
+use super::row_encoding;
 use crate::pg::error::guard;
 use crate::pg::relation::Open;
 use crate::pg::{text, xact};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Format {
-    /// In [`row_encoding`].
-    Text,
-    Binary,
-}
-
 pub struct Load<'a> {
     pub table: Oid,
     pub columns: &'a [String],
-    pub format: Format,
+    /// Otherwise the data is text in [`row_encoding`].
+    pub binary: bool,
 }
 
 struct CopySource<'a> {
@@ -69,14 +63,8 @@ impl Load<'_> {
     /// It checks no privilege and no policy, and runs the table's triggers and defaults: call it as
     /// the table's owner.
     pub fn run(&self, mut refill: impl FnMut(&mut Vec<u8>)) -> u64 {
-        struct Restore(*mut c_void);
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                SOURCE.set(self.0);
-            }
-        }
         let mut source = CopySource { refill: &mut refill, buffer: Vec::new(), used: 0, ended: false };
-        let _restore = Restore(SOURCE.replace((&raw mut source).cast()));
+        let _restore = scopeguard::guard(SOURCE.replace((&raw mut source).cast()), |outer| SOURCE.set(outer));
         // SAFETY: as table sync does it. The copy raises for a relation or a column that it cannot fill.
         xact::temp_context(|| unsafe {
             let table = Open::to_write(self.table);
@@ -86,10 +74,7 @@ impl Load<'_> {
             let columns = self.columns.iter().map(|column| string(&text::to_server(column)));
             let columns = columns.fold(null_mut(), |list, name| pg_sys::lappend(list, name.cast()));
             let encoding = text::to_c(row_encoding());
-            let (option, value) = match self.format {
-                Format::Text => (c"encoding", encoding.as_c_str()),
-                Format::Binary => (c"format", c"binary"),
-            };
+            let (option, value) = if self.binary { (c"format", c"binary") } else { (c"encoding", &*encoding) };
             let option = pg_sys::makeDefElem(option.as_ptr().cast_mut(), string(value), -1);
             let options = pg_sys::lappend(null_mut(), option.cast());
             pg_sys::CommandCounterIncrement();

@@ -8,7 +8,7 @@ mod spill;
 mod value;
 
 pub use delete::{Deleted, delete};
-pub use load::{Format, Load};
+pub use load::Load;
 pub use route::Router;
 
 pub use spill::{TemporaryFile, maintenance_memory};

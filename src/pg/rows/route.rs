@@ -2,8 +2,7 @@
 
 use std::ptr::null_mut;
 
-use partrep_core::model::Oid;
-use partrep_core::model::message::Datum;
+use partrep_core::model::{Datum, Oid};
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::{PgList, pg_sys};
 
@@ -18,6 +17,9 @@ pub struct Router<'a> {
     /// The names of a row's values. Any other column counts as NULL.
     pub columns: &'a [String],
 }
+
+/// A datum for each part of a key, and whether it is NULL.
+type KeyValues = (Vec<pg_sys::Datum>, Vec<bool>);
 
 impl Router<'_> {
     /// `None` if no partition takes the row.
@@ -68,12 +70,7 @@ impl Router<'_> {
 
     /// # Safety
     /// `key` is the table's.
-    unsafe fn key_values(
-        &self,
-        table: &Open,
-        key: &PartitionKeyData,
-        row: &[Datum],
-    ) -> (Vec<pg_sys::Datum>, Vec<bool>) {
+    unsafe fn key_values(&self, table: &Open, key: &PartitionKeyData, row: &[Datum]) -> KeyValues {
         // SAFETY: the slot has the table's columns, and the key an expression for each part that is no column.
         unsafe {
             let numbers = std::slice::from_raw_parts(key.partattrs, key.partnatts as usize);

@@ -2,13 +2,13 @@
 
 use std::ptr::null_mut;
 
-use partrep_core::copy::shadow::{RowVersion, row};
+use partrep_core::copy::RowVersion;
+use partrep_core::copy::shadow::row;
 use partrep_core::model::Oid;
 use pgrx::pg_sys;
 
 use super::value::{Attribute, Printer, open};
-use crate::pg::error::allow_cancel;
-use crate::pg::xact::{self, Snapshot};
+use crate::pg::{Snapshot, allow_cancel, xact};
 
 /// # Safety
 /// The slot holds a row of a table.

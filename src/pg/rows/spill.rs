@@ -1,9 +1,10 @@
 //! A temporary file of the server, which obeys `temp_file_limit` and is removed after a crash.
 
-use partrep_core::copy::shadow::File;
+use partrep_core::copy::File;
 use pgrx::pg_sys;
 
-use crate::pg::error::{in_drop, raise};
+use crate::pg::error::in_drop;
+use crate::pg::raise;
 
 /// `maintenance_work_mem`, in bytes.
 pub fn maintenance_memory() -> usize {

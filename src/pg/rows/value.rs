@@ -5,12 +5,12 @@ use std::ffi::{CStr, c_char};
 
 use partrep_core::copy::shadow::row;
 use partrep_core::model::Oid;
+use partrep_core::wire::output::value::integer;
 use pgrx::{PgTupleDesc, pg_sys};
 
-use crate::pg::error::raise;
 use crate::pg::relation::Open;
 use crate::pg::text::UTF8;
-use crate::pg::{text, xact};
+use crate::pg::{raise, text, xact};
 
 #[derive(Clone, Copy)]
 pub(super) struct Attribute {
@@ -72,9 +72,9 @@ impl Printer {
         // SAFETY: as the caller promises. The results are terminated, or of the stated length.
         unsafe {
             match self.type_oid {
-                pg_sys::INT2OID => row::append_integer((datum.value() as i16).into(), line),
-                pg_sys::INT4OID => row::append_integer((datum.value() as i32).into(), line),
-                pg_sys::INT8OID => row::append_integer(datum.value() as i64, line),
+                pg_sys::INT2OID => integer(line, (datum.value() as i16).into()),
+                pg_sys::INT4OID => integer(line, (datum.value() as i32).into()),
+                pg_sys::INT8OID => integer(line, datum.value() as i64),
                 pg_sys::TEXTOID | pg_sys::VARCHAROID if self.needs_no_conversion => {
                     let value = pg_sys::pg_detoast_datum_packed(datum.cast_mut_ptr());
                     row::append_escaped(pgrx::varlena_to_byte_slice(value), line);

@@ -7,7 +7,7 @@ mod tests {
     use partrep_core::model::message::Datum;
     use pgrx::pg_test;
 
-    use crate::pg::rows::{self, Converter, Deleted, Format, Load, Router, TemporaryFile};
+    use crate::pg::rows::{self, Converter, Deleted, Load, Router, TemporaryFile};
     use crate::pg::spi;
     use crate::pg::tests::support::{oid, rows, sqlstate_of, value};
     use crate::pg::xact::Snapshot;
@@ -33,7 +33,7 @@ mod tests {
         let data = lines.join("\n") + "\n";
         // Pieces of five bytes end inside rows and escapes.
         let mut pieces = data.as_bytes().chunks(5);
-        let load = Load { table: oid("t"), columns: &names(&columns), format: Format::Text };
+        let load = Load { table: oid("t"), columns: &names(&columns), binary: false };
         assert_eq!(load.run(|buffer| buffer.extend(pieces.next().unwrap_or_default())), 3);
         assert_eq!(value("SELECT label || own FROM t WHERE n = -1"), "tab\there \\ é7");
         assert_eq!(Snapshot::with(|snapshot| scan(snapshot, oid("t"), &columns).0), lines);

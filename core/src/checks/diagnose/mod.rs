@@ -6,3 +6,9 @@ pub mod slots;
 pub mod state;
 pub mod subscriptions;
 pub mod trees;
+
+pub use pools::{PublisherPools, SubscriberPools};
+pub use slots::Slot;
+pub use state::{Filling, LeafRow, Registered, Situation};
+pub use subscriptions::Activity;
+pub use trees::ExtensionTable;

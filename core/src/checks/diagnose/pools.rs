@@ -3,8 +3,7 @@
 use itertools::Itertools;
 use serde::Deserialize;
 
-use crate::plan::Statement;
-use crate::plan::finding::{Finding, FindingKind, Severity, Side};
+use crate::plan::{Finding, FindingKind, Severity, Side, Statement};
 
 /// What a fix leaves free: PostgreSQL copies this many tables at once by default.
 const SPARE: u32 = 2;

@@ -1,9 +1,8 @@
 //! Settings, and the capture of tree changes.
 
-use super::slots::Slot;
+use super::Slot;
 use crate::model::{Forest, Table};
-use crate::plan::Statement;
-use crate::plan::finding::{Finding, FindingKind, Severity, Side};
+use crate::plan::{Finding, FindingKind, Severity, Side, Statement};
 
 const LIBRARY: &str = "pg_partrep";
 
@@ -46,7 +45,7 @@ pub fn check_capture(publishing: bool, has_parts: bool, forest: &Forest) -> Opti
     let incomplete = |consequence| FindingKind::CaptureIncomplete.warning(None, consequence);
     if publishing {
         let is_unwatched = |table: &&Table| table.logs_rows() && !table.reports_truncate && forest.is_routed(table);
-        let mut unwatched = forest.tables().iter().filter(is_unwatched);
+        let mut unwatched = forest.tables.iter().filter(is_unwatched);
         let (first, more) = (unwatched.next()?, unwatched.count());
         let others = if more > 0 { format!(" or of {more} more leaves") } else { String::new() };
         let consequence = format!("A TRUNCATE of {}{others} is not sent to followers.", first.name);
@@ -58,9 +57,9 @@ pub fn check_capture(publishing: bool, has_parts: bool, forest: &Forest) -> Opti
         let consequence =
             "Tree changes are not sent in the stream, so followers poll the catalogs and apply may pause.";
         // Under FOR ALL TABLES it would stall a subscriber without the extension.
-        let is_safe = !forest.publications().iter().any(|publication| publication.all_tables);
+        let is_safe = !forest.publications.iter().any(|publication| publication.all_tables);
         let finding = FindingKind::CaptureOff.info(None, consequence.to_owned());
-        let has_trees = forest.tables().iter().any(Table::is_partitioned);
+        let has_trees = forest.tables.iter().any(Table::is_partitioned);
         has_trees.then(|| finding.fix_on(Side::Publisher, publish.filter(|_| is_safe)))
     }
 }

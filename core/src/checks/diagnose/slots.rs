@@ -2,8 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::plan::Statement;
-use crate::plan::finding::{Finding, FindingKind, Severity, Side};
+use crate::plan::{Finding, FindingKind, Severity, Side, Statement};
 
 #[derive(Debug, Clone, Default, Deserialize)]
 pub struct Slot {

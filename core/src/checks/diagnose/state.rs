@@ -5,10 +5,9 @@ use std::collections::HashMap;
 use itertools::Itertools;
 use serde::Deserialize;
 
-use super::pools::SubscriberPools;
-use super::subscriptions::Activity;
+use super::{Activity, SubscriberPools};
 use crate::model::{Forest, Kind, Oid, Table};
-use crate::plan::finding::Severity;
+use crate::plan::Severity;
 
 /// A row of `pg_subscription_rel`, with its sync worker.
 #[derive(Debug, Clone, Deserialize)]
@@ -64,7 +63,7 @@ pub struct Situation<'a> {
 impl Situation<'_> {
     /// By name.
     pub fn rows(&self) -> impl Iterator<Item = LeafRow<'_>> {
-        let leaves = self.trees.tables().iter().filter(|table| !table.is_partitioned());
+        let leaves = self.trees.tables.iter().filter(|table| !table.is_partitioned());
         leaves.sorted_by_key(|table| &table.name).filter_map(|leaf| self.row(leaf))
     }
 

@@ -7,8 +7,7 @@ use serde::Deserialize;
 
 use crate::error::{Error, sqlstate};
 use crate::follow::{ApplyStatus, State, Verdict};
-use crate::plan::Statement;
-use crate::plan::finding::{Finding, FindingKind, Severity};
+use crate::plan::{Finding, FindingKind, Severity, Statement};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 pub struct Activity {

@@ -3,8 +3,7 @@
 use serde::Deserialize;
 
 use crate::model::{Bound, Name, Table};
-use crate::plan::Statement;
-use crate::plan::finding::{Finding, FindingKind, Severity};
+use crate::plan::{Finding, FindingKind, Severity, Statement};
 
 const WEEK: f64 = 7.0 * 86_400.0;
 

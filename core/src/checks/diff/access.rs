@@ -4,11 +4,10 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 
+use super::Denial;
 use super::differ::{Differ, Target};
-use super::input::Denial;
 use crate::model::{Actions, Kind, Table};
-use crate::plan::finding::{Finding, FindingKind, distinct};
-use crate::plan::statement::{Alteration, Grant, Statement};
+use crate::plan::{Alteration, Finding, FindingKind, Grant, Statement, distinct};
 use crate::sql::identifier;
 
 fn is_needed(privilege: &str, actions: Actions) -> bool {
@@ -55,7 +54,7 @@ impl Differ<'_> {
             let leaves = leaves.into_iter().filter(|leaf| leaf.oid != own && self.may_get_rows(leaf));
             leaves.map(|leaf| leaf.oid).chain([own]).map(|table| (table, own)).collect::<Vec<_>>()
         };
-        let denials = self.probe.denials(&targets.iter().flat_map(written).collect::<Vec<_>>());
+        let denials = self.state.probe.denials(&targets.iter().flat_map(written).collect::<Vec<_>>());
         let actions: HashMap<_, _> = targets.iter().map(|target| (target.local.oid, target.route.actions)).collect();
         let findings =
             denials.iter().filter_map(|it| Some(denied(it, &*self.local.table(it.table)?, *actions.get(&it.target)?)));
@@ -82,10 +81,8 @@ fn denied(denial: &Denial, table: &Table, actions: Actions) -> Vec<Finding> {
         deny(format!("Role {owner} cannot use schema {schema}"), Some(fix));
     }
     if !lacking.is_empty() {
-        deny(
-            format!("Apply runs as {role} and lacks {lacking} on {name}"),
-            Some(Statement::Grant(name.clone(), grant)),
-        );
+        let fix = Statement::Grant(name.clone(), grant);
+        deny(format!("Apply runs as {role} and lacks {lacking} on {name}"), Some(fix));
     }
     if denial.row_security {
         deny(format!("Apply runs as {role} and is subject to row-level security on {name}"), None);

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use crate::model::{Babelfish, PartitionFunction};
-use crate::plan::finding::{Finding, FindingKind};
+use crate::plan::{Finding, FindingKind};
 
 /// T-SQL's quoting.
 fn bracket(name: &str) -> String {

@@ -8,10 +8,7 @@ use itertools::Itertools;
 use super::access::foreign_leaf;
 use super::differ::{Differ, without_triggers};
 use crate::model::{Kind, Name, Table};
-use crate::plan::extent::{Extent, Layout};
-use crate::plan::finding::{Finding, FindingKind, Severity};
-use crate::plan::report::bound_text;
-use crate::plan::{Alteration, Level, Mapping, Statement};
+use crate::plan::{Alteration, Extent, Finding, FindingKind, Layout, Level, Mapping, Severity, Statement, bound_text};
 
 /// A published partition, and the local one that has its name and another bound.
 struct Misfit<'a> {
@@ -56,7 +53,7 @@ impl<'a> Differ<'a> {
         if !self.known_tables().any(|table| table.kind == Kind::Foreign) {
             return;
         }
-        for table in forest.tables().iter().filter(|table| table.logs_rows() && forest.route(table).is_some()) {
+        for table in forest.tables.iter().filter(|table| table.logs_rows() && forest.route(table).is_some()) {
             let Some((local, _)) = self.namesake(table).filter(|(local, _)| local.kind == Kind::Foreign) else {
                 continue;
             };
@@ -69,7 +66,7 @@ impl<'a> Differ<'a> {
     pub(super) fn realign_bounds(&mut self) {
         let forest = self.forest;
         let mut suspects: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for table in forest.tables() {
+        for table in &forest.tables {
             let Some((local, parent)) = self.namesake(table).filter(|(local, _)| local.bound != table.bound) else {
                 continue;
             };
@@ -167,7 +164,7 @@ impl<'a> Differ<'a> {
         let (mut detaches, mut moves, mut attaches) = (Vec::new(), Vec::new(), Vec::new());
         for Misfit { table, local, wanted, present } in misfits {
             let bound = table.bound.as_ref()?;
-            let condition = || self.probe.condition(parent, bound);
+            let condition = || self.state.probe.condition(parent, bound);
             if !wanted.contains(present) {
                 moves.push(hold(local, format!("({}) IS NOT TRUE", condition()?)));
             }

@@ -6,10 +6,8 @@ use std::rc::Rc;
 use itertools::Itertools;
 
 use super::differ::{Differ, Target};
-use crate::model::types::Fit;
-use crate::model::{Column, ColumnDefault, Table, types};
-use crate::plan::finding::{Finding, FindingKind, Severity, distinct};
-use crate::plan::{Alteration, Overlay, Statement, report};
+use crate::model::{Column, ColumnDefault, Fit, Table, types};
+use crate::plan::{Alteration, Finding, FindingKind, Overlay, Severity, Statement, distinct, report};
 use crate::sql::{identifier, identifiers};
 
 /// Targets of one published tree that send the same columns into one local tree.
@@ -130,7 +128,7 @@ impl<'a> Differ<'a> {
     fn extra_column(&self, flow: &Flow, own: &Column) -> Option<Finding> {
         let (root, name) = (&flow.root, identifier(&own.name));
         let tables: Vec<_> = self.local.subtree(root).iter().map(|table| table.oid).collect();
-        let rules = self.probe.column_rules(&tables, &own.name);
+        let rules = self.state.probe.column_rules(&tables, &own.name);
         let rules: BTreeMap<_, _> = rules.iter().map(|rule| (rule.table, rule)).collect();
         let gets_null = |target: &&&Target| {
             target.route.actions.insert && rules.get(&target.local.oid).is_some_and(|rule| !rule.has_default)

@@ -3,20 +3,16 @@
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use super::input::{Probe, Subscribed};
-use crate::model::resolve::Route;
-use crate::model::{Forest, Oid, Table};
-use crate::plan::finding::{Finding, FindingKind};
-use crate::plan::statement::Function;
-use crate::plan::{Mapping, Overlay, Statement};
+use super::{LocalState, Subscribed};
+use crate::model::{Forest, Oid, Route, Table};
+use crate::plan::{Finding, FindingKind, Function, Mapping, Overlay, Statement};
 
 pub struct Differ<'a> {
     pub forest: &'a Forest,
     pub subscription: Option<Subscribed<'a>>,
-    pub caller: &'a str,
+    pub state: &'a LocalState<'a>,
     pub local: Overlay<'a>,
-    pub known: &'a [Oid],
-    pub probe: &'a dyn Probe,
+
     /// As the plan leaves them, by the publisher's OID.
     pub mappings: HashMap<Oid, Mapping>,
     /// The publisher's OID by the local one.
@@ -41,7 +37,7 @@ impl<'a> Differ<'a> {
             let local = self.counterpart(table.oid).or_else(|| self.local.table_named(&table.name))?;
             Some(Target { table, route: forest.route(table)?, local })
         };
-        forest.tables().iter().filter(|table| forest.is_target(table)).filter_map(target).collect()
+        forest.tables.iter().filter(|table| forest.is_target(table)).filter_map(target).collect()
     }
 
     pub fn counterpart(&self, published: Oid) -> Option<Rc<Table>> {
@@ -55,7 +51,7 @@ impl<'a> Differ<'a> {
 
     /// The local tables that were read beforehand.
     pub fn known_tables(&self) -> impl Iterator<Item = Rc<Table>> {
-        self.known.iter().filter_map(|&oid| self.local.table(oid))
+        self.state.tables.iter().filter_map(|&oid| self.local.table(oid))
     }
 
     pub fn is_followed(&self) -> bool {

@@ -6,11 +6,8 @@ use std::rc::Rc;
 use itertools::Itertools;
 
 use super::differ::{Differ, Target, key_text};
-use crate::model::types::hashes_alike;
-use crate::model::{Bound, Strategy, Table};
-use crate::plan::extent::{Extent, Layout};
-use crate::plan::finding::FindingKind;
-use crate::plan::{Overlay, Statement, extent, report};
+use crate::model::{Bound, Strategy, Table, hashes_alike};
+use crate::plan::{Extent, FindingKind, Layout, Overlay, Statement, extent, report};
 
 /// A fix makes no more hash partitions than this.
 const MAX_MODULUS: u32 = 1024;
@@ -60,7 +57,7 @@ impl<'a> Differ<'a> {
             let (one, other) = (&root.column(column)?.type_name, &own_root.column(column)?.type_name);
             match hashes_alike(one, other) {
                 false => Some("hashes another type here"),
-                true => self.probe.is_enum(other).then_some("hashes an enum, which two servers do differently"),
+                true => self.state.probe.is_enum(other).then_some("hashes an enum, which two servers do differently"),
             }
         })
     }

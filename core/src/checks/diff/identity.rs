@@ -10,8 +10,7 @@ use std::rc::Rc;
 use super::differ::{Differ, Target, key_text};
 use crate::checks::identity::{KeyColumns, has_usable_primary_key, set_full};
 use crate::model::{Identity, KeyPart, Kind, Table, UniqueIndex};
-use crate::plan::finding::{Finding, FindingKind, Severity, Side};
-use crate::plan::{Alteration, Overlay, Statement};
+use crate::plan::{Alteration, Finding, FindingKind, Overlay, Severity, Side, Statement};
 use crate::sql::{identifier, identifiers};
 
 impl<'t> KeyColumns<'t> {

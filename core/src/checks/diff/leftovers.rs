@@ -4,12 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use super::differ::{Differ, Target};
-use crate::model::resolve;
-use crate::model::{Action, Name, Publication, Table};
-use crate::plan::finding::{Finding, FindingKind, Severity, Side};
-use crate::plan::report::bound_text;
-use crate::plan::statement::Function;
-use crate::plan::{Mapping, Place, Statement};
+use crate::model::{Action, Name, Publication, Table, resolve};
+use crate::plan::{Finding, FindingKind, Function, Mapping, Place, Severity, Side, Statement, bound_text};
 
 pub(super) fn stale(name: &Name, severity: Severity) -> Finding {
     let consequence =
@@ -26,7 +22,7 @@ impl<'a> Differ<'a> {
             resolve::route(&lineage, [publication]).is_some_and(|route| route.target == table.oid)
                 && (publication.via_root || !table.is_partitioned())
         };
-        self.forest.publications().iter().any(lists)
+        self.forest.publications.iter().any(lists)
     }
 
     pub(super) fn check_registrations(&mut self, targets: &[Target]) {
@@ -40,7 +36,7 @@ impl<'a> Differ<'a> {
         if idle.is_empty() {
             return;
         }
-        let by_name: HashMap<_, _> = self.forest.tables().iter().map(|table| (&table.name, table)).collect();
+        let by_name: HashMap<_, _> = self.forest.tables.iter().map(|table| (&table.name, table)).collect();
         let reported = self.findings.iter().filter(|it| it.kind == FindingKind::StaleRegistration);
         let reported: HashSet<_> = reported.filter_map(|it| it.relation.clone()).collect();
         for local in idle {
@@ -123,7 +119,7 @@ impl<'a> Differ<'a> {
         let consequence = format!("A TRUNCATE of {} on the publisher will also remove {rows}.", target.table.name);
         let lineage: Vec<_> = self.forest.lineage(target.table).collect();
         let truncates = |it: &&Publication| it.actions.truncate && resolve::route(&lineage, [*it]).is_some();
-        let fix = self.forest.publications().iter().filter(truncates).map(|publication| {
+        let fix = self.forest.publications.iter().filter(truncates).map(|publication| {
             let rest = publication.actions.iter().filter(|&it| it != Action::Truncate);
             Statement::PublishOnly(publication.name.clone(), rest.collect())
         });

@@ -1,9 +1,8 @@
 //! Faults of the subscription's publications, which no table here can cure.
 
 use super::differ::{Differ, Target};
-use crate::model::Publication;
-use crate::plan::Statement;
-use crate::plan::finding::{FindingKind, Severity};
+use crate::checks::decoding;
+use crate::plan::{FindingKind, Statement};
 
 impl Differ<'_> {
     pub(super) fn check_publications(&mut self) {
@@ -13,7 +12,7 @@ impl Differ<'_> {
                 "The publisher has no publication \"{name}\", which stops apply, or from PostgreSQL 18 on sends nothing."
             );
             let drop = Statement::DropPublication(subscription.name.to_owned(), name.clone());
-            let has_others = !self.forest.publications().is_empty();
+            let has_others = !self.forest.publications.is_empty();
             let finding = FindingKind::MissingPublication.error(None, consequence).sides("nothing", name);
             self.findings.push(finding.fix(has_others.then_some(drop)));
         }
@@ -21,31 +20,12 @@ impl Differ<'_> {
 
     pub(super) fn check_decoding(&mut self, targets: &[Target]) {
         let forest = self.forest;
-        let crashes = forest.publications().iter().any(|it| it.all_tables && it.via_root);
-        for table in forest.tables().iter().filter(|table| table.detach_pending) {
-            let (severity, effect) = match forest.route(table) {
-                _ if crashes && !table.is_partitioned() => {
-                    (Severity::Error, "decoding a write to it crashes the publisher")
-                }
-                Some(_) => (Severity::Warning, "it already goes out as if it were detached"),
-                None => (Severity::Warning, "its changes are not sent"),
-            };
-            let consequence = format!("Until the pending detach of {} is finalized, {effect}.", table.name);
-            self.findings.push(FindingKind::DetachPending.finding(severity, &table.name, consequence));
+        for table in forest.tables.iter().filter(|table| table.detach_pending) {
+            self.findings.push(decoding::pending_detach(table, &forest.publications, forest.route(table).is_some()));
         }
         for Target { table, route, .. } in targets.iter().filter(|target| target.route.winners.len() > 1) {
-            let sent = |publication: &Publication| {
-                let mut alone = route.clone();
-                alone.winners = vec![publication];
-                forest.root(table).columns.iter().map(|column| alone.sends(column)).collect::<Vec<_>>()
-            };
-            if let Some([one, other]) = route.winners.windows(2).find(|pair| sent(pair[0]) != sent(pair[1])) {
-                let consequence = format!(
-                    "Publications \"{}\" and \"{}\" send different columns of {}, which stops decoding at its first change.",
-                    one.name, other.name, table.name
-                );
-                self.findings.push(FindingKind::ColumnConflict.error(&table.name, consequence));
-            }
+            let conflict = route.columns(forest.root(table), forest.server_version).err();
+            self.findings.extend(conflict.map(|conflict| decoding::conflict(table, conflict)));
         }
     }
 }

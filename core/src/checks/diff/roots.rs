@@ -2,14 +2,13 @@
 
 use super::differ::{Differ, key_text};
 use crate::model::{Column, Kind, Table, UniqueIndex};
-use crate::plan::finding::{Finding, FindingKind};
-use crate::plan::report;
+use crate::plan::{Finding, FindingKind, report};
 
 impl Differ<'_> {
     /// With its root in the overlay, the planner makes the rest of a tree.
     pub(super) fn supply_roots(&mut self) {
         let forest = self.forest;
-        for table in forest.tables().iter().filter(|table| table.is_partitioned()) {
+        for table in forest.tables.iter().filter(|table| table.is_partitioned()) {
             let Some(route) = forest.route(table).filter(|_| self.is_missing_top(table)) else { continue };
             let is_sent = |column: &&Column| route.sends(column);
             let columns: Vec<_> = forest.root(table).columns.iter().filter(is_sent).cloned().collect();
@@ -26,7 +25,7 @@ impl Differ<'_> {
                 key: table.key.clone(),
                 unique_indexes: Vec::from_iter(table.identity_index().map(key)),
                 columns,
-                owner: self.caller.to_owned(),
+                owner: self.state.caller.clone(),
                 ..Table::default()
             };
             if self.local.add_planned(root) {

@@ -4,9 +4,7 @@ use std::collections::BTreeSet;
 
 use super::differ::Differ;
 use crate::model::{Name, OWN_SCHEMA, Oid, Table};
-use crate::plan::finding::{Finding, FindingKind, Severity};
-use crate::plan::statement::Function;
-use crate::plan::{Action, Backlog, Place, Statement, Task, Work};
+use crate::plan::{Action, Backlog, Finding, FindingKind, Function, Place, Severity, Statement, Task, Work};
 
 impl Differ<'_> {
     /// Without a subscription, no row is due yet.
@@ -24,7 +22,7 @@ impl Differ<'_> {
         let complete = |or_queued: bool| {
             let tasks = tasks.iter().filter(|task| or_queued == (task.action == Action::Create && !by_sync));
             let leaves: Vec<_> = tasks.flat_map(Task::backlog).map(|backlog| backlog.remote_oid).collect();
-            self.probe.complete_leaves(&leaves, or_queued)
+            self.state.probe.complete_leaves(&leaves, or_queued)
         };
         [false, true].into_iter().flat_map(complete).collect()
     }
@@ -37,6 +35,7 @@ impl Differ<'_> {
 
     pub(super) fn unfilled(&self, backlog: &Backlog, severity: Severity) -> Option<Finding> {
         let name = &self.holder_name(backlog.remote_oid).unwrap_or_else(|| backlog.relation.clone());
+        let lacks_rows = format!("Table {name} may lack rows that were skipped or never sent.");
         match &backlog.work {
             Work::Decide { .. } if name.schema == OWN_SCHEMA => None,
             Work::Decide { problem, fix } => {
@@ -46,11 +45,7 @@ impl Differ<'_> {
             Work::Fill { .. } if self.subscription?.followed => {
                 Some(FindingKind::MissingRows.finding(severity, name, format!("Table {name} is being filled.")))
             }
-            Work::Fill { .. } => self.missing_rows(
-                severity,
-                name,
-                format!("Table {name} may lack rows that were skipped or never sent."),
-            ),
+            Work::Fill { .. } => self.missing_rows(severity, name, lacks_rows),
         }
     }
 

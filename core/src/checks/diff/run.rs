@@ -2,22 +2,19 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::babelfish;
 use super::differ::Differ;
-use super::input::{LocalState, Subscribed};
+use super::{LocalState, Subscribed, babelfish};
 use crate::model::Forest;
-use crate::plan::finding::{Finding, FindingKind};
-use crate::plan::{Overlay, Statement};
+use crate::plan::{Finding, FindingKind, Overlay, Statement};
 
 /// The worst first, and in an order in which the fixes can run.
 pub fn diff(publisher: &Forest, subscription: Option<Subscribed>, state: LocalState) -> Vec<Finding> {
     let mut differ = Differ {
         forest: publisher,
         subscription,
-        caller: &state.caller,
-        known: &state.tables,
+        state: &state,
         local: Overlay::new(state.server, subscription.map_or(0, |it| it.oid)),
-        probe: state.probe,
+
         mappings: HashMap::new(),
         stands_for: HashMap::new(),
         handled: HashSet::new(),
@@ -43,7 +40,7 @@ pub fn diff(publisher: &Forest, subscription: Option<Subscribed>, state: LocalSt
 
     let mut findings = differ.findings;
     findings.extend(unfilled);
-    findings.extend(babelfish::compare(publisher.extras().babelfish.as_ref(), state.extras.babelfish.as_ref()));
+    findings.extend(babelfish::compare(publisher.extras.babelfish.as_ref(), state.extras.babelfish.as_ref()));
     findings.sort_by_key(|finding| finding.severity);
     findings
 }

@@ -6,14 +6,13 @@ use itertools::Itertools;
 
 use super::differ::{Differ, Target};
 use crate::model::Sequence;
-use crate::plan::Statement;
-use crate::plan::finding::{Finding, FindingKind};
+use crate::plan::{Finding, FindingKind, Statement};
 
 impl Differ<'_> {
     /// Only a write on the subscriber is hurt, so every healthy pair has these.
     pub(super) fn check_sequences(&mut self, targets: &[Target], local: &[Sequence]) {
         let [published, local] =
-            [&self.forest.extras().sequences, local].map(|all| all.iter().into_group_map_by(|it| it.table));
+            [&self.forest.extras.sequences, local].map(|all| all.iter().into_group_map_by(|it| it.table));
         if published.is_empty() {
             return;
         }

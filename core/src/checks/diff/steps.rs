@@ -8,10 +8,10 @@ use itertools::Itertools;
 use super::differ::{Differ, without_triggers};
 use super::leftovers::stale;
 use crate::model::{MAX_DEPTH, Oid, Table};
-use crate::plan::finding::{Finding, FindingKind, Severity};
-use crate::plan::report::bound_text;
-use crate::plan::statement::{Alteration, Function, Statement};
-use crate::plan::{self, Action, Evidence, Overlay, Plan, Request, Role, Step, Task, Timing};
+use crate::plan::{
+    self, Action, Alteration, Evidence, Finding, FindingKind, Function, Overlay, Plan, Request, Role, Severity,
+    Statement, Step, Task, Timing, bound_text,
+};
 
 /// The local DEFAULT that a task's table will be attached beside, by the task's table.
 type Defaults = HashMap<Oid, (Rc<Table>, Rc<Table>)>;
@@ -29,7 +29,7 @@ impl<'a> Differ<'a> {
         let sync = self.sync_if_needed(&tasks, &defaults);
 
         let mut unfilled = Vec::new();
-        let by_name: HashMap<_, _> = self.forest.tables().iter().map(|table| (&table.name, table)).collect();
+        let by_name: HashMap<_, _> = self.forest.tables.iter().map(|table| (&table.name, table)).collect();
         for finding in findings {
             let table = finding.relation.as_ref().and_then(|name| by_name.get(name).copied());
             let finding = self.complete(finding, table, &mut unfilled);
@@ -73,11 +73,11 @@ impl<'a> Differ<'a> {
         let (forest, subscription) = (self.forest, self.subscription);
         let mapped = subscription.iter().flat_map(|it| it.mappings).map(|mapping| mapping.remote_oid);
         let scope = Request::whole_scope(forest, mapped);
-        let (name, native_copy, two_way) =
+        let (subscription_name, native_copy, two_way) =
             subscription.map_or(("", false, false), |it| (it.name, !it.followed, it.two_way));
         let evidence = Evidence::default();
-        let request = Request::new(forest, &scope, name, &Timing::Assumed, &evidence);
-        plan::plan(Request { asked: true, native_copy, two_way, ..request }, self.local.clone())
+        let request = Request::new(forest, &scope, &Timing::Assumed, &evidence);
+        plan::plan(Request { subscription_name, asked: true, native_copy, two_way, ..request }, self.local.clone())
     }
 
     fn note_pairs(&mut self, tasks: &[Task]) {
@@ -213,7 +213,7 @@ impl<'a> Differ<'a> {
         });
         let statement = |step: &Step| match step {
             Step::Register { table, copy } => self.call(Function::Register { table: table.clone(), copy: *copy }),
-            Step::Remember { made: Some(table), .. } if owner? != self.caller => {
+            Step::Remember { made: Some(table), .. } if *owner? != self.state.caller => {
                 Some(Alteration::SetOwner(owner?.clone()).on(table))
             }
             Step::Sql { statement, .. } => Some(statement.clone()),

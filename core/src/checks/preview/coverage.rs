@@ -1,7 +1,6 @@
 //! One leaf, with the publications that cover it.
 
-use crate::model::resolve;
-use crate::model::{Action, Forest, Publication, Table};
+use crate::model::{Action, Forest, Publication, Table, resolve};
 
 pub(super) struct CoveredLeaf<'a> {
     pub forest: &'a Forest,

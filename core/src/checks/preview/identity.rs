@@ -7,10 +7,8 @@ use super::coverage::{CoveredLeaf, commands};
 use crate::checks::identity::{
     KeyColumns, has_usable_primary_key, identity_columns, identity_text, refuses_generated, set_full,
 };
-use crate::model::resolve::Route;
-use crate::model::{Action, Actions, Identity, Member, Publication, Table};
-use crate::plan::finding::{Finding, FindingKind, Severity, Side};
-use crate::plan::{Alteration, Statement};
+use crate::model::{Action, Actions, Identity, Member, Publication, Route, Table};
+use crate::plan::{Alteration, Finding, FindingKind, Severity, Side, Statement};
 use crate::sql::identifier;
 
 /// The commands that need an identity. `None` if neither is published.

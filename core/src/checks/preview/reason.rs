@@ -3,8 +3,7 @@
 use std::rc::Rc;
 
 use super::coverage::CoveredLeaf;
-use crate::model::Oid;
-use crate::model::resolve::Route;
+use crate::model::{Oid, Route};
 use crate::sql::identifier;
 
 const OPTION: &str = "publish_via_partition_root";

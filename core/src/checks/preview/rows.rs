@@ -8,10 +8,9 @@ use super::coverage::CoveredLeaf;
 use super::outline::depth_first;
 use super::reason::Reasons;
 use super::warning;
-use crate::model::resolve::Route;
-use crate::model::{Action, Actions, Forest, Oid, Publication, Table, resolve};
-use crate::plan::finding::Finding;
-use crate::plan::report::unsent_leaf;
+use crate::checks::decoding;
+use crate::model::{Action, Actions, Forest, Oid, Publication, Route, Table, resolve};
+use crate::plan::{Finding, unsent_leaf};
 
 /// One leaf or plain table.
 #[derive(Debug)]
@@ -46,21 +45,21 @@ pub struct Previewer<'a> {
 impl<'a> Previewer<'a> {
     /// `via_root` overrides every publication's `publish_via_partition_root`.
     pub fn new(forest: &'a Forest, via_root: Option<bool>) -> Self {
-        let differs = |&via_root: &bool| forest.publications().iter().any(|it| it.via_root != via_root);
-        let flip = |via_root| forest.publications().iter().map(|it| Publication { via_root, ..it.clone() }).collect();
+        let differs = |&via_root: &bool| forest.publications.iter().any(|it| it.via_root != via_root);
+        let flip = |via_root| forest.publications.iter().map(|it| Publication { via_root, ..it.clone() }).collect();
         let refusal = (via_root == Some(false)).then(|| warning::flip_refused(forest)).flatten();
         Self { forest, flipped: via_root.filter(differs).map(flip), refusal }
     }
 
     /// Tree by tree, and in each by name.
     pub fn rows(&self) -> impl Iterator<Item = PreviewRow<'_>> {
-        let tables = depth_first(self.forest.tables(), |one, other| one.name.cmp(&other.name));
+        let tables = depth_first(&self.forest.tables, |one, other| one.name.cmp(&other.name));
         let mut reasons = Reasons::default();
         tables.into_iter().filter(|table| !table.is_partitioned()).map(move |table| self.row(table, &mut reasons))
     }
 
     fn row(&self, table: &'a Table, reasons: &mut Reasons) -> PreviewRow<'_> {
-        let leaf = CoveredLeaf::new(self.forest, self.flipped.as_deref().unwrap_or(self.forest.publications()), table);
+        let leaf = CoveredLeaf::new(self.forest, self.flipped.as_deref().unwrap_or(&self.forest.publications), table);
         let route = resolve::route(&leaf.lineage, leaf.publications);
         let sent = route.as_ref().filter(|_| table.logs_rows());
         let mut row = PreviewRow {
@@ -99,9 +98,9 @@ impl<'a> PreviewRow<'a> {
             (route.actions.has(action) && filter != self.row_filter).then(|| filter.unwrap_or_else(|| "true".into()))
         };
         (self.update_filter, self.delete_filter) = (differing(Action::Update), differing(Action::Delete));
-        match route.columns(target, leaf.forest.server_version()) {
+        match route.columns(target, leaf.forest.server_version) {
             Ok(columns) => self.columns = Some(columns.into_iter().map(|column| column.name.as_str()).collect()),
-            Err(conflict) => self.warnings.push(warning::conflict(target, conflict)),
+            Err(conflict) => self.warnings.push(decoding::conflict(target, conflict)),
         }
         leaf.check_identity(route, &mut self.warnings);
         leaf.check_ignored(route, &mut self.warnings);

@@ -3,18 +3,9 @@
 use itertools::Itertools;
 
 use super::coverage::{CoveredLeaf, commands, in_words};
-use crate::model::resolve::{Conflict, Route};
-use crate::model::{Action, Forest, Member, Publication, Table, resolve};
-use crate::plan::finding::{Finding, FindingKind, Severity, Side};
-use crate::plan::{Alteration, Statement};
-
-pub(super) fn conflict(target: &Table, Conflict(what, one, other): Conflict) -> Finding {
-    let sentence = format!(
-        "Publications \"{}\" and \"{}\" have different {what} for {}, a conflict that stops decoding at its first change.",
-        one.name, other.name, target.name
-    );
-    FindingKind::ColumnConflict.error(&target.name, sentence)
-}
+use crate::checks::decoding;
+use crate::model::{Action, Forest, Member, Publication, Route, Table, resolve};
+use crate::plan::{Alteration, Finding, FindingKind, Severity, Side, Statement};
 
 pub(super) fn truncate(route: &Route, target: &Table) -> Option<Finding> {
     (route.actions.truncate && route.level > 0).then(|| {
@@ -24,9 +15,9 @@ pub(super) fn truncate(route: &Route, target: &Table) -> Option<Finding> {
 }
 
 pub(super) fn flip_refused(forest: &Forest) -> Option<Finding> {
-    forest.tables().iter().filter(|table| table.is_partitioned()).find_map(|table| {
+    forest.tables.iter().filter(|table| table.is_partitioned()).find_map(|table| {
         let narrows = |member: &Member| member.is_filtered() || member.columns.is_some();
-        let publication = forest.publications().iter().find(|it| it.tables.get(&table.oid).is_some_and(narrows))?;
+        let publication = forest.publications.iter().find(|it| it.tables.get(&table.oid).is_some_and(narrows))?;
         let sentence = format!(
             "PostgreSQL will refuse to turn publish_via_partition_root off while publication \"{}\" has a row filter \
              or column list on the partitioned table {}.",
@@ -39,19 +30,8 @@ pub(super) fn flip_refused(forest: &Forest) -> Option<Finding> {
 impl CoveredLeaf<'_> {
     pub(super) fn pending_detach(&self, route: Option<&Route>) -> Option<Finding> {
         let (table, parent) = self.detaching()?;
-        let crashes = |publication: &Publication| publication.all_tables && publication.via_root;
-        let (severity, consequence) = if table.oid == self.table.oid && self.publications.iter().any(crashes) {
-            (Severity::Error, "decoding a write made to it before then crashes the publisher")
-        } else if route.is_none() {
-            (Severity::Warning, "its changes are already not sent")
-        } else {
-            (Severity::Warning, "it already goes out as if it were detached")
-        };
-        let (table_name, parent_name) = (&table.name, &parent.name);
-        let sentence =
-            format!("The detach of {table_name} from {parent_name} is pending until finalized, and {consequence}.");
-        let fix = [Alteration::FinalizeDetach(table_name.clone()).on(parent_name)];
-        Some(FindingKind::DetachPending.finding(severity, &table.name, sentence).fix_on(Side::Publisher, fix))
+        let fix = [Alteration::FinalizeDetach(table.name.clone()).on(&parent.name)];
+        Some(decoding::pending_detach(table, self.publications, route.is_some()).fix_on(Side::Publisher, fix))
     }
 
     /// Each publication's entries for the table and its ancestors.
@@ -93,7 +73,7 @@ impl CoveredLeaf<'_> {
     pub(super) fn copied_twice(&self, route: &Route) -> Option<Finding> {
         let listed = |&(publication, highest): &(&Publication, usize)| if publication.via_root { highest } else { 0 };
         let lower = self.covering.iter().find(|covering| listed(covering) != route.level)?;
-        let (severity, by) = match self.forest.server_version() {
+        let (severity, by) = match self.forest.server_version {
             ..160000 => (Severity::Warning, "a new subscription"),
             _ => (Severity::Info, "a new subscription on PostgreSQL 15 or older"),
         };
@@ -117,7 +97,7 @@ impl CoveredLeaf<'_> {
 
     /// `route` is the one with `publish_via_partition_root` overridden.
     pub(super) fn renamed_by_flip(&self, route: &Route) -> Option<Finding> {
-        let today = self.forest.publications();
+        let today = &self.forest.publications;
         let before = resolve::route(&self.lineage, today).filter(|before| before.target != route.target)?;
         let changed = today.iter().zip(self.publications).filter(|(now, then)| now.via_root != then.via_root);
         let alter = |(_, then): (_, &Publication)| Statement::SetViaRoot(then.name.clone(), then.via_root);

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::copy::shadow::{Differences, LeafGroup, RepairPolicy, Uncomparable, WorkItem};
+use crate::copy::shadow::Uncomparable;
+use crate::copy::{Differences, LeafGroup, RepairPolicy, WorkItem};
 use crate::error::Error;
 use crate::model::{Forest, Oid};
 use crate::plan::{Backlog, Mapping, Queued, Work};

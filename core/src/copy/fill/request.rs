@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::copy::shadow::{LeafGroup, RepairPolicy, RepairSummary, Uncomparable, WorkItem};
+use crate::copy::shadow::Uncomparable;
+use crate::copy::{LeafGroup, RepairPolicy, RepairSummary, WorkItem};
 use crate::error::{Error, Result};
 use crate::model::Oid;
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::copy::progress::Phase;
+use crate::copy::Phase;
 use crate::error::{Error, sqlstate};
 use crate::follow::Problem;
 

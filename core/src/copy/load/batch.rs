@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::copy::source::LeafCopy;
+use crate::copy::LeafCopy;
 use crate::error::{Error, Result};
 
 /// From this size on, building a table's indexes afterwards is faster than inserting into them.

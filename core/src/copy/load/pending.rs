@@ -43,6 +43,6 @@ pub fn without_new_subtrees(forest: &Forest, tasks: &[Task]) -> Result<Option<Fo
         return Ok(None);
     }
     let is_kept = |table: &&Table| !forest.lineage(table).skip(1).any(|above| tops.contains(&above.oid));
-    let tables = forest.tables().iter().filter(is_kept).cloned().collect();
-    Forest::new(Description::new(forest.server_version(), forest.publications().to_vec(), tables)).map(Some)
+    let tables = forest.tables.iter().filter(is_kept).cloned().collect();
+    Forest::new(Description::new(forest.server_version, forest.publications.to_vec(), tables)).map(Some)
 }

@@ -2,7 +2,7 @@
 
 use crate::error::Result;
 use crate::model::Name;
-use crate::plan::finding::{Finding, FindingKind, Severity};
+use crate::plan::{Finding, FindingKind, Severity};
 
 const MOST_SHOWN: usize = 10;
 

@@ -5,9 +5,8 @@ use std::collections::HashSet;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::batch::Batch;
-use crate::copy::progress::{Phase, Progress};
-use crate::copy::source::LeafCopy;
+use super::Batch;
+use crate::copy::{LeafCopy, Phase, Progress};
 use crate::model::Oid;
 
 /// The kind "subscribing". It is stored under no subscription, so that it is still found after DROP SUBSCRIPTION.

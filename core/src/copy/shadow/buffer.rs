@@ -65,9 +65,10 @@ pub(super) struct SpillBuffer {
     cache: Vec<Option<Page>>,
     capacity: usize,
     spill: Spill,
-    end: u64,
+    /// The offset after the last byte that was appended.
+    pub end: u64,
     /// Nothing before this is read again.
-    start: u64,
+    pub start: u64,
 }
 
 impl SpillBuffer {
@@ -75,19 +76,6 @@ impl SpillBuffer {
     pub fn new(resources: Resources, share: usize) -> Self {
         let capacity = 1 << (resources.memory / share / PAGE).max(2).ilog2();
         Self { resources, cache: Vec::new(), capacity, spill: Spill::default(), end: 0, start: 0 }
-    }
-
-    /// The offset after the last byte that was appended.
-    pub fn end(&self) -> u64 {
-        self.end
-    }
-
-    pub fn start(&self) -> u64 {
-        self.start
-    }
-
-    pub fn forget_before(&mut self, start: u64) {
-        self.start = start;
     }
 
     pub fn append(&mut self, bytes: &[u8]) {

@@ -2,10 +2,9 @@
 
 use std::ops::Range;
 
-use super::buffer::Resources;
 use super::map::SpillMap;
-use super::queue::{Change, ChangeKind, ChangeQueue};
-use super::row::{self, Hash, RowKey};
+use super::row::{Hash, RowKey};
+use super::{Change, ChangeKind, ChangeQueue, Resources, row};
 use crate::model::Lsn;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

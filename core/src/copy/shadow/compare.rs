@@ -1,10 +1,10 @@
 //! Comparing the shadow with the local rows, as multisets.
 
-use super::buffer::{Resources, SpillBuffer};
-use super::copy::{Digest, RowState, Shadow};
+use super::buffer::SpillBuffer;
+use super::copy::{Digest, RowState};
 use super::map::SpillMap;
-use super::policy::{Differences, RepairPolicy};
-use super::row::{self, Hash, RowKey};
+use super::row::{Hash, RowKey};
+use super::{Differences, RepairPolicy, Resources, Shadow, row};
 use crate::model::Oid;
 
 /// One version of a local row. Its block and offset alone may be reused after VACUUM.
@@ -45,7 +45,7 @@ impl RowsToDelete {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.taken == self.versions.end()
+        self.taken == self.versions.end
     }
 
     /// Removes and returns the next rows, which are all in one table.
@@ -87,7 +87,7 @@ impl LocalRows {
     }
 
     fn each(&mut self, mut visit: impl FnMut(Hash, Hash, RowVersion)) {
-        for at in (0..self.entries.end()).step_by(3 * WORD as usize) {
+        for at in (0..self.entries.end).step_by(3 * WORD as usize) {
             let [hash, key, version] = [0, 1, 2].map(|word| u128::from_ne_bytes(self.entries.array(at + word * WORD)));
             visit(hash, key, RowVersion::unpacked(version));
         }

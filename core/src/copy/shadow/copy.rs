@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use super::buffer::{Resources, SpillBuffer};
+use super::buffer::SpillBuffer;
 use super::map::SpillMap;
-use super::queue::{Change, ChangeKind};
-use super::row::{self, Hash, RowKey};
+use super::row::{Hash, RowKey};
+use super::{Change, ChangeKind, Resources, row};
 use crate::error::{Error, Result};
 
 /// The error for a shadow that no longer shows the publisher's table. The job then takes a new snapshot.
@@ -57,7 +57,8 @@ pub struct Shadow {
     index: Option<SpillMap>,
     /// Whether inserting has begun. From then on the shadow tracks only the rows that the subscriber lacks.
     filling: bool,
-    pub(super) missing: u64,
+    /// How many rows are still to be inserted.
+    pub missing: u64,
     /// No entry before this one is missing.
     next_missing: u64,
     /// For a table without a key: how many copies of each row the subscriber has. Apply changes one of those first.
@@ -76,18 +77,13 @@ impl Shadow {
         self.digest.rows
     }
 
-    /// How many rows are still to be inserted.
-    pub fn missing(&self) -> u64 {
-        self.missing
-    }
-
     /// The size of the entries that inserting has yet to look at.
     pub fn unread_bytes(&self) -> u64 {
-        self.entries.end() - self.next_missing
+        self.entries.end - self.next_missing
     }
 
     pub fn push(&mut self, line: &[u8]) {
-        let at = self.entries.end();
+        let at = self.entries.end;
         let link = self.index.as_mut().map_or(0, |index| index.update(self.key.hash(line), |_| at + 1));
         let mut header = [RowState::Missing as u8; ROW as usize];
         header[LENGTH as usize..LINK as usize].copy_from_slice(&(line.len() as u32).to_ne_bytes());
@@ -118,8 +114,8 @@ impl Shadow {
 
     /// Visits each entry that is not gone.
     pub(super) fn each(&mut self, mut visit: impl FnMut(&mut Self, u64, RowState, &[u8])) {
-        let (mut at, mut line) = (self.entries.start(), Vec::new());
-        while at < self.entries.end() {
+        let (mut at, mut line) = (self.entries.start, Vec::new());
+        while at < self.entries.end {
             let (state, next) = self.header(at);
             if state != RowState::Gone {
                 line.clear();
@@ -217,12 +213,12 @@ impl Shadow {
 
     /// The offset after the last entry.
     pub fn end(&self) -> u64 {
-        self.entries.end()
+        self.entries.end
     }
 
     /// Skips to the first missing row.
     pub fn seek_missing(&mut self) {
-        while self.next_missing < self.entries.end() {
+        while self.next_missing < self.entries.end {
             match self.header(self.next_missing) {
                 (RowState::Missing, _) => break,
                 (_, next) => self.next_missing = next,
@@ -260,7 +256,7 @@ impl Shadow {
         }
         // Nothing reads these entries again, so they need never be written to the file.
         if self.index.is_none() && !self.key.is_whole_row() {
-            self.entries.forget_before(self.next_missing);
+            self.entries.start = self.next_missing;
         }
         true
     }

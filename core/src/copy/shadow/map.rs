@@ -1,6 +1,7 @@
 //! A hash table in a [`SpillBuffer`], from the hash of a row or a key to a number.
 
-use super::buffer::{Resources, SpillBuffer};
+use super::Resources;
+use super::buffer::SpillBuffer;
 use super::row::Hash;
 
 /// A slot has the upper 80 bits of the hash, and below them the number.

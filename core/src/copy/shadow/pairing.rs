@@ -3,11 +3,11 @@
 use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
 
-use super::group::{LeafGroup, positions};
+use super::LeafGroup;
+use super::group::positions;
 use super::row::RowKey;
 use crate::error::{Error, Result};
-use crate::model::types::hashes_alike;
-use crate::model::{Action, Actions, Forest, Identity, KeyPart, Kind, Oid, Strategy, Table};
+use crate::model::{Action, Actions, Forest, Identity, KeyPart, Kind, Oid, Strategy, Table, hashes_alike};
 use crate::plan::{Level, OnRemove, Overlay, Subscriber};
 use crate::sql::identifier;
 

@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::LeafGroup;
 use super::collision::Collision;
-use super::group::LeafGroup;
 use crate::model::Oid;
-use crate::plan::Work;
-use crate::plan::statement::Function;
+use crate::plan::{Function, Work};
 
 /// Which repairs are allowed. The default allows none.
 #[derive(Debug, Clone, Default)]

@@ -1,6 +1,7 @@
 //! The publisher's changes in commit order, in one linked list for each group of leaves.
 
-use super::buffer::{Resources, SpillBuffer};
+use super::Resources;
+use super::buffer::SpillBuffer;
 use crate::model::Lsn;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::FromRepr)]
@@ -57,7 +58,7 @@ impl ChangeQueue {
 
     pub fn push(&mut self, list: usize, change: &Change) {
         let Some(tail) = &mut self.tails[list] else { return };
-        let at = self.entries.end();
+        let at = self.entries.end;
         let header = [0, change.commit, change.kind as u64, change.old.len() as u64, change.new.len() as u64];
         for part in [header.map(u64::to_ne_bytes).as_flattened(), &change.old, &change.new] {
             self.entries.append(part);

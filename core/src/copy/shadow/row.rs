@@ -2,7 +2,7 @@
 
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
-use crate::model::message::Datum;
+use crate::model::Datum;
 
 pub const DELIMITER: u8 = b'\t';
 pub const NULL: &[u8] = b"\\N";
@@ -14,10 +14,6 @@ const ESCAPES: [(u8, u8); 7] =
     [(b'\\', b'\\'), (8, b'b'), (b'\t', b't'), (b'\n', b'n'), (11, b'v'), (12, b'f'), (b'\r', b'r')];
 
 pub type Hash = u128;
-
-pub fn append_integer(value: i64, line: &mut Vec<u8>) {
-    line.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
-}
 
 fn needs_escapes(value: &[u8]) -> bool {
     let is_special = |byte: u8| (byte == b'\\') | (byte.wrapping_sub(8) < 6);

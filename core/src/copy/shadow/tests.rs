@@ -118,7 +118,7 @@ fn a_repair_among_changes_ends_equal() {
         }
 
         shadow.begin_filling();
-        while shadow.missing() > 0 {
+        while shadow.missing > 0 {
             let mut held_back = ReplayableKeys::default();
             for _ in 0..rng.usize(..8) {
                 let change = random_change(rng, &publisher, &key);

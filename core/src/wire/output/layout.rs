@@ -1,7 +1,6 @@
 //! The text of a table's lines that is the same in every row, rendered once.
 
-use super::options::Include;
-use super::{json, value};
+use super::{Include, json, value};
 use crate::model::{Name, Oid};
 
 /// A column of the table whose name the lines bear.

@@ -1,10 +1,8 @@
 //! Writes lines, and gathers them into messages.
 
-use super::layout::{Field, RowLayout, TableNames, table_members, table_object};
-use super::options::{Include, PluginOptions};
-use super::partition::PartitionAction;
-use super::row::{self, RowValues};
-use super::{json, value};
+use super::layout::{table_members, table_object};
+use super::row::RowValues;
+use super::{Field, Include, PartitionAction, PluginOptions, RowLayout, TableNames, json, row, value};
 use crate::model::{Action, Lsn, Name, Table};
 
 /// A batch is sent once it is this long.

@@ -9,3 +9,9 @@ pub mod pattern;
 pub mod routing;
 pub mod row;
 pub mod value;
+
+pub use layout::{Field, OutputColumn, RowLayout, TableNames};
+pub use line::{ChangeLine, LogicalMessage, Sink, Transaction, Writer};
+pub use options::{Include, PluginOptions, Syntax};
+pub use partition::{CommandId, PartitionAction, PartitionEvent, events_between};
+pub use routing::{destination, filtered, truncation};

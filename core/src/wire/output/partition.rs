@@ -3,6 +3,8 @@
 //! The log has no record of an attach or a detach. But it names the tables whose catalog entries a
 //! transaction invalidated, and `pg_inherits` can be read as of any command of that transaction.
 
+use itertools::Itertools;
+
 use crate::model::{Attachment, Oid};
 
 /// A command's number in its transaction. A catalog snapshot as of it sees only earlier commands.
@@ -29,17 +31,16 @@ pub struct PartitionEvent {
 pub fn events_between(
     before: CommandId,
     now: CommandId,
-    mut touched: Vec<Oid>,
+    touched: Vec<Oid>,
     attachment: impl Fn(CommandId, Oid) -> Option<Attachment>,
     exists_now: impl Fn(Oid) -> bool,
 ) -> Vec<PartitionEvent> {
     if before == now {
         return Vec::new();
     }
-    touched.sort_unstable();
-    touched.dedup();
+
     let mut found = Vec::new();
-    for table in touched {
+    for table in touched.into_iter().sorted_unstable().dedup() {
         let (old, new) = (attachment(before, table), attachment(now, table));
         // A concurrent detach is reported when it ends.
         if old == new || new.is_some_and(|new| new.detach_pending) {
@@ -55,8 +56,7 @@ pub fn events_between(
             found.push((command, PartitionEvent { action: PartitionAction::Attach, table, visible_at: now }));
         }
     }
-    found.sort_by_key(|(command, _)| *command);
-    found.into_iter().map(|(_, event)| event).collect()
+    found.into_iter().sorted_by_key(|(command, _)| *command).map(|(_, event)| event).collect()
 }
 
 /// Binary search. `reached` is false at `before`, and true from some command up to `now`.

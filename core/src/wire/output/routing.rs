@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use super::options::{PluginOptions, ViaRoot};
+use super::PluginOptions;
+use super::options::ViaRoot;
 use super::pattern::Pattern;
-use crate::model::resolve::{self, Route};
-use crate::model::{Action, Actions, Name, OWN_SCHEMA, Oid, Publication, Table};
+use crate::model::{Action, Actions, Name, OWN_SCHEMA, Oid, Publication, Route, Table, resolve};
 
 #[derive(Debug)]
 pub struct Destination<'a> {

@@ -1,7 +1,6 @@
 //! A row as the arrays `columns` and `identity`.
 
-use super::json;
-use super::layout::{Field, RowLayout};
+use super::{Field, RowLayout, json};
 
 /// A row of the leaf.
 pub trait RowValues {

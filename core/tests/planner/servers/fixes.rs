@@ -86,7 +86,7 @@ impl Pair {
             Function::Register { table, copy } => self.subscriber.register(table, *copy)?,
             Function::Unregister(table) => {
                 let forest = self.catalogs();
-                let is_sent = forest.tables().iter().any(|it| it.name == *table && forest.is_target(it));
+                let is_sent = forest.tables.iter().any(|it| it.name == *table && forest.is_target(it));
                 require(!is_sent, || format!("cannot unregister {table}, which is published"))?;
                 self.subscriber.db.unregister(&short(table), SUBSCRIPTION)?;
             }

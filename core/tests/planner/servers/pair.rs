@@ -67,7 +67,7 @@ impl Pair {
         let publisher = Publisher::new(remote, publication);
         let forest = publisher.everything();
         for target in forest
-            .tables()
+            .tables
             .iter()
             .filter(|table| forest.is_target(table) && local.has(&short(&table.name)))
             .collect::<Vec<_>>()

@@ -59,7 +59,7 @@ impl Publisher {
     /// What a read of the catalogs gives: the published tables, and those that are asked for.
     pub fn catalogs(&self, also: impl IntoIterator<Item = Oid>) -> Forest {
         let all = self.everything();
-        self.describe(all.tables().iter().filter(|table| all.route(table).is_some()).map(|it| it.oid).chain(also))
+        self.describe(all.tables.iter().filter(|table| all.route(table).is_some()).map(|it| it.oid).chain(also))
     }
 
     /// What a read of the catalogs finds out about the rows.

@@ -1,6 +1,7 @@
 //! `numeric` from its stored form, which `pg_upgrade` keeps from ever changing.
 
-use super::scalar::{four_digits, integer};
+use super::integer;
+use super::scalar::four_digits;
 
 const FORM: u16 = 0xC000;
 const SPECIAL: u16 = 0xC000;
