@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: pg_test.sh MAJOR [FILTER]
-# Runs the tests of src/pg/tests with `cargo pgrx test`, on a private copy of the server.
+# Runs the #[pg_test] tests with `cargo pgrx test`, on a private copy of the server.
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 

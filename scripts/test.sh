@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Usage: test.sh 'MAJOR...' [ARGUMENT...]
-# Runs the core's unit tests, then on each version the tests of src/pg and the cluster tests.
-# Arguments go to the test binaries. If there are any, src/pg is tested only for a filter that starts with "pg::".
+# Runs the core's unit tests, then on each version the #[pg_test] tests and the cluster tests.
+# Arguments go to the test binaries. If there are any, #[pg_test] runs only for a filter
+# that starts with "pg::" or "state::tests".
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
@@ -21,9 +22,9 @@ done
 
 failed=()
 for major in "${majors[@]}"; do
-    if [[ ${1-pg::} == pg::* ]]; then
-        say "tests of src/pg on PostgreSQL $major"
-        scripts/pg_test.sh "$major" "${1-pg::}" || failed+=("$major")
+    if (($# == 0)) || [[ $1 == pg::* || $1 == state::tests* ]]; then
+        say "tests inside a server on PostgreSQL $major"
+        scripts/pg_test.sh "$major" "${@:1:1}" || failed+=("$major")
     fi
     say "cluster tests on PostgreSQL $major"
     # The tests mostly wait, so more of them run at once than a small machine has cores.

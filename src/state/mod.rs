@@ -19,3 +19,6 @@ pub use report::Report;
 pub use store::NONE;
 pub use table_map::{Mappings, StandIn};
 pub use tree_options::TreeOptions;
+
+#[cfg(any(test, feature = "pg_test"))]
+mod tests;

@@ -10,6 +10,7 @@ mod leaves;
 mod publications;
 mod random;
 mod rights;
+mod same_fix;
 mod state;
 
 use partrep_tests::{Mode, Pair, Session, Variant};
