@@ -69,8 +69,8 @@ fn of_task(TaskResult { task, state }: &TaskResult, subscription: &str, dry_run:
     let (state, detail) = match state {
         TaskState::Done => ("done", None),
         TaskState::Planned if dry_run => ("planned", None),
-        TaskState::Planned => ("waiting", Some("One transaction can lock no more tables. The next pass does it.")),
-        TaskState::Waiting => ("waiting", Some("Apply has to catch up first. A later pass does it.")),
+        TaskState::Planned => ("waiting", Some("The transaction can lock no more tables, so this is done later.")),
+        TaskState::Waiting => ("waiting", Some("Apply has to catch up first. The worker or sync() then does it.")),
         TaskState::Blocked(error) => ("blocked", Some(&*error.summary())),
     };
     let mut rows = Vec::new();
@@ -78,7 +78,7 @@ fn of_task(TaskResult { task, state }: &TaskResult, subscription: &str, dry_run:
         rows.push(row(task.action, Some(&task.relation), task.script(subscription), state, detail));
     }
     if task.leaves_staged() {
-        let detail = "Changes for the DEFAULT may still be queued. A later pass attaches it.";
+        let detail = "Changes for the DEFAULT may still be queued. The worker or the next sync() attaches it.";
         rows.push(row(Action::Attach, Some(&task.relation), None, "waiting", Some(detail)));
     }
     for Backlog { relation, work, .. } in task.backlog() {

@@ -15,7 +15,7 @@ use crate::pg::{OrRaise, allow_cancel, partition, raise, relation, role, spi};
 use crate::state::{Following, Mappings, store, table_map};
 
 /// A subscription and its table map.
-type Subscribed<'a> = (&'a Subscription, &'a [Mapping]);
+type Mapped<'a> = (&'a Subscription, &'a [Mapping]);
 
 /// The worst first. It changes nothing.
 pub fn diff(subscription: &Subscription, publisher: &Publisher) -> Vec<Finding> {
@@ -24,7 +24,7 @@ pub fn diff(subscription: &Subscription, publisher: &Publisher) -> Vec<Finding> 
 }
 
 /// Without a subscription, a publication that does not exist is an error.
-pub fn compare(publisher: &Publisher, publications: &[String], subscribed: Option<Subscribed>) -> Vec<Finding> {
+pub fn compare(publisher: &Publisher, publications: &[String], subscribed: Option<Mapped>) -> Vec<Finding> {
     let mapped: Vec<_> = subscribed.iter().flat_map(|it| it.1).map(|mapping| mapping.remote_oid).collect();
     let mut known = Vec::new();
     let wanted = Wanted { publications, also: &mapped, ..Wanted::default() };
@@ -49,7 +49,7 @@ fn run(
     description: Description,
     mut tables: Vec<Table>,
     publisher: Option<&Publisher>,
-    subscribed: Option<Subscribed>,
+    subscribed: Option<Mapped>,
     missing_publications: &[String],
 ) -> Vec<Finding> {
     let forest = Forest::new(description).or_raise();
@@ -84,7 +84,7 @@ fn run(
 }
 
 /// The trees that hold a table which the subscription lists or remembers.
-fn known_trees((subscription, mappings): Subscribed) -> Vec<Table> {
+fn known_trees((subscription, mappings): Mapped) -> Vec<Table> {
     let mut members = oids(&Local, include_str!("sql/listed_trees.sql"), &[&subscription.oid]);
     let tops = mappings.iter().filter(|it| it.parent.is_none() || it.place != Place::Mirrored);
     members.extend(tops.filter_map(|mapping| mapping.local));

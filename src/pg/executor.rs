@@ -9,7 +9,7 @@ use super::relation::Open;
 use super::{Snapshot, compat, xact};
 
 /// One table, open for writing. The pointers last as long as the call of [`modify`].
-pub struct Target {
+pub struct WriteTarget {
     pub table: Open,
     pub state: *mut pg_sys::EState,
     pub info: *mut pg_sys::ResultRelInfo,
@@ -19,7 +19,7 @@ pub struct Target {
 }
 
 /// Runs `body` under a fresh snapshot, and makes its changes visible to what follows.
-pub fn modify(oid: Oid, body: impl FnOnce(&mut Target)) {
+pub fn modify(oid: Oid, body: impl FnOnce(&mut WriteTarget)) {
     // SAFETY: all is allocated in the temporary context, and released below or by the abort after an error.
     let run = |snapshot: &Snapshot| unsafe {
         let (table, mut recheck) = (Open::to_write(oid), pg_sys::EPQState::default());
@@ -29,7 +29,7 @@ pub fn modify(oid: Oid, body: impl FnOnce(&mut Target)) {
         pg_sys::InitResultRelInfo(info, table.relation, 1, null_mut(), 0);
         (*state).es_opened_result_relations = pg_sys::lappend(null_mut(), info.cast());
         let slot = pg_sys::table_slot_create(table.relation, &raw mut (*state).es_tupleTable);
-        let mut target = Target { table, state, info, recheck, slot };
+        let mut target = WriteTarget { table, state, info, recheck, slot };
         // TOAST, triggers and index expressions need one, and DETACH CONCURRENTLY ends with none.
         pg_sys::PushActiveSnapshot(snapshot.0);
         body(&mut target);

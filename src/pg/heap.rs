@@ -4,7 +4,7 @@ use partrep_core::model::Oid;
 use pgrx::pg_sys;
 
 use super::datum::form_tuple;
-use super::executor::Target;
+use super::executor::WriteTarget;
 use super::{Value, compat, executor, role, text};
 
 /// Inserts the row, or puts it in place of the one at this `ctid`.
@@ -32,11 +32,11 @@ pub fn insert_and_delete(table: Oid, row: Vec<Value>) {
 }
 
 /// A superuser may have added an index on an expression, which must not run with the caller's rights.
-fn modify(table: Oid, change: impl FnOnce(&mut Target)) {
+fn modify(table: Oid, change: impl FnOnce(&mut WriteTarget)) {
     role::as_owner_of(table, || executor::modify(table, change));
 }
 
-fn write_row(target: &Target, replaced: Option<&str>, row: Vec<Value>) {
+fn write_row(target: &WriteTarget, replaced: Option<&str>, row: Vec<Value>) {
     // SAFETY: the tuple has the table's columns. The indexes are closed with the target.
     unsafe {
         pg_sys::ExecForceStoreHeapTuple(form_tuple((*target.table.relation).rd_att, row), target.slot, false);
@@ -45,7 +45,7 @@ fn write_row(target: &Target, replaced: Option<&str>, row: Vec<Value>) {
     }
 }
 
-fn delete_row(target: &Target, tid: pg_sys::ItemPointer) {
+fn delete_row(target: &WriteTarget, tid: pg_sys::ItemPointer) {
     // SAFETY: the position is that of a row that was just read or written. One that has been changed meanwhile raises.
     unsafe { pg_sys::simple_table_tuple_delete(target.table.relation, tid, (*target.state).es_snapshot) }
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const MAX_BACK_OFF: Duration = Duration::from_secs(10);
 
 /// The time at which something costly may be done again.
 #[derive(Debug, Default)]
@@ -11,7 +11,7 @@ pub struct BackOff(Option<Instant>);
 impl BackOff {
     /// After work that began at `started` and may take one part in `share` of the time.
     pub fn after(started: Instant, share: u32, at_least: Duration) -> Self {
-        Self(Some(Instant::now() + (started.elapsed() * share).min(LONGEST_PAUSE).max(at_least)))
+        Self(Some(Instant::now() + (started.elapsed() * share).min(MAX_BACK_OFF).max(at_least)))
     }
 
     pub fn is_over(&self) -> bool {

@@ -11,12 +11,12 @@ use crate::model::Name;
 pub struct Template {
     pub tablespace: Option<String>,
     pub(super) storage: Vec<StorageOption>,
-    indexes: Vec<Index>,
+    indexes: Vec<TemplateIndex>,
     grants: Vec<Grant>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
-struct Index {
+struct TemplateIndex {
     primary: bool,
     unique: bool,
     /// The constraint that it stands behind, if any.
@@ -27,7 +27,7 @@ struct Index {
 
 impl Template {
     pub(super) fn statements(&self, leaf: &Name, has_primary_key: bool) -> Vec<Statement> {
-        let create = |Index { unique, constraint, definition, .. }| match constraint {
+        let create = |TemplateIndex { unique, constraint, definition, .. }| match constraint {
             Some(constraint) => Alteration::AddConstraint(constraint).on(leaf),
             None => Statement::CreateIndex { table: leaf.clone(), unique, definition },
         };

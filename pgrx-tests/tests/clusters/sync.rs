@@ -27,7 +27,7 @@ fn frees_a_stuck_subscription_and_starts_nothing(mode: Mode) {
     assert!(creation.statement.contains("CREATE TABLE"), "{creation:#?}");
     pair.subscriber.wait_until("count(*) = 10 FROM meter_1");
 
-    // A step may have had to wait for apply, and a later pass does it.
+    // A step may have had to wait for apply, and a later call does it.
     wait_for("a pass with nothing to do", || {
         let steps = pair.steps("partrep.sync('sub')");
         if steps.is_empty() { Ok(()) } else { Err(format!("{steps:#?}")) }
