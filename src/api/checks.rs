@@ -7,7 +7,7 @@ use partrep_core::plan::Finding;
 use pgrx::pg_extern;
 use pgrx::pg_sys::Oid;
 
-use super::arguments::{publication_names, publisher_address};
+use super::arguments::{owned_subscription, publication_names, publisher_address};
 use crate::catalog::{Publisher, Subscription};
 use crate::checks::{diagnose, diff, health};
 use crate::follow::registration;
@@ -15,7 +15,7 @@ use crate::pg::{Call, OrRaise, Text, Value, raise, required, xact};
 
 #[pg_extern(sql = false)]
 fn partrep_diff_subscription(call: Call, subscription: Option<Text>) {
-    let subscription = &owned(subscription);
+    let subscription = &owned_subscription(subscription);
     let findings = diff::diff(subscription, &Publisher::connect(&subscription.address()));
     call.return_rows(findings.into_iter().map(|finding| finding_row(Some(&subscription.name), finding)));
 }
@@ -56,26 +56,14 @@ fn partrep_subscription_state(call: Call, subscription: Option<Text>) {
 #[pg_extern(sql = false)]
 fn partrep_register(_call: Call, subscription: Option<Text>, relation: Option<Oid>, copy_data: Option<bool>) {
     xact::require_writable("register()");
-    let subscription = owned(subscription);
+    let subscription = owned_subscription(subscription);
     registration::register(&subscription, required(relation, "relation").into(), required(copy_data, "copy_data"));
 }
 
 #[pg_extern(sql = false)]
 fn partrep_unregister(_call: Call, subscription: Option<Text>, relation: Option<Oid>) {
     xact::require_writable("unregister()");
-    registration::unregister(&owned(subscription), required(relation, "relation").into());
-}
-
-/// An untyped literal picks `diff(subscription)`, so the text may be a description or hold a password. No error repeats it.
-fn owned(name: Option<Text>) -> Subscription {
-    let Text(name) = required(name, "subscription");
-    let is_name = || Subscription::all().iter().any(|subscription| subscription.name == name);
-    if (name.contains(['=', '{']) || name.contains("://")) && !is_name() {
-        let hint =
-            "A connection string needs the publications as a second argument, and a description a cast to jsonb.";
-        raise(error!(UNDEFINED_OBJECT, "the argument is not the name of a subscription").hint(hint));
-    }
-    Subscription::owned(&name)
+    registration::unregister(&owned_subscription(subscription), required(relation, "relation").into());
 }
 
 fn finding_row(subscription: Option<&str>, finding: Finding) -> [Value<'static>; 9] {

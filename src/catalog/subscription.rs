@@ -45,7 +45,12 @@ impl Subscription {
             _ => None,
         };
         Self::read(None, Some(name)).pop().or_else(as_identifier).unwrap_or_else(|| {
-            let error = error!(UNDEFINED_OBJECT, "subscription \"{name}\" does not exist");
+            // A connection string or a description in the wrong place may hold a password, so it is not repeated.
+if name.contains(['=', '{']) || name.contains("://") {
+let hint = "In diff(), a connection string needs the publications as a second argument, and a description a cast to jsonb.";
+raise(error!(UNDEFINED_OBJECT, "the argument is not the name of a subscription").hint(hint));
+}
+let error = error!(UNDEFINED_OBJECT, "subscription \"{name}\" does not exist");
             raise(error.hint("Connect to the subscriber's database. pg_stat_subscription lists its subscriptions."))
         })
     }

@@ -59,7 +59,7 @@ fn as_publisher() -> Vec<Finding> {
 fn as_subscriber(subscriptions: &[Subscription]) -> Vec<Finding> {
     let followed: Vec<_> = subscriptions.iter().filter(|it| Following::of(it.oid).is_some()).collect();
     let mappings: Vec<Mapping> = followed.iter().flat_map(|it| store::all(it.oid)).collect();
-    let mut findings = runways(&mappings.iter().filter_map(|mapping| mapping.local).collect());
+    let mut findings = leaves_running_out(&mappings.iter().filter_map(|mapping| mapping.local).collect());
     if process::is_standby() {
         return findings;
     }
@@ -79,13 +79,13 @@ fn as_subscriber(subscriptions: &[Subscription]) -> Vec<Finding> {
 }
 
 /// A followed table gets its leaves from the publisher.
-fn runways(followed: &HashSet<Oid>) -> Vec<Finding> {
+fn leaves_running_out(followed: &HashSet<Oid>) -> Vec<Finding> {
     let mut levels = oids(&Local, include_str!("sql/time_ranged.sql"), &[]);
     levels.retain(|oid| !followed.contains(oid));
     let forest = trees::local_forest(&levels);
     let check = |table: &Table| {
         let partitions: Vec<_> = forest.children(table.oid).collect();
-        tree_checks::check_runway(table, &partitions, health::seconds_from_now)
+        tree_checks::check_leaves_left(table, &partitions, health::seconds_from_now)
     };
     levels.iter().filter_map(|&oid| forest.table(oid)).filter_map(check).collect()
 }

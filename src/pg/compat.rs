@@ -21,14 +21,13 @@ pub(super) fn can_set_role(member: Oid, role: Oid) -> bool {
 
 pub(super) fn has_schema_right(role: Oid, schema: Oid, right: u32) -> bool {
     // SAFETY: raises for an unknown schema.
-    let result = unsafe {
+    unsafe {
         #[cfg(feature = "pg15")]
         let result = pg_sys::pg_namespace_aclcheck(schema, role, right);
         #[cfg(not(feature = "pg15"))]
         let result = pg_sys::object_aclcheck(pg_sys::NamespaceRelationId, schema, role, right.into());
-        result
-    };
-    result == pg_sys::AclResult::ACLCHECK_OK
+        result == pg_sys::AclResult::ACLCHECK_OK
+    }
 }
 
 pub(super) fn add_subscription_table(subscription: Oid, table: Oid, state: std::ffi::c_char) {

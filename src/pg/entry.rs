@@ -40,3 +40,14 @@ macro_rules! worker_main {
         };
     };
 }
+
+/// Exports a `Plugin` as this library's output plugin.
+macro_rules! output_plugin {
+    ($plugin:ty) => {
+        #[allow(unsafe_code)]
+        #[unsafe(no_mangle)]
+        extern "C-unwind" fn _PG_output_plugin_init(callbacks: &mut pgrx::pg_sys::OutputPluginCallbacks) {
+            $crate::pg::decoding::register::<$plugin>(callbacks)
+        }
+    };
+}

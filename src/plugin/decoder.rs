@@ -7,7 +7,6 @@ use partrep_core::wire::output::{
 };
 
 use super::tables::TableCache;
-use crate::pg::decoding::output_plugin;
 use crate::pg::{
     CatalogSnapshot, Encoding, Invalidations, Listener, OpenTable, Plugin, RowChange, RowReader, ServerSink,
     allow_cancel, current_command, raise, settings, timestamp_text, xact,

@@ -119,19 +119,22 @@ pub enum Statement {
 /// One of our functions. It displays as the arguments that follow the subscription.
 #[derive(Debug, Clone, PartialEq, Eq, Display, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
+#[display("")]
 pub enum Function {
-    #[display("")]
     Sync,
-    #[display("")]
     Follow,
-    #[display("")]
     Unfollow,
-    #[display("")]
     Diff,
     #[display(", {}{}", quoted(table), when(*delete_extra, ", delete_extra => true"))]
-    Resync { table: Name, delete_extra: bool },
+    Resync {
+        table: Name,
+        delete_extra: bool,
+    },
     #[display(", {}, copy_data => {copy}", quoted(table))]
-    Register { table: Name, copy: bool },
+    Register {
+        table: Name,
+        copy: bool,
+    },
     #[display(", {}", quoted(_0))]
     Unregister(Name),
 }

@@ -3,6 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
+use itertools::Itertools;
+
 use super::level::Site;
 use super::planner::{Need, Planner};
 use super::{Action, FindingKind, Function, Level, Mapping, Overlay, Place, Plan, Request, Statement, report};
@@ -53,14 +55,10 @@ impl<'a> Planner<'a> {
 
     fn paths(&self) -> Paths<'a> {
         let forest = self.request.publisher;
-        let mut below: HashMap<_, Vec<_>> = HashMap::new();
-        let mut on_path = HashSet::new();
         let tables = self.request.scope.iter().filter_map(|&oid| forest.table(oid));
-        for table in tables.filter(|table| forest.route(table).is_some() || self.mapping(table).is_some()) {
-            for step in forest.lineage(table).take_while(|step| on_path.insert(step.oid)) {
-                below.entry(step.parent).or_default().push(step);
-            }
-        }
+        let tables = tables.filter(|table| forest.route(table).is_some() || self.mapping(table).is_some());
+        let on_path = tables.flat_map(|table| forest.lineage(table)).unique_by(|table| table.oid);
+        let below = on_path.into_group_map_by(|table| table.parent);
         Paths { scope: self.request.scope.iter().copied().collect(), below }
     }
 

@@ -22,16 +22,3 @@ pub use output::ServerSink;
 pub use row::RowReader;
 pub use table::OpenTable;
 pub use value::Encoders;
-
-/// Exports a [`Plugin`] as this library's output plugin.
-macro_rules! output_plugin {
-    ($plugin:ty) => {
-        #[allow(unsafe_code)]
-        #[unsafe(no_mangle)]
-        extern "C-unwind" fn _PG_output_plugin_init(callbacks: &mut pgrx::pg_sys::OutputPluginCallbacks) {
-            $crate::pg::decoding::register::<$plugin>(callbacks)
-        }
-    };
-}
-
-pub(crate) use output_plugin;

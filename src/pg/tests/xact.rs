@@ -42,8 +42,9 @@ mod tests {
     fn an_error_keeps_its_fields_through_the_server() {
         let error = error!(LOCK_NOT_AVAILABLE, "100% é").detail("Detail.").hint("Hint.");
         assert_eq!(xact::subtransaction::<()>(|| raise(error.clone())), Err(error));
-        let ours = xact::subtransaction(|| rows("SELECT partrep.tree(NULL)"));
-        assert_eq!(ours, Err(Error::new("22004", "argument \"relation\" cannot be null")));
+        // With RUST_BACKTRACE set, pgrx adds to the detail of an error that leaves a function.
+        let Error { sqlstate, message, .. } = xact::subtransaction(|| rows("SELECT partrep.tree(NULL)")).unwrap_err();
+        assert_eq!([sqlstate, message], ["22004", "argument \"relation\" cannot be null"]);
     }
 
     #[pg_test]

@@ -37,12 +37,11 @@ fn range(table: &Table) -> Option<[Option<&str>; 2]> {
     Some([from.first()?.value(), to.first()?.value()])
 }
 
-/// For a table that is ranged by time. `seconds_from_now` reads values, and gives `None` for an infinity.
-pub fn check_runway(
-    table: &Table,
-    partitions: &[&Table],
-    seconds_from_now: impl Fn(&[Option<&str>]) -> Vec<Option<f64>>,
-) -> Option<Finding> {
+/// Reads dates and times, and gives `None` for an infinity.
+type SecondsFromNow = fn(&[Option<&str>]) -> Vec<Option<f64>>;
+
+/// For a table that is ranged by time.
+pub fn check_leaves_left(table: &Table, partitions: &[&Table], seconds_from_now: SecondsFromNow) -> Option<Finding> {
     let ranges: Vec<_> = partitions.iter().copied().filter_map(range).collect();
     let seconds = seconds_from_now(ranges.as_flattened());
     let ends = ranges.iter().zip(seconds.chunks_exact(2)).map(|(text, at)| Some((at[1]?, at[0], text[1]?)));

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::copy::LeafCopy;
@@ -40,12 +41,9 @@ impl Batch {
 
 /// The largest first, so that the workers end at about the same time.
 pub fn batches(copies: Vec<LeafCopy>) -> Vec<Batch> {
-    let mut by_table: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for copy in copies {
-        by_table.entry((copy.into, copy.routed.then_some(copy.leaf))).or_default().push(copy);
-    }
+    let by_table = copies.into_iter().into_group_map_by(|copy| (copy.into, copy.routed.then_some(copy.leaf)));
     let (mut batches, mut small) = (Vec::new(), Vec::new());
-    for ((_, routed), copies) in by_table {
+    for ((_, routed), copies) in BTreeMap::from_iter(by_table) {
         let batch = Batch { copies, rebuild: routed.is_none() };
         if batch.bytes() >= REBUILD_FROM_BYTES { batches.push(batch) } else { small.extend(batch.copies) }
     }

@@ -80,6 +80,5 @@ impl LeafGroup {
 }
 
 pub(super) fn positions(columns: &[String], names: &[String]) -> Option<Vec<usize>> {
-    let found: Option<BTreeSet<_>> = names.iter().map(|name| columns.iter().position(|own| own == name)).collect();
-    found.map(Vec::from_iter)
+    names.iter().map(|name| columns.iter().position(|own| own == name)).sorted().dedup().collect()
 }

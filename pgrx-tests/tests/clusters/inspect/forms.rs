@@ -55,6 +55,9 @@ fn bad_input_names_its_cause_and_no_password() {
     let conninfo = quote_literal(&pair.publisher.conninfo());
     refused("42704", "diff('nothing')");
     assert!(refused("42704", "diff('host=x password=sesame')").mentions("second argument"));
+    for function in ["follow", "sync", "verify", "subscription_state"] {
+        assert!(!refused("42704", &format!("{function}('host=x password=sesame')")).mentions("sesame"));
+    }
     refused("22023", "diff('password=sesame what', 'pub')");
     refused("42704", &format!("diff({conninfo}, 'nothing')"));
     refused("22023", &format!("diff({conninfo}, 'a,,b')"));
