@@ -42,6 +42,10 @@ fn a_wide_tree(mode: Mode) {
     // The trigger holds up one leaf, while the others are done.
     pair.subscriber.run(&Gate::sql("trace", "NEW.day = 39 AND NEW.id = 0"));
     let (progress, outcome) = Gate::close(&pair).during_call(|gate| {
+        // Several waits, since on a busy machine the whole takes longer than one may.
+        pair.subscriber
+            .wait_until("count(*) > 1000 FROM pg_inherits JOIN pg_class ON oid = inhrelid AND relkind = 'r'");
+        pair.subscriber.wait_until("count(*) > 0 FROM partrep.subscribe_progress");
         pair.subscriber.wait_until("count(*) FILTER (WHERE state = 'done') > 1500 FROM partrep.subscribe_progress");
         gate.wait_for_loader();
         pair.subscriber
