@@ -81,7 +81,7 @@ REVOKE ALL ON FUNCTION partrep.protect_state() FROM PUBLIC;
 COMMENT ON FUNCTION partrep.protect_state() IS 'Internal: refuses a command that would damage the stored state';
 
 CREATE EVENT TRIGGER partrep_protect_state ON ddl_command_end
-WHEN TAG IN ('REFRESH MATERIALIZED VIEW', 'ALTER MATERIALIZED VIEW', 'ALTER TABLE', 'ALTER SCHEMA')
+WHEN TAG IN ('REFRESH MATERIALIZED VIEW', 'ALTER MATERIALIZED VIEW', 'ALTER TABLE', 'ALTER INDEX', 'ALTER SCHEMA')
 EXECUTE FUNCTION partrep.protect_state();
 ALTER EVENT TRIGGER partrep_protect_state ENABLE ALWAYS;
 

@@ -2,12 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use partrep_core::follow::{ApplyStatus, LogPosition, Position};
+use partrep_core::follow::{ApplyStatus, Barrier, LogPosition, Position};
 use partrep_core::model::Oid;
 
 use super::{Local, Publisher, Subscription, row};
 use crate::pg::{process, role, settings};
 
+/// How long it is worth waiting for apply, where there is also a way to go on without it.
+pub const CATCH_UP_WAIT: Duration = Duration::from_secs(2);
 const CHECK_INTERVAL: Duration = Duration::from_millis(10);
 
 pub fn status(subscription: Oid) -> ApplyStatus {
@@ -19,6 +21,12 @@ pub fn position(publisher: &Publisher, subscription: &Subscription) -> Position 
     let apply = status(subscription.oid);
     let log: LogPosition = row(publisher, include_str!("sql/log_position.sql"), &[&subscription.slot]);
     Position { at: Instant::now(), apply, log }
+}
+
+/// Whether apply passes, within `limit`, all that has committed on the publisher by now.
+pub fn catches_up(publisher: &Publisher, subscription: &Subscription, limit: Duration) -> bool {
+    let mut barrier = Barrier::new(&position(publisher, subscription));
+    wait(limit, || barrier.is_passed(&position(publisher, subscription)).then_some(())).is_some()
 }
 
 /// Checks until there is an answer, or `limit` has passed.

@@ -12,9 +12,11 @@ const CATALOG: CatalogSnapshot = CatalogSnapshot::LATEST;
 
 /// The names in a comma-separated list, as CREATE SUBSCRIPTION reads them.
 pub fn parse_publications(list: &str) -> Vec<String> {
-    let Some(names) = text::identifiers(list).filter(|it| !it.is_empty() && !it.contains(&String::new())) else {
+    // A misplaced connection string must not be repeated in an error, as the list or as one of its names.
+    let names = text::identifiers(list).filter(|_| list.contains('"') || !list.contains(['=', ':']));
+    let Some(names) = names.filter(|names| !names.is_empty() && !names.contains(&String::new())) else {
         let hint = "Give one or more names, separated by commas. Put a name with capitals or spaces in double quotes.";
-        raise(Error::invalid(format!("malformed list of publications: \"{list}\"")).hint(hint));
+        raise(Error::invalid("malformed list of publications").hint(hint));
     };
     if let Some(name) = names.iter().duplicates().next() {
         raise(error!(DUPLICATE_OBJECT, "publication name \"{name}\" used more than once"));

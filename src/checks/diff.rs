@@ -37,40 +37,35 @@ pub fn compare(publisher: &Publisher, publications: &[String], subscribed: Optio
         let error = error!(UNDEFINED_OBJECT, "publication \"{name}\" does not exist on the publisher");
         raise(error.hint("Check the name, and the connection's database."));
     }
-    run(description, known, Some(publisher), subscribed, &missing)
+    run(description, known, Some(publisher), subscribed)
 }
 
 /// The same with no connection.
 pub fn compare_with(description: Description) -> Vec<Finding> {
-    run(description, Vec::new(), None, None, &[])
+    run(description, Vec::new(), None, None)
 }
 
-fn run(
-    description: Description,
-    mut tables: Vec<Table>,
-    publisher: Option<&Publisher>,
-    subscribed: Option<Mapped>,
-    missing_publications: &[String],
-) -> Vec<Finding> {
-    let forest = Forest::new(description).or_raise();
-    let (subscription, mappings) = (subscribed.map(|it| it.0), subscribed.map_or(&[][..], |it| it.1));
+fn run(remote: Description, mut local: Vec<Table>, publisher: Option<&Publisher>, own: Option<Mapped>) -> Vec<Finding> {
+    let forest = Forest::new(remote).or_raise();
+    let (subscription, mappings) = (own.map(|it| it.0), own.map_or(&[][..], |it| it.1));
     // Most partitions come with the tree of their root's name, so few names have to be looked up.
-    add_namesakes(&mut tables, forest.tables.iter().filter(|table| table.parent.is_none()));
-    add_namesakes(&mut tables, forest.tables.iter().filter(|table| table.parent.is_some()));
+    add_namesakes(&mut local, forest.tables.iter().filter(|table| table.parent.is_none()));
+    add_namesakes(&mut local, forest.tables.iter().filter(|table| table.parent.is_some()));
     let caller = spi::query("SELECT current_user", &[]).pop().unwrap_or_default();
     let owner = subscription.map_or_else(role::current, |subscription| subscription.owner);
-    let owners = tables.iter().map(|table| &table.owner).unique().map(|name| role::named(name));
+    let owners = local.iter().map(|table| &table.owner).unique().map(|name| role::named(name));
     let probe =
         Prober { publisher, subscription, owner, is_all_superuser: owners.chain([owner]).all(role::is_superuser) };
-    let extras = if forest.extras.is_empty() { Default::default() } else { extras(&Local, &tables) };
+    let extras = if forest.extras.is_empty() { Default::default() } else { extras(&Local, &local) };
     let oid = subscription.map_or(store::NONE, |subscription| subscription.oid);
     let following = Following::of(oid);
     let table_map = Mappings::of(mappings.to_vec(), oid, following.as_ref().map_or(OnRemove::Keep, |it| it.on_remove));
     let backlog = &store::all::<Queued>(oid).into_iter().map(|queued| queued.backlog).collect::<Vec<_>>();
-    let known = tables.iter().map(|table| table.oid).sorted_unstable().collect();
+    let known = local.iter().map(|table| table.oid).sorted_unstable().collect();
     let mut server = LocalTables::new(owner, &table_map);
-    server.preload(tables);
-    let subscribed = subscription.map(|subscription| diff::Subscribed {
+    server.preload(local);
+    let missing = subscription.map(|it| trees::missing_publications(&it.publications, &forest.publications));
+    let subscribed = subscription.zip(missing.as_ref()).map(|(subscription, missing_publications)| diff::Subscribed {
         oid,
         name: &subscription.name,
         followed: following.is_some(),

@@ -2,23 +2,25 @@
 
 use partrep_core::follow::{Hints, Problem, Reconciled, SourceOption, State, Verdict};
 use partrep_core::model::Oid;
-use partrep_core::plan::{Action, Function, OnRemove};
+use partrep_core::plan::{Action, Function, OnRemove, Queued};
 
 use super::reconcile::Reconciler;
 use super::{launcher, stream};
 use crate::catalog::{Publisher, Subscription, trees};
 use crate::pg::{Purpose, lock, notice, process, raise, settings, warn, xact};
-use crate::state::{Following, Report, following};
+use crate::state::{Following, Report, following, store};
 
 /// With `is_stuck`, it looks into the slot for what apply is waiting for.
 pub fn sync(subscription: &Subscription, dry_run: bool, is_stuck: bool) -> Reconciled {
     let publisher = &Publisher::connect(&subscription.address());
     let reconciler = Reconciler::new(subscription, publisher, Following::of(subscription.oid).as_ref());
     let mut hints = reconciler.prepare(is_stuck);
-    let result = if dry_run { reconciler.look(&mut hints) } else { reconciler.act(&mut hints) };
+    let backlog = store::all::<Queued>(subscription.oid);
+    let mut result = if dry_run { reconciler.look(&mut hints) } else { reconciler.act(&mut hints) };
     if !dry_run && result.tasks.iter().all(|it| it.task.action == Action::Remember) && result.findings.is_empty() {
         reconciler.retire_stand_ins(&reconciler.position());
     }
+    result.findings.extend(backlog.iter().filter_map(|queued| queued.backlog.undecided()));
     result
 }
 

@@ -1,7 +1,5 @@
 //! One reconciliation with a publisher's catalogs: read, plan, and run what apply has come far enough for.
 
-use std::time::Duration;
-
 use partrep_core::checks::diff::with_fixes_of_diff;
 use partrep_core::follow::{Barrier, Hints, NewPartitions, Position, Reconciled, Source, TaskResult};
 use partrep_core::model::{Forest, Oid};
@@ -13,9 +11,6 @@ use crate::catalog::{LocalTables, Publisher, Subscription, apply_monitor, trees}
 use crate::checks::diff;
 use crate::pg::{OrRaise, Purpose, lock, xact};
 use crate::state::{Following, Mappings, StandIn, history, store, table_map};
-
-/// How long a call from a user waits for apply to catch up with the catalogs.
-const CATCH_UP_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
 pub struct Reconciler<'a> {
@@ -69,7 +64,7 @@ impl<'a> Reconciler<'a> {
             return hints;
         }
         let mut read = Barrier::new(&self.position());
-        let met = apply_monitor::wait(CATCH_UP_WAIT, || {
+        let met = apply_monitor::wait(apply_monitor::CATCH_UP_WAIT, || {
             let now = self.position();
             let is_idle = now.apply.pid.is_none() && !now.apply.is_down() && !is_stuck;
             if read.is_passed(&now) || is_idle {

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use partrep_core::follow::Barrier;
 use partrep_core::model::{Kind, Oid, Table};
 
 use crate::catalog::{Publisher, Subscription, apply_monitor, trees};
@@ -39,10 +38,9 @@ pub fn unregister(subscription: &Subscription, table: Oid) {
     if forest.tables.iter().any(|published| published.name == table.name && forest.is_target(published)) {
         raise(cannot().detail("It is published, so its changes would be skipped."));
     }
-    let position = || apply_monitor::position(&publisher, subscription);
-    let mut barrier = Barrier::new(&position());
+
     let limit = if subscription.enabled { settings::publisher_timeout() } else { Duration::ZERO };
-    if apply_monitor::wait(limit, || barrier.is_passed(&position()).then_some(())).is_none() {
+    if !apply_monitor::catches_up(&publisher, subscription, limit) {
         raise(cannot().detail("Its last changes may not have been applied.").hint("Let the subscription catch up."));
     }
     lock::exclusive(Purpose::Trees, subscription.oid);

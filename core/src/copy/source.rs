@@ -23,6 +23,8 @@ pub struct ReadAccess {
     pub constraint: Option<String>,
 }
 
+type Access = HashMap<Oid, ReadAccess>;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum CopyPurpose {
     /// The rows that apply would have inserted, as text.
@@ -52,13 +54,7 @@ pub struct LeafCopy {
 
 impl LeafCopy {
     /// `access` covers the leaf and its ancestors. Returns `None` if the leaf is unknown.
-    pub fn new(
-        forest: &Forest,
-        access: &HashMap<Oid, ReadAccess>,
-        group: &LeafGroup,
-        leaf: Oid,
-        purpose: CopyPurpose,
-    ) -> Option<Self> {
+    pub fn new(forest: &Forest, access: &Access, group: &LeafGroup, leaf: Oid, purpose: CopyPurpose) -> Option<Self> {
         let (leaf, own) = (forest.table(leaf)?, access.get(&leaf)?);
         let filters: Vec<_> = match purpose {
             CopyPurpose::Shadow => group.filters.clone(),

@@ -58,10 +58,7 @@ impl Observation {
 
     /// Something that only a person can put right.
     fn attention(&self, wanted: SourceOption) -> Option<Problem> {
-        let undecided = self.backlog.iter().find_map(|queued| match &queued.backlog.work {
-            Work::Decide { problem, fix } => Some(Problem { message: problem.clone(), fix: Some(fix.clone()) }),
-            Work::Fill { .. } => None,
-        });
+        let undecided = self.backlog.iter().find_map(|queued| Some(Problem::from(&queued.backlog.undecided()?)));
         let no_stream = wanted == SourceOption::Stream && !self.source.summary.publishing && self.source.is_current;
         let advice = "On the publisher: SELECT partrep.publish()";
         let no_stream = no_stream.then(|| Problem::with_advice("the publisher does not send its tree changes", advice));

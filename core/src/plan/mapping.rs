@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantNames};
 
-use super::{Function, Statement, script};
+use super::{Finding, FindingKind, Function, Statement, script};
 use crate::model::{Identity, Name, Oid, Table};
 use crate::sql::literal;
 
@@ -145,6 +145,12 @@ impl Backlog {
             (_, work) => work,
         };
         Self { work, ..self }
+    }
+
+    /// What a person has to decide, if anything.
+    pub fn undecided(&self) -> Option<Finding> {
+        let Work::Decide { problem, fix } = self.work.clone() else { return None };
+        Some(FindingKind::MissingRows.warning(&self.relation, problem).fix([Statement::Stored(fix)]))
     }
 
     /// The same after the table has been renamed.

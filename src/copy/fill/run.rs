@@ -13,7 +13,7 @@ use super::job::{JobKind, ShadowJob};
 use super::stall;
 use super::stream::ChangeStream;
 use super::task::ShadowTask;
-use crate::catalog::{LocalTables, Publisher, Reader, Sender, Server, Subscription, trees};
+use crate::catalog::{LocalTables, Publisher, Reader, Sender, Server, Subscription, apply_monitor, trees};
 use crate::pg::{Purpose, SessionLock, process, raise, relation, xact};
 use crate::state::{Following, Mappings, ProgressReporter, table_map};
 
@@ -105,7 +105,9 @@ fn open<'a>(
 ) -> Result<Option<(ShadowJob<'a>, Vec<WorkItem>)>> {
     let address = subscription.address();
     let publisher = xact::step(|| Publisher::connect(&address))?;
-    if kind == JobKind::Fill {
+    // While apply is behind, a table that is empty on both sides may yet get rows that the publisher has truncated.
+    let is_caught_up = || apply_monitor::catches_up(&publisher, subscription, apply_monitor::CATCH_UP_WAIT);
+    if kind == JobKind::Fill && xact::step(is_caught_up)? {
         let (empty, rest) = xact::step(|| split_off_empty(&publisher, read_work(&publisher, subscription, client).1))?;
         for item in empty.iter().filter(|item| finished.insert(item.group.local.oid)) {
             client.finished(item, Ok(RepairSummary::default()));

@@ -80,7 +80,9 @@ fn reconcile(state: &mut CatalogSource, reconciler: Reconciler) -> Result<()> {
     let (started, Reconciler { subscription, publisher, source, .. }) = (Instant::now(), reconciler);
     // On the stream there is seldom anything to do, and acting would hold up apply.
     let looked = (source == Source::Stream).then(|| step(|| reconciler.look(&mut state.hints))).transpose()?;
-    let (result, only_checked) = match looked.filter(|result| !result.has(&TaskState::Planned)) {
+    // A look takes no lock, so it can see half of an event. A new finding is therefore confirmed under the lock.
+    let is_known = |result: &Reconciled| result.findings.is_empty() || state.summary.attention.is_some();
+    let (result, only_checked) = match looked.filter(|result| !result.has(&TaskState::Planned) && is_known(result)) {
         Some(result) => (result, true),
         None => (step(|| act(state, reconciler))?, false),
     };

@@ -73,7 +73,7 @@ impl CatalogSnapshot<'_> {
         self.scan(&MEMBERS, &[oid], None, |row| {
             _ = publication.tables.insert(row.prrelid.into(), self.member(row, true))
         });
-        self.scan_keys(&MEMBER_SCHEMA, &mut [], |row| {
+        self.search(&MEMBER_SCHEMA, &mut [], |row| {
             if row.pnpubid == oid.into() {
                 publication.schemas.extend(self.schema_name(row.pnnspid.into()));
             }
@@ -84,7 +84,7 @@ impl CatalogSnapshot<'_> {
     /// Those of this database, in order.
     pub fn publication_names(self) -> Vec<String> {
         let mut names = Vec::new();
-        self.scan_keys(&PUBLICATION, &mut [], |row| names.push(self.name(&row.pubname)));
+        self.search(&PUBLICATION, &mut [], |row| names.push(self.name(&row.pubname)));
         names.sort();
         names
     }

@@ -118,7 +118,7 @@ impl<'a> CatalogSnapshot<'a> {
         let Some(cache) = index.cache.filter(|_| self.command.is_none()).map(|cache| cache as c_int) else {
             let keys = index.columns.iter().zip(key).map(|(&column, &oid)| equal_to(column, &[oid]));
             let mut found = None;
-            self.scan_keys(index, &mut Vec::from_iter(keys), |row| _ = found.get_or_insert_with(|| read(row)));
+            self.search(index, &mut Vec::from_iter(keys), |row| _ = found.get_or_insert_with(|| read(row)));
             return found;
         };
         let [first, second, none] = [0, 1, 2].map(|at| key.get(at).map_or(Datum::null(), |&oid| oid.into()));
@@ -144,17 +144,12 @@ impl<'a> CatalogSnapshot<'a> {
         let at_once = if unsafe { pg_sys::IgnoreSystemIndexes } { 1 } else { 50_000 };
         for oids in oids.chunks(at_once) {
             let keys = [equal_to(index.columns[0], oids)].into_iter().chain(condition);
-            self.scan_keys(index, &mut Vec::from_iter(keys), &mut visit);
+            self.search(index, &mut Vec::from_iter(keys), &mut visit);
         }
     }
 
     /// With no key, it visits every row of the index's catalog.
-    pub(super) fn scan_keys<F>(
-        self,
-        index: &Index<F>,
-        keys: &mut [ScanKeyData],
-        mut visit: impl FnMut(&CatalogRow<F>),
-    ) {
+    pub(super) fn search<F>(self, index: &Index<F>, keys: &mut [ScanKeyData], mut visit: impl FnMut(&CatalogRow<F>)) {
         let (lock, count) = (pg_sys::AccessShareLock as pg_sys::LOCKMODE, keys.len() as c_int);
         let mut snapshot = self.command.map(|curcid| pg_sys::SnapshotData { curcid, ..historic_snapshot() });
         let snapshot = snapshot.as_mut().map_or(ptr::null_mut(), ptr::from_mut);

@@ -53,7 +53,7 @@ impl CatalogSnapshot<'_> {
     /// The users' tables that are not temporary, chosen by their schema and by whether they are partitions.
     pub fn user_tables(self, wanted: impl Fn(Oid, bool) -> bool) -> Vec<Table> {
         let (mut tables, mut schemas) = (Vec::new(), FxHashMap::default());
-        self.scan_keys(&CLASS, &mut [], |row| {
+        self.search(&CLASS, &mut [], |row| {
             let lasting = row.relpersistence as u8 != pg_sys::RELPERSISTENCE_TEMP;
             if lasting && row.oid.to_u32() >= FIRST_USER_OID && wanted(row.relnamespace.into(), row.relispartition) {
                 tables.extend(self.read_table(row, &mut schemas));

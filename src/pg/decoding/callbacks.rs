@@ -85,17 +85,13 @@ pub fn register<P: Plugin>(callbacks: &mut pg_sys::OutputPluginCallbacks) {
     callbacks.commit_cb = Some(commit::<P>);
 }
 
-unsafe extern "C-unwind" fn startup<P: Plugin>(
-    context: Context,
-    format: *mut OutputPluginOptions,
-    creating_slot: bool,
-) {
+unsafe extern "C-unwind" fn startup<P: Plugin>(context: Context, format: *mut OutputPluginOptions, is_init: bool) {
     // SAFETY: the server passes a valid context. The session is dropped with that context's memory,
     // since no shutdown callback follows an error.
     unsafe {
         guard(|| {
             (*format).output_type = pg_sys::OutputPluginOutputType::OUTPUT_PLUGIN_TEXTUAL_OUTPUT;
-            if creating_slot {
+            if is_init {
                 return;
             }
             let temporary = memory::create((*context).context, c"pg_partrep decoding", TEMPORARY_BYTES);

@@ -3,7 +3,9 @@
 use partrep_tests::{Cluster, Mode, Pair, Source, Variant, each_mode, each_source, each_variant};
 
 use super::{assert_nothing_left_behind, attach_filled, snapshots_taken, verify};
-use crate::fixtures::{METER, bound, create_leaf_with_rows, following_meter, insert_rows, wait_for_complaint};
+use crate::fixtures::{
+    METER, bound, create_leaf, create_leaf_with_rows, following_meter, insert_rows, wait_for_complaint,
+};
 
 fn set(cluster: &Cluster, setting: &str) {
     cluster.run(&format!("ALTER SYSTEM SET {setting}"));
@@ -221,4 +223,22 @@ fn changes_find_their_leaf_through_expressions_hashes_and_defaults() {
         blocker.run("COMMIT");
         assert_eq!(equal.join().expect("a result"), 4);
     });
+}
+
+#[test]
+fn rows_that_were_truncated_before_apply_delivered_them_are_noticed() {
+    let pair = following_meter(Variant::catalog(Mode::Root));
+    pair.publisher.run(&create_leaf(1));
+    pair.assert_in_step("meter");
+    let reader = pair.subscriber.new_session();
+    reader.run("BEGIN; LOCK meter_0 IN SHARE MODE");
+    pair.publisher.run("INSERT INTO meter VALUES (50)");
+    pair.publisher.run(&insert_rows(1));
+    pair.publisher.run("TRUNCATE meter_1");
+
+    // The leaf is empty on both sides while apply is held up. The filler has to wait for it, which takes a slot.
+    pair.publisher.wait_until("count(*) = 1 FROM pg_replication_slots WHERE slot_name ^@ 'pg_partrep_shadow'");
+    reader.run("COMMIT");
+    pair.subscriber.run(&wait_for_complaint(&pair, "that the publisher lacks").fix);
+    pair.assert_in_step("meter");
 }

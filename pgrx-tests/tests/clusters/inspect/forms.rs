@@ -58,6 +58,10 @@ fn bad_input_names_its_cause_and_no_password() {
     for function in ["follow", "sync", "verify", "subscription_state"] {
         refused("42704", &format!("{function}('host=x password=sesame')"));
     }
+    for misplaced in ["'host=x password=sesame'", "'password=sesame'", "'postgresql://u:sesame@x/d'"] {
+        refused("22023", &format!("diff({conninfo}, {misplaced})"));
+        refused("22023", &format!("follow('sub', {misplaced})"));
+    }
     refused("22023", "diff('password=sesame what', 'pub')");
     refused("42704", &format!("diff({conninfo}, 'nothing')"));
     refused("22023", &format!("diff({conninfo}, 'a,,b')"));

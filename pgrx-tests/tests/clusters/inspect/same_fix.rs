@@ -45,6 +45,7 @@ fn the_rows_of_a_leaf_whose_truncation_was_not_sent_are_deleted() {
 
     let fix = common_fix(&pair, "that the publisher lacks", "missing_rows");
     assert!(fix.ends_with("resync('sub', 'public.meter_1', delete_extra => true)"), "{fix}");
+    assert_eq!(fix_of_sync(&pair, "missing_rows"), fix);
     pair.subscriber.run(&fix);
     pair.assert_recovered("meter");
 }

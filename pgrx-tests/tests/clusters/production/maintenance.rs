@@ -49,6 +49,7 @@ fn harmful_commands_are_refused() {
     }
     refuse("REFRESH MATERIALIZED VIEW CONCURRENTLY partrep.stored_state", "CONCURRENTLY");
     refuse("ALTER SCHEMA partrep RENAME TO other", "by name");
+    refuse("ALTER INDEX partrep.stored_state RENAME TO other", "by name");
     refuse("ALTER SCHEMA partrep OWNER TO app", "superuser");
     assert_nothing_lost(&pair, 1);
 }
