@@ -27,11 +27,12 @@ pub enum Source {
 }
 
 /// Reads one of a fixed set of words, in any letter case and with spaces around it.
-/// The error does not repeat the value, which may be a misplaced connection string.
 pub fn parse_option<T: FromStr + VariantNames>(option: &str, value: &str) -> Result<T> {
     value.trim().parse().map_err(|_| {
+        // It may be a misplaced connection string.
+        let shown = if value.contains(['=', ':']) { "..." } else { value };
         let hint = format!("Available values: {}.", T::VARIANTS.join(", "));
-        Error::invalid(format!("invalid value for option \"{option}\"")).hint(hint)
+        Error::invalid(format!("invalid value for option \"{option}\": \"{shown}\"")).hint(hint)
     })
 }
 
