@@ -50,15 +50,6 @@ impl<'a> LocalTables<'a> {
         tables
     }
 
-    /// Reads in one query those of the tables that have not been read.
-    pub fn load(&self, oids: &[Oid]) {
-        let unread: Vec<_> = oids.iter().copied().filter(|oid| !self.tables.borrow().contains_key(oid)).collect();
-        if !unread.is_empty() {
-            self.tables.borrow_mut().extend(unread.iter().map(|&oid| (oid, None)));
-            self.keep(trees::tables(&Local, &unread));
-        }
-    }
-
     fn may_act_for(&self, table: &Table) -> bool {
         role::can_become(self.authority, role::named(&table.owner))
     }
@@ -79,6 +70,14 @@ impl<'a> LocalTables<'a> {
 }
 
 impl Subscriber for LocalTables<'_> {
+    fn load(&self, oids: &[Oid]) {
+        let unread: Vec<_> = oids.iter().copied().filter(|oid| !self.tables.borrow().contains_key(oid)).collect();
+        if !unread.is_empty() {
+            self.tables.borrow_mut().extend(unread.iter().map(|&oid| (oid, None)));
+            self.keep(trees::tables(&Local, &unread));
+        }
+    }
+
     fn table(&self, oid: Oid) -> Option<Rc<Table>> {
         self.load(&[oid]);
         self.tables.borrow().get(&oid)?.clone()

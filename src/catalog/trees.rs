@@ -83,9 +83,15 @@ impl TableRow {
     }
 }
 
-/// The tables that the CTE `wanted` picks, in the order of their OIDs. `tables.sql` explains the parameters.
-fn read(server: &dyn Server, wanted: &str, parameters: Parameters, meanwhile: &mut dyn FnMut()) -> Vec<Table> {
-    let sql = format!("{}SELECT * FROM (\n{wanted}\n{}) q", stand_ins(server), include_str!("sql/tables.sql"));
+/// The query for the tables that the CTE `wanted` picks. `tables.sql` explains the switches and the parameters.
+fn query(wanted: &str, whole_trees: bool, initial_values: bool) -> String {
+    let tables = include_str!("sql/tables.sql").replace(":whole_trees", &whole_trees.to_string());
+    format!("SELECT * FROM (\n{wanted}\n{}) q", tables.replace(":initial_values", &initial_values.to_string()))
+}
+
+/// In the order of their OIDs.
+fn read(server: &dyn Server, query: &str, parameters: Parameters, meanwhile: &mut dyn FnMut()) -> Vec<Table> {
+    let sql = [stand_ins(server), query].concat();
     let (mut rows, schemas, roles): (Vec<TableRow>, NamesByOid, NamesByOid) =
         from_json(&server.query_beside(&sql, parameters, meanwhile).concat());
     rows.sort_by_cached_key(|row| row.oid);
@@ -96,7 +102,8 @@ fn read(server: &dyn Server, wanted: &str, parameters: Parameters, meanwhile: &m
 
 /// `wanted` picks single tables, by the OIDs in `$1`.
 fn read_some(server: &dyn Server, wanted: &str, oids: &[Oid], with_initial_values: &[Oid]) -> Vec<Table> {
-    read(server, wanted, &[&oids, &with_initial_values, &true, &None::<String>], &mut || {})
+    let query = query(wanted, false, !with_initial_values.is_empty());
+    read(server, &query, &[&oids, &with_initial_values, &true], &mut || {})
 }
 
 /// Those that exist and are a user's tables.
@@ -131,7 +138,7 @@ pub struct Wanted<'a> {
 pub fn whole_trees(server: &dyn Server, wanted: &Wanted, meanwhile: &mut dyn FnMut()) -> Vec<Table> {
     let Wanted { publications, also, without_key_expressions } = wanted;
     let parameters: Parameters = &[also, &None::<Oid>, &!without_key_expressions, &to_json(publications)];
-    read(server, include_str!("sql/wanted_trees.sql"), parameters, meanwhile)
+    read(server, &query(include_str!("sql/wanted_trees.sql"), true, true), parameters, meanwhile)
 }
 
 /// Every tree that holds one of these local tables.

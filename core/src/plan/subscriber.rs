@@ -10,6 +10,8 @@ pub trait Subscriber {
     /// `None` also for a relation that is no user table.
     fn table(&self, oid: Oid) -> Option<Rc<Table>>;
 
+    /// Says that these tables are about to be asked for, so that they can be read at once.
+    fn load(&self, _oids: &[Oid]) {}
     /// The relation or type that has this name.
     fn named(&self, name: &Name) -> Option<Oid>;
 

@@ -2,7 +2,9 @@
 -- of their schemas and of their owners by OID.
 -- $2: the roots whose columns' initial values are wanted, or NULL for all.
 -- $3: whether the text of key expressions is wanted. Only that takes a lock on a user's table.
--- $4: unless it is NULL, "wanted" holds whole trees but for their attached leaves, which are added here.
+-- :whole_trees says that "wanted" holds whole trees but for their attached leaves, which are added here.
+-- :initial_values says that $2 is not empty. Both are written into the text, so that the plan has no unused parts:
+-- for one table, setting those up would cost more than the rest of the query.
 --
 -- It gives one value, so that the server can do all its work before the client reads. With thousands of leaves,
 -- named fields and json_build_object would take most of the time, so each table is an array made by concat.
@@ -63,7 +65,7 @@ SELECT concat('[[', string_agg(concat(
                 SELECT coalesce(substring(text FROM '^([0-9.]+|true|false)$'), replace(substring(text FROM '^''((?:[^'']|'''')*)''::[^'':]+$'), '''''', ''''))
                 FROM pg_attrdef d, pg_get_expr(d.adbin, 0) text WHERE d.adrelid = c.oid AND d.adnum = a.attnum) END,
             -- Only tables with storage keep it, so the oldest leaf is asked.
-            'initial_value', CASE WHEN c.relkind = 'p' AND ($2 IS NULL OR c.oid = ANY ($2::oid[])) THEN (
+            'initial_value', CASE WHEN :initial_values AND c.relkind = 'p' AND ($2 IS NULL OR c.oid = ANY ($2::oid[])) THEN (
                 WITH RECURSIVE oldest(oid) AS (
                     SELECT c.oid
                     UNION ALL
@@ -90,7 +92,7 @@ FROM (
     UNION ALL
     SELECT i.inhrelid, w.oid, i.xmin, true
     FROM wanted w CROSS JOIN LATERAL (SELECT inhrelid, xmin FROM pg_inherits WHERE inhparent = w.oid AND NOT inhdetachpending OFFSET 0) i
-    WHERE $4 IS NOT NULL
+    WHERE :whole_trees
 ) t(oid, parent, attached_by, added)
 CROSS JOIN LATERAL (SELECT * FROM pg_class WHERE oid = t.oid OFFSET 0) c
 WHERE c.relkind IN ('r', 'p', 'f') AND c.relpersistence <> 't' AND (NOT t.added OR c.relispartition AND c.relkind <> 'p')

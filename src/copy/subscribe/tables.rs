@@ -99,7 +99,7 @@ impl PublishedTables {
     pub fn batches(&self, subscription: &Subscription) -> Vec<Batch> {
         let mappings = mappings(subscription);
         let local = LocalTables::new(subscription.owner, &mappings);
-        local.load(&self.targets().filter_map(|table| relation::named(&table.name)).collect::<Vec<_>>());
+
         let mut grouping = Grouping::new(&self.forest, &local, subscription.oid, false);
         grouping.add(self.filled_leaves());
         let leaves = grouping.groups.iter().flat_map(|group| group.sources.iter().map(move |&leaf| (group, leaf)));

@@ -3,6 +3,8 @@
 use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
 
+use itertools::Itertools;
+
 use super::LeafGroup;
 use super::group::positions;
 use super::row::RowKey;
@@ -56,11 +58,15 @@ impl<'a> Grouping<'a> {
 
     /// Pairs all that is sent under the same names as these tables of the publisher are.
     pub fn add<'t>(&mut self, tables: impl IntoIterator<Item = &'t Table>) {
-        let (forest, mut seen) = (self.forest, HashSet::new());
-        for route in tables.into_iter().filter_map(|table| forest.route(table)) {
+        let forest = self.forest;
+        let target = |table| {
+            let route = forest.route(table)?;
             let via_root = route.winners.iter().any(|publication| publication.via_root);
-            let target = forest.table(route.target).filter(|target| via_root || !target.is_partitioned());
-            let Some(target) = target.filter(|target| seen.insert(target.oid)) else { continue };
+            forest.table(route.target).filter(|target| via_root || !target.is_partitioned())
+        };
+        let targets = tables.into_iter().filter_map(target).unique_by(|target| target.oid).collect_vec();
+        self.local.server.load(&targets.iter().filter_map(|target| self.local.named(&target.name)).collect_vec());
+        for target in targets {
             self.local.server.allow_cancel();
             match self.counterpart(target) {
                 Some(local) => self.descend(Targets(target, &local), target, &local),
