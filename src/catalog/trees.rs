@@ -91,9 +91,8 @@ fn query(wanted: &str, whole_trees: bool, initial_values: bool) -> String {
 
 /// In the order of their OIDs.
 fn read(server: &dyn Server, query: &str, parameters: Parameters, meanwhile: &mut dyn FnMut()) -> Vec<Table> {
-    let sql = [stand_ins(server), query].concat();
     let (mut rows, schemas, roles): (Vec<TableRow>, NamesByOid, NamesByOid) =
-        from_json(&server.query_beside(&sql, parameters, meanwhile).concat());
+        from_json(&server.query_beside(&[stand_ins(server), query].concat(), parameters, meanwhile).concat());
     rows.sort_by_cached_key(|row| row.oid);
     let parents_indexes = rows.iter().filter(|row| row.key.is_some()).flat_map(|row| &row.indexes);
     let index_columns = parents_indexes.map(|index| (index.oid, index.columns.clone())).collect();

@@ -101,21 +101,15 @@ pub fn take_touches() -> Vec<Touch> {
     TOUCHES.take().into_iter().map(|(_, touch)| touch).collect()
 }
 
-unsafe extern "C-unwind" fn on_access(
-    access: Access::Type,
-    class: PgOid,
-    object: PgOid,
-    part: i32,
-    argument: *mut c_void,
-) {
+unsafe extern "C-unwind" fn on_access(access: Access::Type, class: PgOid, id: PgOid, part: i32, arg: *mut c_void) {
     // SAFETY: the arguments are the server's, and pass on unchanged.
     unsafe {
         guard(|| {
             if let Some(next) = NEXT_HOOK.get() {
-                pg_guard_ffi_boundary(|| next(access, class, object, part, argument));
+                pg_guard_ffi_boundary(|| next(access, class, id, part, arg));
             }
-            let address = ObjectAddress { classId: class, objectId: object, objectSubId: part };
-            let Some(touch) = touch_of(access, address, argument) else { return };
+            let address = ObjectAddress { classId: class, objectId: id, objectSubId: part };
+            let Some(touch) = touch_of(access, address, arg) else { return };
             let is_dropped = |protected: Oid| matches!(touch, Touch::Dropped { table, .. } if table == protected);
             if let Some((_, error)) = PROTECTED.with_borrow(|it| it.as_ref().filter(|it| is_dropped(it.0)).cloned()) {
                 raise(error);

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::rc::Rc;
 
 use partrep_core::model::{Actions, Oid, Publication, Route, Table};
-use partrep_core::wire::output::{Field, OutputColumn, PluginOptions, RowLayout, TableNames, destination};
+use partrep_core::wire::output::{Field, Lineage, OutputColumn, PluginOptions, RowLayout, TableNames, destination};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::pg::{
@@ -73,9 +73,6 @@ impl TableCache {
         columns.retain(|_, shared| Rc::strong_count(shared) > 1);
     }
 }
-
-/// A table and then its ancestors, with the publications as they bear on them.
-type Lineage = (Vec<Table>, Vec<Publication>);
 
 impl SharedEntries {
     /// `None` if no publication could send the table.

@@ -32,6 +32,12 @@ enum Sight {
 
 impl<'a> Planner<'a> {
     fn walk(&mut self) {
+        if self.in_stream() {
+            // An event has few tables, and one read of them all costs little more than a read of one.
+            let mapped = self.request.scope.iter().filter_map(|&oid| self.local.mapping(oid)?.local);
+            let named = self.request.publisher.tables.iter().filter_map(|table| self.local.named(&table.name));
+            self.local.server.load(&mapped.chain(named).unique().collect_vec());
+        }
         let paths = self.paths();
         let roots = paths.below.get(&None).map(Vec::as_slice).unwrap_or_default();
         let was_partition = |planner: &Self, root: &Table| planner.mapping(root).is_some_and(|it| it.parent.is_some());

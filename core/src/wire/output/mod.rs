@@ -14,4 +14,4 @@ pub use layout::{Field, OutputColumn, RowLayout, TableNames};
 pub use line::{ChangeLine, LogicalMessage, Sink, Transaction, Writer};
 pub use options::{Include, PluginOptions, Syntax};
 pub use partition::{CommandId, PartitionAction, PartitionEvent, events_between};
-pub use routing::{destination, filtered, truncation};
+pub use routing::{Lineage, destination, filtered, truncation};

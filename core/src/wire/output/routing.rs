@@ -7,6 +7,9 @@ use super::options::ViaRoot;
 use super::pattern::Pattern;
 use crate::model::{Action, Actions, Name, OWN_SCHEMA, Oid, Publication, Route, Table, resolve};
 
+/// A table and then its ancestors, with the publications as they bear on them.
+pub type Lineage = (Vec<Table>, Vec<Publication>);
+
 #[derive(Debug)]
 pub struct Destination<'a> {
     /// The place in the lineage of the table whose name the changes bear.
@@ -68,10 +71,7 @@ fn passes_lists(options: &PluginOptions, tables: &[Table]) -> bool {
 
 /// What one TRUNCATE sends, given the lineage and the publications of each table that it empties: the names
 /// for `T` lines, and the leaves for `P` lines. A leaf needs one unless a `T` line names the table it is sent as.
-pub fn truncation(
-    options: &PluginOptions,
-    tables: impl Iterator<Item = (Vec<Table>, Vec<Publication>)>,
-) -> (Vec<Name>, Vec<Oid>) {
+pub fn truncation(options: &PluginOptions, tables: impl Iterator<Item = Lineage>) -> (Vec<Name>, Vec<Oid>) {
     let (mut names, mut named, mut leaves) = (Vec::new(), HashSet::new(), Vec::new());
     for (lineage, publications) in tables {
         match destination(options, &lineage, &publications) {
