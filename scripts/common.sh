@@ -31,7 +31,7 @@ as_root() {
 }
 
 require_cargo() {
-    have cargo || die "cargo was not found. Install Rust 1.95 or later, for example with rustup."
+    have cargo || die "cargo was not found. Install Rust 1.100 or later, for example with rustup."
 }
 
 # with_lock NAME COMMAND...: one holder at a time on this machine, across checkouts.
@@ -70,6 +70,23 @@ major_of() {
     "$1" --version | sed -E 's/^PostgreSQL ([0-9]+).*/\1/'
 }
 
+# Prints a pg_config that pgrx accepts for the server of this one. pgrx refuses compiler options that it does not know,
+# and conda-forge's servers record two. They only tune the generated code, so a wrapper leaves them out.
+pg_config_for_pgrx() {
+    local unknown=' -f(tree-vectorize|no-merge-constants)' wrapper
+    if ! [[ $("$1" --cflags) =~ $unknown ]]; then
+        echo "$1"
+        return
+    fi
+    wrapper=$(realpath --canonicalize-missing "${CARGO_TARGET_DIR:-target}/pg_config/$(cksum <<<"$1" | cut -d' ' -f1)")
+    if [[ ! -x $wrapper ]]; then
+        mkdir -p "${wrapper%/*}"
+        printf '#!/usr/bin/env bash\nset -o pipefail\n%q "$@" | sed -E %q\n' "$1" "s/$unknown//g" >"$wrapper"
+        chmod +x "$wrapper"
+    fi
+    echo "$wrapper"
+}
+
 # cargo_for_server PG_CONFIG SUBCOMMAND [ARGUMENT...]: cargo on the extension, for that server.
 cargo_for_server() {
     local pg_config=$1 subcommand=$2 major
@@ -77,6 +94,6 @@ cargo_for_server() {
     major=$(major_of "$pg_config")
     [[ $major =~ ^1[5-8]$ ]] ||
         die "pg_partrep needs PostgreSQL 15 to 18, but $pg_config is for $("$pg_config" --version)"
-    PGRX_PG_CONFIG_PATH=$pg_config  \
+    PGRX_PG_CONFIG_PATH=$(pg_config_for_pgrx "$pg_config") \
         cargo "$subcommand" --locked -p pg_partrep --no-default-features --features "pg$major" "$@"
 }

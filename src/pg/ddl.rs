@@ -8,7 +8,7 @@ use partrep_core::error::Error;
 use partrep_core::model::{OWN_SCHEMA, Oid};
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{
-    AlterTableType, ObjectAccessType as Access, ObjectAddress, Oid as PgOid, SubTransactionId, SubXactEvent,
+    AlterTableType, ObjectAccessType as Access, ObjectAddress, Oid as PgOid, PgNode, SubTransactionId, SubXactEvent,
 };
 use pgrx::{PgBox, PgList, pg_sys};
 
@@ -32,22 +32,18 @@ impl Command {
     /// `context` is that of a function call.
     pub(super) unsafe fn of(context: *mut pg_sys::Node) -> Option<Self> {
         use pg_sys::NodeTag::*;
-        // SAFETY: each node is cast after its tag is checked.
+        use pg_sys::ObjectType::{OBJECT_EXTENSION, OBJECT_SCHEMA};
+        // SAFETY: the context is null or a node, and an event trigger has a statement.
         unsafe {
-            if !pgrx::is_a(context, T_EventTriggerData) {
-                return None;
-            }
-            let statement = (*context.cast::<pg_sys::EventTriggerData>()).parsetree;
-            if !pgrx::is_a(statement, T_AlterTableStmt) {
-                let changes_publication =
-                    pgrx::is_a(statement, T_CreatePublicationStmt) || pgrx::is_a(statement, T_AlterPublicationStmt);
-                let drops =
-                    pgrx::is_a(statement, T_DropStmt).then(|| (*statement.cast::<pg_sys::DropStmt>()).removeType);
-                let may_drop_extension = pgrx::is_a(statement, T_DropOwnedStmt)
-                    || matches!(drops, Some(pg_sys::ObjectType::OBJECT_EXTENSION | pg_sys::ObjectType::OBJECT_SCHEMA));
+            let statement = (*pg_sys::EventTriggerData::try_cast_ptr(context)?).parsetree;
+            let Some(statement) = pg_sys::AlterTableStmt::try_cast_ptr(statement).map(|it| &*it) else {
+                let tag = (*statement).type_;
+                let changes_publication = matches!(tag, T_CreatePublicationStmt | T_AlterPublicationStmt);
+                let drops = pg_sys::DropStmt::try_cast_ptr(statement).map(|drop| (*drop).removeType);
+                let may_drop_extension =
+                    tag == T_DropOwnedStmt || matches!(drops, Some(OBJECT_EXTENSION | OBJECT_SCHEMA));
                 return Some(Self { changes_publication, may_drop_extension, ..Self::default() });
-            }
-            let statement = &*statement.cast::<pg_sys::AlterTableStmt>();
+            };
             let missing_ok = pg_sys::RVROption::RVR_MISSING_OK;
             let table =
                 pg_sys::RangeVarGetRelidExtended(statement.relation, pg_sys::NoLock as _, missing_ok, None, null_mut());

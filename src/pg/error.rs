@@ -123,5 +123,5 @@ pub(super) fn catch<T>(body: impl FnOnce() -> T) -> Result<T> {
 
 /// Lets a cancel or a shutdown end a long loop.
 pub fn allow_cancel() {
-    pgrx::check_for_interrupts!();
+    pgrx::check_for_interrupts();
 }

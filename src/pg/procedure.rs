@@ -1,7 +1,7 @@
 //! A SQL procedure that runs as several transactions.
 
 use pgrx::callconv::{Arg, ArgAbi};
-use pgrx::pg_sys;
+use pgrx::pg_sys::{self, PgNode};
 
 use super::{raise, settings, xact};
 
@@ -15,10 +15,10 @@ pgrx::impl_sql_translatable!(Procedure, arg_only = "internal");
 // SAFETY: a virtual argument reads only the call itself.
 unsafe impl<'fcx> ArgAbi<'fcx> for Procedure {
     unsafe fn unbox_arg_unchecked(argument: Arg<'_, 'fcx>) -> Self {
-        // SAFETY: the context is cast after its tag is checked.
+        // SAFETY: the context of a call is null or a node.
         let may_commit = unsafe {
             let context = (*argument.unbox_unchecked::<pg_sys::FunctionCallInfo>()).context;
-            pgrx::is_a(context, pg_sys::NodeTag::T_CallContext) && !(*context.cast::<pg_sys::CallContext>()).atomic
+            pg_sys::CallContext::try_cast_ptr(context).is_some_and(|call| !(*call).atomic)
         };
         if !may_commit {
             let error =

@@ -55,7 +55,7 @@ pub fn of_all_databases() -> Vec<Assignment> {
     unsafe {
         let scan = pg_sys::table_beginscan_catalog(catalog.relation, 0, std::ptr::null_mut());
         while let Some(tuple) = pg_sys::heap_getnext(scan, pg_sys::ScanDirection::ForwardScanDirection).as_mut() {
-            let row = pg_sys::heap_tuple_get_struct::<server::FormData_pg_subscription>(tuple);
+            let row = pg_sys::GETSTRUCT!(&raw mut *tuple).get().cast::<server::FormData_pg_subscription>();
             found.push(Assignment { database: (*row).subdbid.into(), subscription: (*row).oid.into() });
         }
         pg_sys::heap_endscan(scan);

@@ -1,8 +1,8 @@
 //! A change's tuples, taken apart once.
 
 use partrep_core::wire::output::{Field, row};
+use pgrx::pg_sys;
 use pgrx::pg_sys::Datum;
-use pgrx::{pg_sys, varlena};
 
 use super::value::Formatter;
 use super::{Encoders, RowChange};
@@ -66,12 +66,9 @@ impl DecodedRow<'_> {
     #[inline(always)]
     pub(super) fn is_on_disk(&self, source: usize) -> bool {
         self.has_external && self.attributes[source].attlen == -1 && !self.columns.nulls[source] && {
-            let value = self.columns.values[source].cast_mut_ptr();
-            // SAFETY: it is a varlena, and an external one has a tag.
-            unsafe {
-                varlena::varatt_is_1b_e(value)
-                    && u32::from(varlena::vartag_1b_e(value)) == pg_sys::vartag_external::VARTAG_ONDISK
-            }
+            let value = self.columns.values[source].cast_mut_ptr::<pg_sys::varlena>();
+            // SAFETY: it is a varlena.
+            unsafe { pg_sys::VARATT_IS_EXTERNAL_ONDISK!(value) }
         }
     }
 }

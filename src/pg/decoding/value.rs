@@ -233,10 +233,10 @@ fn shortest(out: &mut Vec<u8>, finite: bool, print: impl FnOnce(*mut c_char) -> 
 /// The datum is a varlena in memory. The result lasts until the callback ends.
 #[inline(always)]
 unsafe fn payload<'a>(datum: Datum) -> &'a [u8] {
-    let mut value = datum.cast_mut_ptr();
+    let mut value = datum.cast_mut_ptr::<pg_sys::varlena>();
     // SAFETY: as the caller promises.
     unsafe {
-        if varlena::varatt_is_1b_e(value) || varlena::varatt_is_4b_c(value) {
+        if pg_sys::VARATT_IS_EXTERNAL!(value) || pg_sys::VARATT_IS_COMPRESSED!(value) {
             value = pg_sys::pg_detoast_datum_packed(value);
         }
         varlena::varlena_to_byte_slice(value)

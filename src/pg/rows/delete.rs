@@ -25,8 +25,7 @@ pub fn delete(oid: Oid, places: &[RowVersion], follow: bool, deleted: &mut Delet
         let scan = pg_sys::table_beginscan_tid(relation, snapshot);
         pg_sys::AfterTriggerBeginQuery();
         for place in places {
-            let mut tid = pg_sys::ItemPointerData::default();
-            pgrx::itemptr::item_pointer_set_all(&mut tid, place.block, place.offset);
+            let mut tid = *pgrx::itemptr::new_item_pointer(place.block, place.offset);
             let is_valid = pg_sys::table_tuple_tid_valid(scan, &mut tid);
             let fetch = |tid: &mut _| pg_sys::table_tuple_fetch_row_version(relation, tid, snapshot, slot);
             if !(is_valid && fetch(&mut tid) && xmin(slot) == place.xmin) {

@@ -47,7 +47,7 @@ mod tests {
         // SAFETY: the datum was just made for this type.
         let normalize =
             |type_oid, modifier, text| unsafe { text::output(type_oid, text::input(type_oid, modifier, text)) };
-        let two_characters = 2 + pg_sys::VARHDRSZ as i32;
+        let two_characters = 2 + pg_sys::VARHDRSZ;
         assert_eq!(normalize(pg_sys::INT4OID, -1, " 007"), "7");
         assert_eq!(normalize(pg_sys::BPCHAROID, two_characters, "a"), "a ");
         assert_eq!(sqlstate_of(|| normalize(pg_sys::BPCHAROID, two_characters, "abc")), "22001");

@@ -44,7 +44,7 @@ type SecondsFromNow = fn(&[Option<&str>]) -> Vec<Option<f64>>;
 pub fn check_leaves_left(table: &Table, partitions: &[&Table], seconds_from_now: SecondsFromNow) -> Option<Finding> {
     let ranges: Vec<_> = partitions.iter().copied().filter_map(range).collect();
     let seconds = seconds_from_now(ranges.as_flattened());
-    let ends = ranges.iter().zip(seconds.chunks_exact(2)).map(|(text, at)| Some((at[1]?, at[0], text[1]?)));
+    let ends = ranges.iter().zip(seconds.as_chunks().0).map(|(text, &[start, end])| Some((end?, start, text[1]?)));
     let (left, start, end) = ends.collect::<Option<Vec<_>>>()?.into_iter().max_by(|a, b| a.0.total_cmp(&b.0))?;
     // Two leaves' time to react, though a week is enough for anyone.
     let margin = start.map_or(WEEK, |start| (2.0 * (left - start)).min(WEEK));
