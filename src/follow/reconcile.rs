@@ -133,8 +133,9 @@ impl<'a> Reconciler<'a> {
         }
         self.lock();
         // A subscription that is not followed keeps its leaves, but is no archive for that.
-        let mappings = Mappings::on_demand(oid, if self.is_followed { self.on_remove } else { OnRemove::Detach });
+        let on_remove = if self.is_followed { self.on_remove } else { OnRemove::Detach };
         for StandIn { table, .. } in due() {
+            let mappings = Mappings::on_demand(oid, on_remove);
             if let Some(task) = plan::retire_stand_in(Overlay::new(&LocalTables::new(owner, &mappings), oid), table) {
                 steps::run_task(self.subscription, Source::Catalog, &task, DDL_LOCK_TIMEOUT).or_raise();
                 table_map::set_new_leaves_in_doubt(oid, true);

@@ -1,5 +1,6 @@
 //! What a subscription stores about single tables: its mappings, its backlog and its stand-ins.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 
 use partrep_core::model::{Lsn, Oid};
@@ -27,34 +28,38 @@ pub struct PublisherIdentity(String);
 pub struct Mappings {
     subscription: Oid,
     on_remove: OnRemove,
-    /// By the publisher's OID and by the local one. Without them, each is read when asked for.
+    /// By the publisher's OID and by the local one. Without them, each is read when first asked for.
     all: Option<(HashMap<Oid, Mapping>, HashMap<Oid, Oid>)>,
+    /// What has been read since, by the same two OIDs. So this must not outlive its plan.
+    read: [RefCell<HashMap<Oid, Option<Mapping>>>; 2],
 }
 
 impl Mappings {
     pub fn on_demand(subscription: Oid, on_remove: OnRemove) -> Self {
-        Self { subscription, on_remove, all: None }
+        Self { subscription, on_remove, all: None, read: Default::default() }
     }
 
     pub fn of(mappings: Vec<Mapping>, subscription: Oid, on_remove: OnRemove) -> Self {
         let by_local = mappings.iter().filter_map(|mapping| Some((mapping.local?, mapping.remote_oid))).collect();
         let by_publisher = mappings.into_iter().map(|mapping| (mapping.remote_oid, mapping)).collect();
-        Self { subscription, on_remove, all: Some((by_publisher, by_local)) }
+        Self { all: Some((by_publisher, by_local)), ..Self::on_demand(subscription, on_remove) }
     }
 }
 
 impl TableMap for Mappings {
     fn mapping(&self, publisher: Oid) -> Option<Mapping> {
+        let read = || store::get(self.subscription, publisher);
         match &self.all {
             Some((by_publisher, _)) => by_publisher.get(&publisher).cloned(),
-            None => store::get(self.subscription, publisher),
+            None => self.read[0].borrow_mut().entry(publisher).or_insert_with(read).clone(),
         }
     }
 
     fn mapping_of_local(&self, local: Oid) -> Option<Mapping> {
+        let read = || store::of_local(self.subscription, local);
         match &self.all {
             Some((_, by_local)) => self.mapping(*by_local.get(&local)?),
-            None => store::of_local(self.subscription, local),
+            None => self.read[1].borrow_mut().entry(local).or_insert_with(read).clone(),
         }
     }
 
