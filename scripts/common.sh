@@ -70,6 +70,13 @@ major_of() {
     "$1" --version | sed -E 's/^PostgreSQL ([0-9]+).*/\1/'
 }
 
+# Prints the pg_config of this checkout's private copy of a server. All debug builds use it, since pgrx takes minutes to
+# generate its bindings again for another.
+staged_pg_config() {
+    local bin
+    bin=$(scripts/stage.sh "$1" debug) && echo "$bin/pg_config"
+}
+
 # Prints a pg_config that pgrx accepts for the server of this one. pgrx refuses compiler options that it does not know,
 # and conda-forge's servers record two. They only tune the generated code, so a wrapper leaves them out.
 pg_config_for_pgrx() {

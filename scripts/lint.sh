@@ -8,6 +8,6 @@ cargo fmt --all --check
 shellcheck --external-sources scripts/*.sh .ci/run
 with_lock build cargo clippy --locked --workspace --exclude pg_partrep --all-targets -- -D warnings
 for major in "$@"; do
-    pg_config=$(find_pg_config "$major")
+    pg_config=$(staged_pg_config "$major")
     with_lock build cargo_for_server "$pg_config" clippy --all-targets -- -D warnings
 done

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: pg_test.sh MAJOR [FILTER]
-# Runs the #[pg_test] tests with `cargo pgrx test`, on a private copy of the server.
+# Runs the #[pg_test] tests with `cargo pgrx test`, which installs its build into the private copy of the server.
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
@@ -8,21 +8,39 @@ major=${1:?usage: pg_test.sh MAJOR [FILTER]}
 shift
 
 scripts/setup.sh "$major"
-# pgrx installs into the server that it builds for. Sharing a directory with builds for the original
-# server would generate its bindings again at every switch.
-CARGO_TARGET_DIR=$(realpath --canonicalize-missing "${CARGO_TARGET_DIR:-target}/pg_test")
-PGRX_PG_CONFIG_PATH=$(pg_config_for_pgrx "$(scripts/stage.sh "$major" pg_test)/pg_config")
+target=$(realpath --canonicalize-missing "${CARGO_TARGET_DIR:-target}")
+PGRX_PG_CONFIG_PATH=$(pg_config_for_pgrx "$(staged_pg_config "$major")")
 USER=$(id -un)
 # cargo-pgrx would otherwise add a linker flag to one of its two builds, and so compile everything twice.
-export CARGO_TARGET_DIR PGRX_PG_CONFIG_PATH USER CARGO_PGRX_DISABLE_GC_SECTIONS_WORKAROUND=1
+export PGRX_PG_CONFIG_PATH USER CARGO_PGRX_DISABLE_GC_SECTIONS_WORKAROUND=1
+
+# `cargo install` insists on the lock file that a crate was published with, and fails if the registry lacks a version
+# in it. As a dependency of an empty package, cargo-pgrx is built with the versions that the registry has.
+build_cargo_pgrx() {
+    mkdir -p "$target/cargo-pgrx"
+    cat >"$target/cargo-pgrx/Cargo.toml" <<EOF
+[workspace]
+[package]
+name = "empty"
+edition = "2024"
+[lib]
+path = "/dev/null"
+[dependencies]
+cargo-pgrx = "~$version"
+[profile.dev]
+debug = false
+EOF
+    cargo build --quiet --manifest-path "$target/cargo-pgrx/Cargo.toml" --target-dir "$target" -p cargo-pgrx
+}
 
 # cargo-pgrx must be of the same series as pgrx. The user's own is left alone if it is of another.
 version=$(sed -nE 's/^pgrx = \{ version = "([0-9]+\.[0-9]+).*/\1/p' Cargo.toml)
-PATH=$CARGO_TARGET_DIR/bin:$PATH
-if [[ $(cargo-pgrx pgrx --version 2>/dev/null) != *" $version."* ]]; then
-    say "installing cargo-pgrx $version"
-    with_lock build cargo install --quiet --debug --force --root "$CARGO_TARGET_DIR" "cargo-pgrx@~$version"
-    hash -r
+is_suitable() { [[ $("$1" pgrx --version 2>/dev/null) == *" $version."* ]]; }
+cargo_pgrx=cargo-pgrx
+is_suitable "$cargo_pgrx" || cargo_pgrx=$target/debug/cargo-pgrx
+if ! is_suitable "$cargo_pgrx"; then
+    say "building cargo-pgrx $version"
+    with_lock build build_cargo_pgrx
 fi
 
 data=$(mktemp -d)
@@ -32,4 +50,4 @@ if ((EUID == 0)); then
     chown postgres "$data"
     options+=(--runas postgres)
 fi
-with_lock build cargo-pgrx pgrx test "${options[@]}" "pg$major" "$@"
+with_lock build "$cargo_pgrx" pgrx test "${options[@]}" "pg$major" "$@"

@@ -59,6 +59,6 @@ copy_server_if_changed() {
 
 with_lock stage copy_server_if_changed
 if [[ ${3:-} == --with-extension ]]; then
-    DESTDIR=$stage scripts/install.sh "$pg_config" "$profile" >&2
+    DESTDIR='' scripts/install.sh "$stage/bin/pg_config" "$profile" >&2
 fi
 echo "$stage/bin"

@@ -15,17 +15,18 @@ scripts/setup.sh 15 "${majors[@]}"
 with_lock build cargo test --locked -p partrep_core --no-run
 cargo test --locked -p partrep_core --quiet -- "$@"
 
-with_lock build cargo test --locked -p partrep_tests --no-run
-for major in "${majors[@]}"; do
-    scripts/stage.sh "$major" debug --with-extension >/dev/null
-done
-
 failed=()
 for major in "${majors[@]}"; do
     if (($# == 0)) || [[ $1 == pg::* || $1 == state::tests* ]]; then
         say "tests inside a server on PostgreSQL $major"
         scripts/pg_test.sh "$major" "${@:1:1}" || failed+=("$major")
     fi
+    # This replaces the build that those tests installed.
+    scripts/stage.sh "$major" debug --with-extension >/dev/null
+done
+
+with_lock build cargo test --locked -p partrep_tests --no-run
+for major in "${majors[@]}"; do
     say "cluster tests on PostgreSQL $major"
     # The tests mostly wait, so more of them run at once than a small machine has cores.
     PARTREP_PG=$major PARTREP_INSTALLED="${majors[*]}" RUST_TEST_THREADS=${RUST_TEST_THREADS:-4} \
