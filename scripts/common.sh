@@ -77,21 +77,23 @@ staged_pg_config() {
     bin=$(scripts/stage.sh "$1" debug) && echo "$bin/pg_config"
 }
 
-# Prints a pg_config that pgrx accepts for the server of this one. pgrx refuses compiler options that it does not know,
-# and conda-forge's servers record two. They only tune the generated code, so a wrapper leaves them out.
-pg_config_for_pgrx() {
+# Has pgrx build for the server of this pg_config. pgrx refuses compiler options that it does not know, and conda-forge's
+# servers record two. They only tune the generated code, so a wrapper leaves them out.
+select_server() {
     local unknown=' -f(tree-vectorize|no-merge-constants)' wrapper
-    if ! [[ $("$1" --cflags) =~ $unknown ]]; then
-        echo "$1"
-        return
-    fi
+    export PGRX_PG_CONFIG_PATH=$1
+    [[ $("$1" --cflags) =~ $unknown ]] || return 0
     wrapper=$(realpath --canonicalize-missing "${CARGO_TARGET_DIR:-target}/pg_config/$(cksum <<<"$1" | cut -d' ' -f1)")
     if [[ ! -x $wrapper ]]; then
         mkdir -p "${wrapper%/*}"
         printf '#!/usr/bin/env bash\nset -o pipefail\n%q "$@" | sed -E %q\n' "$1" "s/$unknown//g" >"$wrapper"
         chmod +x "$wrapper"
     fi
-    echo "$wrapper"
+    PGRX_PG_CONFIG_PATH=$wrapper
+    # These servers name no clang. If pgrx searched PATH for it, it would generate its bindings again whenever PATH
+    # differs, as it does between Cargo's subcommands.
+    CLANG_PATH=${CLANG_PATH:-$(command -v clang)} || die "clang was not found. On Debian, install clang."
+    export CLANG_PATH
 }
 
 # cargo_for_server PG_CONFIG SUBCOMMAND [ARGUMENT...]: cargo on the extension, for that server.
@@ -101,6 +103,8 @@ cargo_for_server() {
     major=$(major_of "$pg_config")
     [[ $major =~ ^1[5-8]$ ]] ||
         die "pg_partrep needs PostgreSQL 15 to 18, but $pg_config is for $("$pg_config" --version)"
-    PGRX_PG_CONFIG_PATH=$(pg_config_for_pgrx "$pg_config") \
+    (
+        select_server "$pg_config"
         cargo "$subcommand" --locked -p pg_partrep --no-default-features --features "pg$major" "$@"
+    )
 }

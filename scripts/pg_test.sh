@@ -9,10 +9,11 @@ shift
 
 scripts/setup.sh "$major"
 target=$(realpath --canonicalize-missing "${CARGO_TARGET_DIR:-target}")
-PGRX_PG_CONFIG_PATH=$(pg_config_for_pgrx "$(staged_pg_config "$major")")
+pg_config=$(staged_pg_config "$major")
+select_server "$pg_config"
 USER=$(id -un)
 # cargo-pgrx would otherwise add a linker flag to one of its two builds, and so compile everything twice.
-export PGRX_PG_CONFIG_PATH USER CARGO_PGRX_DISABLE_GC_SECTIONS_WORKAROUND=1
+export USER CARGO_PGRX_DISABLE_GC_SECTIONS_WORKAROUND=1
 
 # `cargo install` insists on the lock file that a crate was published with, and fails if the registry lacks a version
 # in it. As a dependency of an empty package, cargo-pgrx is built with the versions that the registry has.
