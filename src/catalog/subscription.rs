@@ -47,8 +47,7 @@ impl Subscription {
         Self::read(None, Some(name)).pop().or_else(as_identifier).unwrap_or_else(|| {
             // A connection string or a description in the wrong place may hold a password, so it is not repeated.
             if name.contains(['=', '{']) || name.contains("://") {
-                let hint =
-                    "In diff(), follow a connection string with the publications, and cast a description to jsonb.";
+                let hint = "In diff(), give the publications as a second argument, or cast a description to jsonb.";
                 raise(error!(UNDEFINED_OBJECT, "the argument is not the name of a subscription").hint(hint));
             }
             let error = error!(UNDEFINED_OBJECT, "subscription \"{name}\" does not exist");
