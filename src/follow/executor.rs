@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use partrep_core::error::{Result, sqlstate};
-use partrep_core::follow::{Source, TaskResult};
+use partrep_core::follow::{self, Source, TaskResult};
 use partrep_core::model::Oid;
-use partrep_core::plan::{OnRemove, Overlay, Plan, Request, Task};
-use partrep_core::{follow, plan};
+use partrep_core::plan::{self, OnRemove, Overlay, Plan, Request, Task};
 
 use super::steps::{self, DDL_LOCK_TIMEOUT};
 use crate::catalog::{LocalTables, Subscription};

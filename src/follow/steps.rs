@@ -25,13 +25,6 @@ pub fn run_task(subscription: &Subscription, source: Source, task: &Task, lock_w
         }
     };
     if !task.changes_tables() {
-        // A leaf that another transaction has just made is visible before its invalidations are sent, and until then
-        // apply would route rows without it. It stays locked for that long, so it is opened, with a short wait.
-        for step in task.steps.iter().filter(|_| source == Source::Stream) {
-            if let Step::Remember { mapping, .. } = step {
-                _ = mapping.local.map(|local| xact::step(|| relation::has_no_pages(local)));
-            }
-        }
         xact::temp_context(run);
         return Ok(());
     }

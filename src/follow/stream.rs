@@ -8,7 +8,7 @@ use partrep_core::sql::identifier;
 
 use super::executor::Executor;
 use crate::catalog::{STREAM_PUBLICATION, Subscription};
-use crate::pg::{Purpose, lock, raise, role, spi, subscription, warn};
+use crate::pg::{Purpose, lock, raise, relation, role, spi, subscription, warn, xact};
 use crate::state::{Following, Mappings, NONE, outbox, store, table_map};
 
 /// Whether apply could insert into the outbox, which a superuser owns.
@@ -69,6 +69,11 @@ pub fn follow_event(subscription: &Subscription, json: &[u8]) {
         Ok(parsed) => parsed,
         Err(error) => return leave_to_catalogs(subscription, &error),
     };
+    // A leaf that another transaction has just made is visible before its invalidations are sent, and until then the
+    // planner and apply would see its parent without it. It stays locked for that long, so it is opened first.
+    for local in changed.iter().filter_map(|&oid| relation::named(&forest.table(oid)?.name)) {
+        _ = xact::step(|| relation::has_no_pages(local));
+    }
     let request = Request::new(&forest, &changed, &Timing::Stream, &evidence);
     let request = Request { subscription_name: &subscription.name, two_way: subscription.two_way, ..request };
     let executor = Executor { subscription, on_remove: following.on_remove, request, source: Source::Stream };

@@ -7,8 +7,8 @@ use partrep_core::model::{Lsn, Oid};
 use partrep_core::plan::{Backlog, Function, Mapping, OnRemove, Queued, TableMap, Work};
 use serde::{Deserialize, Serialize};
 
-use super::store::Stored;
-use super::{NONE, TreeOptions, store};
+use super::store::{self, Stored};
+use super::{NONE, TreeOptions};
 
 impl Stored for Mapping {
     const KIND: &str = "record";
