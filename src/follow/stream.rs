@@ -71,9 +71,8 @@ pub fn follow_event(subscription: &Subscription, json: &[u8]) {
     };
     // A leaf that another transaction has just made is visible before its invalidations are sent, and until then the
     // planner and apply would see its parent without it. It stays locked for that long, so it is opened first.
-    for local in changed.iter().filter_map(|&oid| relation::named(&forest.table(oid)?.name)) {
-        _ = xact::step(|| relation::has_no_pages(local));
-    }
+    let existing = changed.iter().filter_map(|&oid| relation::named(&forest.table(oid)?.name));
+    existing.for_each(|local| _ = xact::step(|| relation::has_no_pages(local)));
     let request = Request::new(&forest, &changed, &Timing::Stream, &evidence);
     let request = Request { subscription_name: &subscription.name, two_way: subscription.two_way, ..request };
     let executor = Executor { subscription, on_remove: following.on_remove, request, source: Source::Stream };

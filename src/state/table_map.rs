@@ -30,7 +30,7 @@ pub struct Mappings {
     on_remove: OnRemove,
     /// By the publisher's OID and by the local one. Without them, each is read when first asked for.
     all: Option<(HashMap<Oid, Mapping>, HashMap<Oid, Oid>)>,
-    /// What has been read since, by the same two OIDs. So this must not outlive its plan.
+    /// What has been read that way. It goes stale, so each plan gets its own `Mappings`.
     read: [RefCell<HashMap<Oid, Option<Mapping>>>; 2],
 }
 

@@ -18,6 +18,25 @@ fn a_leaf_made_ahead_of_the_publisher(variant: Variant) {
     assert_eq!(pair.subscriber.value(LEAF_OID), oid);
 }
 
+/// The lock stands for that of a leaf's maker, who has committed but not yet sent its invalidations.
+#[test]
+fn apply_waits_briefly_for_the_lock_on_a_leaf_that_it_adopts() {
+    let pair = following_meter(Variant::stream(Mode::Root));
+    pair.subscriber.run("ALTER DATABASE postgres SET log_lock_waits = on");
+    pair.subscriber.run("ALTER DATABASE postgres SET deadlock_timeout = '10ms'");
+    pair.disable();
+    pair.enable();
+    pair.subscriber.run(&create_leaf(1));
+    let (oid, maker) = (pair.subscriber.value(LEAF_OID), pair.subscriber.new_session());
+    maker.run("BEGIN; LOCK meter_1");
+    pair.publisher.run(&create_leaf(1));
+    pair.subscriber.wait_for_log(&format!("still waiting for AccessShareLock on relation {oid} "));
+    pair.subscriber.wait_until("EXISTS (SELECT FROM partrep.history WHERE action = 'adopt')");
+    maker.run("COMMIT");
+    pair.publisher.run(&insert_rows(1));
+    pair.assert_in_step("meter");
+}
+
 each_source!(a_leaf_made_on_both_sides_before_following);
 fn a_leaf_made_on_both_sides_before_following(source: Source) {
     let pair = subscribed_to_meter(Variant { mode: Mode::Leaf, source });

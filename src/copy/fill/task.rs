@@ -9,11 +9,11 @@ use partrep_core::copy::{
 use partrep_core::error::Result;
 use partrep_core::model::Lsn;
 
-use super::ddl::DdlCheck;
+use super::ddl::{self, DdlCheck};
 use super::job::ShadowJob;
-use super::local::resources;
+use super::local::{self, resources};
 use super::source::PublisherRows;
-use super::{ddl, local, stall};
+use super::stall;
 use crate::copy::access::as_owner;
 use crate::pg::{OrRaise, Snapshot, raise, xact};
 

@@ -4,10 +4,9 @@ use std::collections::{BTreeSet, HashMap};
 
 use partrep_core::copy::{Batch, CopyPurpose, Grouping, LeafCopy, PendingTasks, ReadAccess, load};
 use partrep_core::error::sqlstate;
-use partrep_core::follow::TaskState;
+use partrep_core::follow::{self, TaskState};
 use partrep_core::model::{Forest, Oid, Table};
-use partrep_core::plan::{Backlog, Evidence, OnRemove, Request, Subscriber, Task, Timing, Work};
-use partrep_core::{follow, plan};
+use partrep_core::plan::{self, Backlog, Evidence, OnRemove, Request, Subscriber, Task, Timing, Work};
 
 use crate::catalog::{LocalTables, Reader, Subscription, trees};
 use crate::copy::access::read_access;
