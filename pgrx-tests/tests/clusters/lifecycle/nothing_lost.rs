@@ -56,6 +56,8 @@ fn a_tree_that_is_dropped_or_unpublished_stays_whole(source: Source) {
     let pair = meter_with_leaves(Variant { mode: Mode::Leaf, source }, "mirror");
     pair.publisher.run("ALTER PUBLICATION pub DROP TABLE meter; DROP TABLE meter_1");
     wait_settled(&pair);
+    // From the catalogs, a drop that is first acted on in a published tree is an ordinary one, which `mirror` follows.
+    pair.subscriber.wait_until("EXISTS (SELECT FROM partrep.history WHERE action = 'keep')");
     pair.publisher.run("ALTER PUBLICATION pub ADD TABLE meter");
     wait_settled(&pair);
     pair.publisher.run("DROP TABLE meter");
