@@ -22,10 +22,10 @@ pub fn delete(oid: Oid, places: &[RowVersion], follow: bool, deleted: &mut Delet
     executor::modify(oid, |target| unsafe {
         assert_eq!(target.table.kind(), pg_sys::RELKIND_RELATION);
         let (relation, snapshot, slot) = (target.table.relation, (*target.state).es_snapshot, target.slot);
-        let scan = pg_sys::table_beginscan_tid(relation, snapshot);
+        let (scan, mut tid) = (pg_sys::table_beginscan_tid(relation, snapshot), pg_sys::ItemPointerData::default());
         pg_sys::AfterTriggerBeginQuery();
         for place in places {
-            let mut tid = *pgrx::itemptr::new_item_pointer(place.block, place.offset);
+            pg_sys::ItemPointerSet!((&raw mut tid), (place.block), (place.offset));
             let is_valid = pg_sys::table_tuple_tid_valid(scan, &mut tid);
             let fetch = |tid: &mut _| pg_sys::table_tuple_fetch_row_version(relation, tid, snapshot, slot);
             if !(is_valid && fetch(&mut tid) && xmin(slot) == place.xmin) {
