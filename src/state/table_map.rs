@@ -1,6 +1,5 @@
 //! What a subscription stores about single tables: its mappings, its backlog and its stand-ins.
 
-use std::cell::RefCell;
 use std::collections::HashMap;
 
 use partrep_core::model::{Lsn, Oid};
@@ -28,15 +27,13 @@ pub struct PublisherIdentity(String);
 pub struct Mappings {
     subscription: Oid,
     on_remove: OnRemove,
-    /// By the publisher's OID and by the local one. Without them, each is read when first asked for.
+    /// By the publisher's OID and by the local one. Without them, each is read when asked for.
     all: Option<(HashMap<Oid, Mapping>, HashMap<Oid, Oid>)>,
-    /// What has been read that way. It goes stale, so each plan gets its own `Mappings`.
-    read: [RefCell<HashMap<Oid, Option<Mapping>>>; 2],
 }
 
 impl Mappings {
     pub fn on_demand(subscription: Oid, on_remove: OnRemove) -> Self {
-        Self { subscription, on_remove, all: None, read: Default::default() }
+        Self { subscription, on_remove, all: None }
     }
 
     pub fn of(mappings: Vec<Mapping>, subscription: Oid, on_remove: OnRemove) -> Self {
@@ -48,18 +45,16 @@ impl Mappings {
 
 impl TableMap for Mappings {
     fn mapping(&self, publisher: Oid) -> Option<Mapping> {
-        let read = || store::get(self.subscription, publisher);
         match &self.all {
             Some((by_publisher, _)) => by_publisher.get(&publisher).cloned(),
-            None => self.read[0].borrow_mut().entry(publisher).or_insert_with(read).clone(),
+            None => store::get(self.subscription, publisher),
         }
     }
 
     fn mapping_of_local(&self, local: Oid) -> Option<Mapping> {
-        let read = || store::of_local(self.subscription, local);
         match &self.all {
             Some((_, by_local)) => self.mapping(*by_local.get(&local)?),
-            None => self.read[1].borrow_mut().entry(local).or_insert_with(read).clone(),
+            None => store::of_local(self.subscription, local),
         }
     }
 
