@@ -12,7 +12,6 @@ pub mod sqlstate {
     pub const INVALID_PARAMETER_VALUE: &str = "22023";
     pub const UNIQUE_VIOLATION: &str = "23505";
     pub const ACTIVE_TRANSACTION: &str = "25001";
-
     pub const DEPENDENT_OBJECTS_STILL_EXIST: &str = "2BP01";
     pub const PASSWORD_REQUIRED: &str = "2F003";
     pub const SERIALIZATION_FAILURE: &str = "40001";

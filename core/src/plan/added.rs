@@ -56,7 +56,6 @@ impl<'a> Planner<'a> {
         }
 
         let mut need = Need::Nothing;
-
         // In a level that has left the tree, the earlier table can stay where it is.
         let old = old.filter(|old| old.parent.is_some() && (reusable.is_some() || !self.is_in_detached_level(old)));
         let others = old.into_iter().chain(self.removed_default(table, level));

@@ -158,7 +158,6 @@ impl<'a> Planner<'a> {
         // An event that finds it empty settles whatever went before.
         let complete =
             (!missed || self.in_stream() && local.is_none()) && self.request.evidence.complete.contains(&table.oid);
-
         let may_lack_rows = !complete && (missed || !trusted);
         if self.is_target(table) && !local.is_some_and(|local| self.local.is_registered(local)) {
             // Until now apply has skipped the changes of an existing table, and stopped at those of a missing one.
