@@ -51,3 +51,41 @@ CREATE EVENT TRIGGER partrep_protect_state ON ddl_command_end
 WHEN TAG IN ('REFRESH MATERIALIZED VIEW', 'ALTER MATERIALIZED VIEW', 'ALTER TABLE', 'ALTER INDEX', 'ALTER SCHEMA')
 EXECUTE FUNCTION partrep.protect_state();
 ALTER EVENT TRIGGER partrep_protect_state ENABLE ALWAYS;
+
+-- Inside apply, the library turns what the stream brings into inserts here. No row is kept, and no publication has it.
+CREATE UNLOGGED TABLE partrep.inbox (delivery bytea NOT NULL) USING heap;
+REVOKE ALL ON partrep.inbox FROM PUBLIC;
+CREATE TRIGGER follow BEFORE INSERT ON partrep.inbox FOR EACH ROW EXECUTE FUNCTION partrep.on_event();
+ALTER TABLE partrep.inbox ENABLE REPLICA TRIGGER follow;
+
+CREATE FUNCTION partrep.publisher_script() RETURNS text
+LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'partrep_publisher_script_wrapper';
+
+COMMENT ON TABLE partrep.inbox IS 'Internal: hands tree changes to the apply transaction, and holds no rows';
+COMMENT ON TABLE partrep.outbox IS 'Internal: takes the tree changes that release 0.1.0 has sent, and holds no rows';
+COMMENT ON FUNCTION partrep.on_ddl_start() IS 'Internal: keeps the extension from being dropped while it is in use';
+COMMENT ON FUNCTION partrep.publisher_script() IS 'The SQL with which a publisher sends changes of partition trees';
+
+-- The view is replaced, not dropped, so that its grants and the views on it stay.
+ALTER FUNCTION partrep.read_status() RENAME TO read_earlier_status;
+CREATE FUNCTION partrep.read_status() RETURNS TABLE (
+    subscription text, source text, state text, healthy boolean, pending bigint, stalled_since timestamptz,
+    lag_bytes bigint, retained_wal_bytes bigint, last_checked timestamptz, last_error text, fix text,
+    error_lsn pg_lsn, lag interval
+)
+LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'partrep_read_status_wrapper';
+COMMENT ON FUNCTION partrep.read_status() IS 'Internal: the rows of partrep.status';
+CREATE OR REPLACE VIEW partrep.status AS SELECT * FROM partrep.read_status();
+DROP FUNCTION partrep.read_earlier_status();
+
+-- A publisher now sends its tree changes by the script. The publication "partrep" stays, since followers may list it.
+DROP EVENT TRIGGER partrep_ddl_start, partrep_ddl_end;
+DROP FUNCTION partrep.on_ddl_end(), partrep.on_truncate();
+DO $$
+BEGIN
+    IF (SELECT relpersistence = 'p' FROM pg_class WHERE oid = 'partrep.outbox'::regclass) THEN
+        ALTER TABLE partrep.outbox SET UNLOGGED;
+        PERFORM partrep.publish();
+    END IF;
+END
+$$;

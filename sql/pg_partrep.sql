@@ -85,8 +85,7 @@ WHEN TAG IN ('REFRESH MATERIALIZED VIEW', 'ALTER MATERIALIZED VIEW', 'ALTER TABL
 EXECUTE FUNCTION partrep.protect_state();
 ALTER EVENT TRIGGER partrep_protect_state ENABLE ALWAYS;
 
--- Tree changes travel as inserts into this table, which never keeps a row. It is unlogged, and so
--- in no publication, until publish(). With no identity, its deletes are not sent to anyone.
+-- A publisher at release 0.1.0 sends tree changes as inserts into this table, which never keeps a row.
 CREATE UNLOGGED TABLE partrep.outbox (event bytea NOT NULL) USING heap;
 ALTER TABLE partrep.outbox REPLICA IDENTITY NOTHING;
 REVOKE ALL ON partrep.outbox FROM PUBLIC;
@@ -98,21 +97,19 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'partrep_on_event';
 CREATE TRIGGER follow BEFORE INSERT ON partrep.outbox FOR EACH ROW EXECUTE FUNCTION partrep.on_event();
 ALTER TABLE partrep.outbox ENABLE REPLICA TRIGGER follow;
 
-CREATE FUNCTION partrep.on_truncate() RETURNS trigger
-LANGUAGE c AS 'MODULE_PATHNAME', 'partrep_on_truncate';
+-- Inside apply, the library turns what the stream brings into inserts here. No row is kept, and no publication has it.
+CREATE UNLOGGED TABLE partrep.inbox (delivery bytea NOT NULL) USING heap;
+REVOKE ALL ON partrep.inbox FROM PUBLIC;
+CREATE TRIGGER follow BEFORE INSERT ON partrep.inbox FOR EACH ROW EXECUTE FUNCTION partrep.on_event();
+ALTER TABLE partrep.inbox ENABLE REPLICA TRIGGER follow;
+
+CREATE FUNCTION partrep.publisher_script() RETURNS text
+LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'partrep_publisher_script_wrapper';
 
 CREATE FUNCTION partrep.on_ddl_start() RETURNS event_trigger
 LANGUAGE c AS 'MODULE_PATHNAME', 'partrep_on_ddl_start';
 
-CREATE FUNCTION partrep.on_ddl_end() RETURNS event_trigger
-LANGUAGE c AS 'MODULE_PATHNAME', 'partrep_on_ddl_end';
-
-CREATE EVENT TRIGGER partrep_ddl_start ON ddl_command_start EXECUTE FUNCTION partrep.on_ddl_start();
-CREATE EVENT TRIGGER partrep_ddl_end ON ddl_command_end EXECUTE FUNCTION partrep.on_ddl_end();
-ALTER EVENT TRIGGER partrep_ddl_start DISABLE;
-ALTER EVENT TRIGGER partrep_ddl_end DISABLE;
-
--- On a subscriber too: these can drop the outbox from under the apply worker.
+-- These can drop the inbox from under the apply worker.
 CREATE EVENT TRIGGER partrep_drop_guard ON ddl_command_start
 WHEN TAG IN ('DROP EXTENSION', 'DROP SCHEMA', 'DROP OWNED') EXECUTE FUNCTION partrep.on_ddl_start();
 ALTER EVENT TRIGGER partrep_drop_guard ENABLE ALWAYS;
@@ -123,14 +120,13 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'partrep_publish_wrapper';
 CREATE FUNCTION partrep.unpublish() RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'partrep_unpublish_wrapper';
 
-REVOKE ALL ON FUNCTION partrep.on_event(), partrep.on_truncate(), partrep.on_ddl_start(), partrep.on_ddl_end()
-FROM PUBLIC;
+REVOKE ALL ON FUNCTION partrep.on_event(), partrep.on_ddl_start() FROM PUBLIC;
 
-COMMENT ON TABLE partrep.outbox IS 'Internal: carries tree changes to subscribers, and holds no rows';
+COMMENT ON TABLE partrep.inbox IS 'Internal: hands tree changes to the apply transaction, and holds no rows';
+COMMENT ON TABLE partrep.outbox IS 'Internal: takes the tree changes that release 0.1.0 has sent, and holds no rows';
+COMMENT ON FUNCTION partrep.on_ddl_start() IS 'Internal: keeps the extension from being dropped while it is in use';
+COMMENT ON FUNCTION partrep.publisher_script() IS 'The SQL with which a publisher sends changes of partition trees';
 COMMENT ON FUNCTION partrep.on_event() IS 'Internal: follows a tree change inside the apply transaction';
-COMMENT ON FUNCTION partrep.on_truncate() IS 'Internal: sends the TRUNCATE of a leaf';
-COMMENT ON FUNCTION partrep.on_ddl_start() IS 'Internal: starts noting the tables that a command touches';
-COMMENT ON FUNCTION partrep.on_ddl_end() IS 'Internal: sends the tree changes of a command';
 COMMENT ON FUNCTION partrep.publish(boolean) IS 'Starts sending changes of partition trees to subscribers';
 COMMENT ON FUNCTION partrep.unpublish() IS 'Stops sending changes of partition trees; followers read the catalogs instead';
 
@@ -156,7 +152,8 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'partrep_configure_wrapper';
 
 CREATE FUNCTION partrep.read_status() RETURNS TABLE (
     subscription text, source text, state text, healthy boolean, pending bigint, stalled_since timestamptz,
-    lag_bytes bigint, retained_wal_bytes bigint, last_checked timestamptz, last_error text, fix text
+    lag_bytes bigint, retained_wal_bytes bigint, last_checked timestamptz, last_error text, fix text,
+    error_lsn pg_lsn, lag interval
 )
 LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'partrep_read_status_wrapper';
 

@@ -29,6 +29,7 @@ pgrx::extension_sql_file!("../sql/pg_partrep.sql", bootstrap);
 extern "C-unwind" fn _PG_init() {
     pg::settings::define();
     follow::launcher::register_launcher();
+    follow::watcher::register();
 }
 
 /// The hooks that `#[pg_test]` calls.

@@ -10,7 +10,9 @@ pub mod sqlstate {
     pub const NULL_VALUE_NOT_ALLOWED: &str = "22004";
     pub const CHARACTER_NOT_IN_REPERTOIRE: &str = "22021";
     pub const INVALID_PARAMETER_VALUE: &str = "22023";
+    pub const NOT_NULL_VIOLATION: &str = "23502";
     pub const UNIQUE_VIOLATION: &str = "23505";
+    pub const CHECK_VIOLATION: &str = "23514";
     pub const ACTIVE_TRANSACTION: &str = "25001";
     pub const DEPENDENT_OBJECTS_STILL_EXIST: &str = "2BP01";
     pub const PASSWORD_REQUIRED: &str = "2F003";

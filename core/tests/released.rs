@@ -28,14 +28,14 @@ fn assert_holds_the_sample_tree(description: Description) {
 
 #[test]
 fn an_event_of_format_1() {
-    let event = Event::parse(include_bytes!("released/1/event.json")).expect("an event");
+    let event = Event::from_outbox(include_bytes!("released/1/event.json")).expect("an event");
     assert_eq!((event.changed.len(), event.complete.len()), (2, 1));
     assert_holds_the_sample_tree(event.description);
 }
 
 #[test]
 fn a_description_of_format_1() {
-    let description = parse_versioned("description", include_bytes!("released/1/description.json"));
+    let description = parse_versioned("description", 1, include_bytes!("released/1/description.json"));
     assert_holds_the_sample_tree(description.expect("a description"));
 }
 
@@ -68,7 +68,7 @@ fn each_kind_of_tree_change_reads_whole() {
     let samples = include_str!("released/1/events.jsonl").lines();
     assert_eq!(samples.clone().count(), 10);
     for sample in samples {
-        let event = Event::parse(sample.as_bytes()).expect(sample);
+        let event = Event::from_outbox(sample.as_bytes()).expect(sample);
         assert_writes_back(&event, sample);
         Forest::new(event.description).expect(sample);
     }
@@ -77,7 +77,7 @@ fn each_kind_of_tree_change_reads_whole() {
 #[test]
 fn the_result_of_describe_reads_whole() {
     let sample = include_str!("released/1/describe.json");
-    let description: Description = parse_versioned("description", sample.as_bytes()).expect("a description");
+    let description: Description = parse_versioned("description", 1, sample.as_bytes()).expect("a description");
     assert_writes_back(&description, sample);
     Forest::new(description).expect("a sound tree");
 }

@@ -7,6 +7,7 @@ use crate::cluster::Cluster;
 use crate::process::run;
 use crate::server::{Server, major_under_test};
 use crate::session::quote_literal;
+use crate::variant::{Source, Variant};
 
 /// What logical replication needs. Everything else is PostgreSQL's default.
 const REQUIRED_SETTINGS: &[(&str, &str)] = &[
@@ -94,6 +95,11 @@ impl ClusterBuilder {
     pub fn preload(mut self) -> Self {
         self.preload = true;
         self.set("shared_preload_libraries", "pg_partrep")
+    }
+
+    /// Preloads, unless the variant is the one without, or this version cannot have the extension.
+    pub fn preload_for(self, variant: Variant) -> Self {
+        if variant.source == Source::Polling || self.major < 15 { self } else { self.preload() }
     }
 
     pub fn set(mut self, name: &str, value: &str) -> Self {

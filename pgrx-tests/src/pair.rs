@@ -36,7 +36,7 @@ impl Pair {
     ) -> Self {
         Self {
             publisher: publisher(ClusterBuilder::new("publisher")).start(),
-            subscriber: subscriber(ClusterBuilder::new("subscriber")).start(),
+            subscriber: subscriber(ClusterBuilder::new("subscriber")).preload_for(variant).start(),
             variant,
         }
     }
@@ -94,8 +94,7 @@ impl Pair {
         self.subscriber.create_extension();
         if self.variant.source == Source::Stream {
             self.publisher.create_extension();
-            self.publisher
-                .run("SELECT partrep.publish(all_tables => EXISTS (SELECT FROM pg_publication WHERE puballtables))");
+            self.publisher.run("SELECT partrep.publish()");
         }
     }
 
@@ -252,6 +251,16 @@ impl Drop for Pair {
             && let Ok(status) = Status::read(&self.subscriber.new_session(), "sub")
         {
             eprintln!("---- {status:?}");
+            eprintln!("---- open steps: {:?}", self.subscriber.new_session().try_query("SELECT s::text FROM partrep.sync('sub', dry_run => true) s UNION ALL SELECT kind || value FROM partrep.stored_state WHERE kind <> 'following'"));
+            let history =
+                "SELECT concat_ws(' ', source, action, relation) FROM partrep.history ORDER BY at DESC LIMIT 12";
+            eprintln!(
+                "---- latest history: {:?}",
+                self.subscriber
+                    .new_session()
+                    .try_query(history)
+                    .map(|rows| Vec::from_iter(rows.into_iter().flatten().flatten()))
+            );
         }
     }
 }

@@ -18,19 +18,21 @@ impl Mode {
     }
 }
 
-/// How the subscriber learns of new leaves: from events in the replication stream, or by polling the
-/// publisher's catalogs. With `Catalog`, the publisher does not have the extension.
+/// How the subscriber learns of new leaves: from events in the replication stream, or from the
+/// publisher's catalogs. Only with `Stream` does the publisher have anything installed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     Stream,
     Catalog,
+    /// The catalogs, on a subscriber that has not preloaded the library.
+    Polling,
 }
 
 impl Source {
     pub fn name(self) -> &'static str {
         match self {
             Self::Stream => "stream",
-            Self::Catalog => "catalog",
+            Self::Catalog | Self::Polling => "catalog",
         }
     }
 }
@@ -49,9 +51,14 @@ impl Variant {
     pub fn catalog(mode: Mode) -> Self {
         Self { mode, source: Source::Catalog }
     }
+
+    pub fn polling(mode: Mode) -> Self {
+        Self { mode, source: Source::Polling }
+    }
 }
 
 /// Makes four tests of `fn scenario(variant: Variant)`: `scenario::root_stream` and so on.
+/// With `and_polling`, two more run without preloading.
 #[macro_export]
 macro_rules! each_variant {
     ($scenario:ident) => {
@@ -60,6 +67,16 @@ macro_rules! each_variant {
             root_catalog = $crate::Variant::catalog($crate::Mode::Root),
             leaf_stream = $crate::Variant::stream($crate::Mode::Leaf),
             leaf_catalog = $crate::Variant::catalog($crate::Mode::Leaf)
+        }
+    };
+    ($scenario:ident, and_polling) => {
+        $crate::scenario_tests! { $scenario:
+            root_stream = $crate::Variant::stream($crate::Mode::Root),
+            root_catalog = $crate::Variant::catalog($crate::Mode::Root),
+            root_polling = $crate::Variant::polling($crate::Mode::Root),
+            leaf_stream = $crate::Variant::stream($crate::Mode::Leaf),
+            leaf_catalog = $crate::Variant::catalog($crate::Mode::Leaf),
+            leaf_polling = $crate::Variant::polling($crate::Mode::Leaf)
         }
     };
 }

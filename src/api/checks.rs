@@ -2,7 +2,7 @@
 
 use partrep_core::checks::diagnose::LeafRow;
 use partrep_core::error::Error;
-use partrep_core::model::parse_versioned;
+use partrep_core::model::{FORMAT, parse_versioned};
 use partrep_core::plan::Finding;
 use pgrx::pg_extern;
 use pgrx::pg_sys::Oid;
@@ -29,7 +29,7 @@ fn partrep_diff_conninfo(call: Call, conninfo: Option<Text>, publications: Optio
 
 #[pg_extern(sql = false)]
 fn partrep_diff_description(call: Call, description: Option<Text>) {
-    let description = parse_versioned("description", required(description, "description").0.as_bytes());
+    let description = parse_versioned("description", FORMAT, required(description, "description").0.as_bytes());
     let hint = "Pass the result of partrep.describe() on the publisher.";
     let with_hint = |error: Error| if error.hint.is_some() { error } else { error.hint(hint) };
     let findings = diff::compare_with(description.map_err(with_hint).or_raise());

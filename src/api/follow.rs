@@ -93,6 +93,6 @@ fn of_task(TaskResult { task, state }: &TaskResult, subscription: &str, dry_run:
 }
 
 fn of_finding(finding: &Finding) -> Row {
-    let Problem { message, fix } = finding.into();
+    let Problem { message, fix, .. } = finding.into();
     row(finding.kind, finding.relation.as_ref(), fix, "blocked", Some(&message))
 }

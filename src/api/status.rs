@@ -2,18 +2,29 @@
 
 use partrep_core::follow::{Problem, State, Verdict};
 use partrep_core::plan::Function;
+use partrep_core::wire::pgoutput::format_lsn;
 use pgrx::pg_extern;
 
 use crate::catalog::Subscription;
-use crate::pg::{Call, Value};
+use crate::pg::{Call, Value, apply};
 use crate::state::{Following, Report};
+
+/// A database that is still at version 0.1.0 has this many.
+const RELEASED_COLUMNS: usize = 11;
+const PRELOAD_ADVICE: &str = "-- Add pg_partrep to shared_preload_libraries and restart. \
+    Then a new leaf never stops apply, apply's errors show here, and following outlasts restarts.";
 
 #[pg_extern(sql = false)]
 fn partrep_read_status(call: Call) {
-    call.return_rows(Subscription::all().iter().filter(|subscription| subscription.is_visible()).filter_map(row));
+    let rows =
+        Vec::from_iter(Subscription::all().iter().filter(|subscription| subscription.is_visible()).filter_map(row));
+    if call.declared_columns() == RELEASED_COLUMNS {
+        return call.return_rows(rows.iter().filter_map(|row| row.first_chunk::<RELEASED_COLUMNS>().cloned()));
+    }
+    call.return_rows(rows);
 }
 
-fn row(subscription: &Subscription) -> Option<[Value<'static>; 11]> {
+fn row(subscription: &Subscription) -> Option<[Value<'static>; 13]> {
     let (report, verdict) = match Following::of(subscription.oid) {
         Some(_) => Report::of(subscription.oid).map(|report| (report.clone(), report.verdict_now(subscription)))?,
         None => {
@@ -35,6 +46,8 @@ fn row(subscription: &Subscription) -> Option<[Value<'static>; 11]> {
         report.retained_wal_bytes.map(Value::count).into(),
         Value::Timestamp(report.checked_at),
         Value::printable(message),
-        Value::printable(fix.flatten()),
+        Value::printable(fix.flatten().or_else(|| (!apply::is_preloaded()).then(|| PRELOAD_ADVICE.to_owned()))),
+        report.error_lsn.map(format_lsn).into(),
+        report.lag.map(|lag| format!("{} milliseconds", lag.as_millis())).into(),
     ])
 }

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use crate::pg::{allow_cancel, compat, raise, spi};
 
-/// The publication that carries tree changes.
+/// The publication in which release 0.1.0 sent tree changes.
 pub const STREAM_PUBLICATION: &str = "partrep";
 
 /// A server on which queries run with `settings::PINNED`.
@@ -37,8 +37,8 @@ impl Server for Local {
 }
 
 /// CTEs that stand in for the catalogs and columns that an older server lacks.
-pub(super) fn stand_ins(server: &dyn Server) -> &'static str {
-    match server.version() {
+pub(super) fn stand_ins(version: u32) -> &'static str {
+    match version {
         ..140000 => concat!("WITH\n", include_str!("sql/before_15.sql"), ",", include_str!("sql/before_14.sql")),
         140000..150000 => concat!("WITH\n", include_str!("sql/before_15.sql")),
         _ => "",
@@ -47,7 +47,8 @@ pub(super) fn stand_ins(server: &dyn Server) -> &'static str {
 
 /// Each row of a query, as a struct with a field for each column.
 pub fn rows<T: DeserializeOwned>(server: &dyn Server, sql: &str, parameters: Parameters) -> Vec<T> {
-    let rows = server.query(&format!("{}SELECT row_to_json(q) FROM (\n{sql}\n) q", stand_ins(server)), parameters);
+    let rows =
+        server.query(&format!("{}SELECT row_to_json(q) FROM (\n{sql}\n) q", stand_ins(server.version())), parameters);
     rows.iter().map(|row| from_json(row)).collect()
 }
 
@@ -58,7 +59,7 @@ pub fn row<T: DeserializeOwned>(server: &dyn Server, sql: &str, parameters: Para
 
 /// The first column of a query, as text.
 pub(super) fn column(server: &dyn Server, sql: &str, parameters: Parameters) -> Vec<String> {
-    server.query(&format!("{}SELECT * FROM (\n{sql}\n) q", stand_ins(server)), parameters)
+    server.query(&format!("{}SELECT * FROM (\n{sql}\n) q", stand_ins(server.version())), parameters)
 }
 
 /// The first column of a query, whose text is JSON.

@@ -4,7 +4,7 @@ use partrep_core::model::Oid;
 use serde::Deserialize;
 
 use super::{Local, STREAM_PUBLICATION, rows};
-use crate::pg::{Address, raise, role, spi, text};
+use crate::pg::{Address, raise, role, spi, subscription, text};
 
 /// It holds a password, so it has no `Debug`.
 #[derive(Clone, PartialEq, Eq, Deserialize)]
@@ -16,7 +16,7 @@ pub struct Subscription {
     pub binary: bool,
     conninfo: String,
     pub slot: Option<String>,
-    /// Ours among them, while it is on the stream.
+    /// Ours among them, if release 0.1.0 has added it.
     pub publications: Vec<String>,
     needs_password: bool,
     /// Whether apply acts as the subscription's owner, and not as each table's.
@@ -89,7 +89,6 @@ impl Subscription {
     }
 
     pub fn is_registered(&self, table: Oid) -> bool {
-        let sql = "SELECT srrelid FROM pg_subscription_rel WHERE srsubid = $1::oid AND srrelid = $2::oid";
-        !spi::query(sql, &[&self.oid, &table]).is_empty()
+        subscription::is_registered(self.oid, table)
     }
 }

@@ -3,85 +3,15 @@
 use std::collections::BTreeSet;
 
 use itertools::Itertools;
-use partrep_core::model::{
-    Column, Description, Extras, Forest, Identity, Key, Kind, Name, Oid, Publication, Registration, Table, UniqueIndex,
-};
+use partrep_core::follow::Capture;
+use partrep_core::model::{Description, Extras, Forest, Oid, Publication, Table, TableRows};
 use partrep_core::sql::Parameters;
-use rustc_hash::FxHashMap;
-use serde::Deserialize;
 
 use super::server::{column, stand_ins};
 use super::{Local, STREAM_PUBLICATION, Server, from_json, oids, row, rows, to_json};
 use crate::pg::{OrRaise, raise};
 
-type NamesByOid = FxHashMap<Oid, String>;
-type ColumnsByOid = FxHashMap<Oid, Vec<String>>;
-
-/// An element of the array that `tables.sql` gives. The fields are in its order.
-#[derive(Deserialize)]
-struct TableRow {
-    oid: Oid,
-    schema: Oid,
-    owner: Oid,
-    name: String,
-    /// `relkind`, `relpersistence` and `relreplident`.
-    codes: [char; 3],
-    filenode: Oid,
-    is_partition: bool,
-    /// The parent, the transaction that attached it, and its bound.
-    attachment: Option<(Oid, u32, String)>,
-    tablespace: Option<String>,
-    reports_truncate: bool,
-    registrations: Vec<Registration>,
-    indexes: Vec<IndexRow>,
-    key: Option<Key>,
-    columns: Vec<Column>,
-}
-
-#[derive(Deserialize)]
-struct IndexRow {
-    oid: Oid,
-    name: String,
-    valid: bool,
-    primary: bool,
-    identity: bool,
-    immediate: bool,
-    inherited: bool,
-    /// An index of the parent, if that stands in for `columns`.
-    columns_of: Option<Oid>,
-    columns: Vec<String>,
-}
-
-impl TableRow {
-    fn into_table(mut self, schemas: &NamesByOid, roles: &NamesByOid, index_columns: &ColumnsByOid) -> Table {
-        let index = |IndexRow { name, primary, identity, immediate, inherited, columns_of, columns, .. }| {
-            let columns = columns_of.and_then(|parent| index_columns.get(&parent)).cloned().unwrap_or(columns);
-            UniqueIndex { name, columns, primary, identity, deferrable: !immediate, inherited }
-        };
-        self.indexes.sort_by_key(|index| index.oid);
-        let ([kind, persistence, identity], attachment) = (self.codes, self.attachment.as_ref());
-        Table {
-            oid: self.oid,
-            name: Name { schema: schemas.get(&self.schema).cloned().unwrap_or_default(), name: self.name },
-            kind: Kind::from_repr(kind as u8).unwrap_or_default(),
-            unlogged: persistence == 'u',
-            filenode: self.filenode,
-            parent: attachment.map(|(parent, ..)| *parent),
-            attached_by: attachment.map(|(_, transaction, _)| *transaction),
-            bound: attachment.map(|(.., bound)| bound.parse().or_raise()),
-            detach_pending: self.is_partition && attachment.is_none(),
-            key: self.key,
-            identity: Identity::from_repr(identity as u8).unwrap_or_default(),
-            unique_indexes: self.indexes.into_iter().filter(|index| index.valid).map(index).collect(),
-            columns: self.columns,
-            owner: roles.get(&self.owner).cloned().unwrap_or_default(),
-            tablespace: self.tablespace,
-            registrations: self.registrations,
-            reports_truncate: self.reports_truncate,
-            ..Table::default()
-        }
-    }
-}
+const GIVEN_TABLES: &str = "WITH wanted(oid) AS (SELECT unnest($1::oid[]))";
 
 /// The query for the tables that the CTE `wanted` picks. `tables.sql` explains the switches and the parameters.
 fn query(wanted: &str, whole_trees: bool, initial_values: bool) -> String {
@@ -89,25 +19,31 @@ fn query(wanted: &str, whole_trees: bool, initial_values: bool) -> String {
     format!("SELECT * FROM (\n{wanted}\n{}) q", tables.replace(":initial_values", &initial_values.to_string()))
 }
 
+/// What the publisher's script has in place of each name that begins with a colon.
+pub fn script_queries() -> [(&'static str, String); 5] {
+    [
+        (":tables_query", query(GIVEN_TABLES, false, false)),
+        (":tables_with_values_query", query(GIVEN_TABLES, false, true)),
+        (":descendants_query", include_str!("sql/descendants.sql").into()),
+        (":publications_query", include_str!("sql/publications.sql").into()),
+        (":stand_ins_before_15", stand_ins(140000).into()),
+    ]
+}
+
 /// In the order of their OIDs.
 fn read(server: &dyn Server, query: &str, parameters: Parameters, meanwhile: &mut dyn FnMut()) -> Vec<Table> {
-    let (mut rows, schemas, roles): (Vec<TableRow>, NamesByOid, NamesByOid) =
-        from_json(&server.query_beside(&[stand_ins(server), query].concat(), parameters, meanwhile).concat());
-    rows.sort_by_cached_key(|row| row.oid);
-    let parents_indexes = rows.iter().filter(|row| row.key.is_some()).flat_map(|row| &row.indexes);
-    let index_columns = parents_indexes.map(|index| (index.oid, index.columns.clone())).collect();
-    rows.into_iter().map(|row| row.into_table(&schemas, &roles, &index_columns)).collect()
+    let query = [stand_ins(server.version()), query].concat();
+    from_json::<TableRows>(&server.query_beside(&query, parameters, meanwhile).concat()).into_tables().or_raise()
 }
 
 /// `wanted` picks single tables, by the OIDs in `$1`.
-fn read_some(server: &dyn Server, wanted: &str, oids: &[Oid], with_initial_values: &[Oid]) -> Vec<Table> {
-    let query = query(wanted, false, !with_initial_values.is_empty());
-    read(server, &query, &[&oids, &with_initial_values, &true], &mut || {})
+fn read_some(server: &dyn Server, wanted: &str, oids: &[Oid]) -> Vec<Table> {
+    read(server, &query(wanted, false, false), &[&oids, &None::<Oid>, &None::<Oid>], &mut || {})
 }
 
 /// Those that exist and are a user's tables.
 pub fn tables(server: &dyn Server, oids: &[Oid]) -> Vec<Table> {
-    read_some(server, "WITH wanted(oid) AS (SELECT unnest($1::oid[]))", oids, &[])
+    read_some(server, GIVEN_TABLES, oids)
 }
 
 /// A table that a user has named.
@@ -121,7 +57,7 @@ pub fn user_table(oid: Oid) -> Table {
 pub fn partitions(server: &dyn Server, parent: Oid) -> Vec<Table> {
     let wanted = "WITH wanted(oid) AS (
         SELECT inhrelid FROM pg_inherits WHERE inhparent = ($1::oid[])[1] AND NOT inhdetachpending)";
-    read_some(server, wanted, &[parent], &[])
+    read_some(server, wanted, &[parent])
 }
 
 /// Every tree that the publications touch or that holds one of the tables in `also`.
@@ -136,7 +72,8 @@ pub struct Wanted<'a> {
 /// `meanwhile` is called while another server reads them.
 pub fn whole_trees(server: &dyn Server, wanted: &Wanted, meanwhile: &mut dyn FnMut()) -> Vec<Table> {
     let Wanted { publications, also, without_key_expressions } = wanted;
-    let parameters: Parameters = &[also, &None::<Oid>, &!without_key_expressions, &to_json(publications)];
+    let parameters: Parameters =
+        &[also, &None::<Oid>, &without_key_expressions.then(Vec::<Oid>::new), &to_json(publications)];
     read(server, &query(include_str!("sql/wanted_trees.sql"), true, true), parameters, meanwhile)
 }
 
@@ -161,9 +98,23 @@ pub fn attached_tree(server: &dyn Server, top: Oid) -> BTreeSet<Oid> {
 
 /// `None` for `names` reads every publication, and `None` for `members` reads all their tables.
 pub fn publications(server: &dyn Server, names: Option<&[String]>, members: Option<&[Table]>) -> Vec<Publication> {
+    read_publications(server, names, members, true)
+}
+
+/// Printing a row filter would take a lock on its table.
+pub fn publications_without_filters(server: &dyn Server, names: &[String], members: &[Table]) -> Vec<Publication> {
+    read_publications(server, Some(names), Some(members), false)
+}
+
+fn read_publications(
+    server: &dyn Server,
+    names: Option<&[String]>,
+    members: Option<&[Table]>,
+    filters: bool,
+) -> Vec<Publication> {
     let names = names.map(|names| to_json(&names));
     let members = members.map(|tables| tables.iter().map(|table| table.oid).collect_vec());
-    rows(server, include_str!("sql/publications.sql"), &[&names, &members])
+    rows(server, include_str!("sql/publications.sql"), &[&names, &members, &filters])
 }
 
 /// Every tree that the publications touch or that holds one of the tables in `also`.
@@ -172,23 +123,19 @@ pub fn published(server: &dyn Server, names: &[String], also: &[Oid]) -> Forest 
     Forest::new(Description::new(server.version(), publications(server, Some(names), None), tables)).or_raise()
 }
 
-/// The changed and the `related` tables with their ancestors, and every publication as it bears on them.
-pub fn describe_change(server: &dyn Server, changed: &[Oid], related: &[Oid]) -> Description {
-    let tables = read_some(server, include_str!("sql/wanted_lineage.sql"), &[changed, related].concat(), changed);
-    Description::new(server.version(), publications(server, None, Some(&tables)), tables)
+/// The table, its ancestors and their DEFAULTs, without key expressions. It takes no lock.
+pub fn surroundings(server: &dyn Server, table: Oid) -> Vec<Table> {
+    let lineage = include_str!("sql/wanted_lineage.sql");
+    let wanted = format!(
+        "WITH lineage AS ({lineage} TABLE wanted), wanted(oid) AS (
+            TABLE lineage UNION SELECT partdefid FROM pg_partitioned_table WHERE partrelid IN (TABLE lineage))"
+    );
+    read(server, &query(&wanted, false, false), &[&vec![table], &None::<Oid>, &Vec::<Oid>::new()], &mut || {})
 }
 
 /// Changes whenever a tree, a publication or a subscription's list of tables does.
 pub fn fingerprint(server: &dyn Server) -> String {
     column(server, include_str!("sql/fingerprint.sql"), &[]).concat()
-}
-
-#[derive(Debug, Clone, Deserialize)]
-pub struct Capture {
-    /// Whether tree changes are sent in the stream.
-    pub publishing: bool,
-    /// The system identifier and the database. Stored OIDs are valid only while it stays the same.
-    pub identity: String,
 }
 
 pub fn capture(server: &dyn Server) -> Capture {

@@ -7,8 +7,8 @@ use partrep_core::model::{Forest, Oid, Table};
 use partrep_core::plan::{Finding, Mapping, distinct};
 
 use super::health;
-use crate::catalog::{Local, Publisher, Server, Subscription, cached, oids, partman, rows, trees};
-use crate::pg::{OrRaise, process, raise, role, settings, text, xact};
+use crate::catalog::{Local, Publisher, Subscription, cached, oids, partman, rows, trees};
+use crate::pg::{OrRaise, SERVER_VERSION, process, raise, role, settings, text, xact};
 use crate::state::{Following, Report, store};
 
 /// The worst first, each with its subscription.
@@ -46,8 +46,7 @@ fn as_publisher() -> Vec<Finding> {
     findings.extend(settings::value("wal_level").and_then(|level| setup::check_wal_level(&level)));
     findings.extend(health::publisher_pools(&Local).check(false));
     let forest = Forest::new(super::preview::describe(&names)).or_raise();
-    let has_parts = !Local.query(include_str!("sql/capture_parts.sql"), &[]).is_empty();
-    findings.extend(setup::check_capture(trees::capture(&Local).publishing, has_parts, &forest));
+    findings.extend(setup::check_capture(&trees::capture(&Local), &forest));
     let extension_tables: Vec<ExtensionTable> = rows(&Local, include_str!("sql/extension_tables.sql"), &[]);
     findings.extend(extension_tables.into_iter().map(Finding::from));
     // Which publications a subscriber combines is not known here.
@@ -90,11 +89,23 @@ fn leaves_running_out(followed: &HashSet<Oid>) -> Vec<Finding> {
     levels.iter().filter_map(|&oid| forest.table(oid)).filter_map(check).collect()
 }
 
+fn scans_for_each_row(subscription: &Subscription, publisher: &Publisher) -> Vec<Finding> {
+    let can_use_any_index = SERVER_VERSION >= 160000;
+    let tables: Vec<subscriptions::Unindexed> =
+        rows(&Local, include_str!("sql/unindexed.sql"), &[&subscription.oid, &can_use_any_index]);
+    if tables.is_empty() {
+        return Vec::new();
+    }
+    let forest = trees::published(publisher, &subscription.publications, &[]);
+    tables.iter().filter_map(|table| table.check(&forest, can_use_any_index)).collect()
+}
+
 fn of_subscription(subscription: &Subscription) -> Vec<Finding> {
     let activity = health::activity(subscription.oid);
     let against_publisher = || {
         let publisher = Publisher::connect(&subscription.address());
         let mut findings = super::diff::diff(subscription, &publisher);
+        findings.extend(scans_for_each_row(subscription, &publisher));
         findings.extend(health::publisher_pools(&publisher).check(activity.tables_not_ready > 0));
         findings.extend(subscription.slot.iter().flat_map(|own| slots::check_own(own, &health::slots(&publisher))));
         findings

@@ -19,7 +19,7 @@ type Mapped<'a> = (&'a Subscription, &'a [Mapping]);
 
 /// The worst first. It changes nothing.
 pub fn diff(subscription: &Subscription, publisher: &Publisher) -> Vec<Finding> {
-    let mappings = table_map::mappings_of_publisher(subscription.oid, &trees::capture(publisher).identity);
+    let mappings = table_map::mappings_of_publisher(subscription.oid, &publisher.identity());
     compare(publisher, &subscription.publications, Some((subscription, &mappings)))
 }
 

@@ -45,6 +45,10 @@ pub fn activity(subscription: Oid) -> Activity {
     apply_monitor::wait(WATCH, settled).unwrap_or_else(look)
 }
 
+pub fn is_copy_failing(subscription: Oid) -> bool {
+    live(|| row::<Activity>(&Local, include_str!("sql/activity.sql"), &[&subscription])).is_copy_failing()
+}
+
 /// For dates and times. `None` for an infinity.
 pub fn seconds_from_now(values: &[Option<&str>]) -> Vec<Option<f64>> {
     // A date can lie beyond the last timestamp.

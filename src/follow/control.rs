@@ -5,9 +5,9 @@ use partrep_core::model::Oid;
 use partrep_core::plan::{Action, Function, OnRemove, Queued};
 
 use super::reconcile::Reconciler;
-use super::{launcher, stream};
+use super::{inbox, outbox, slots, watcher};
 use crate::catalog::{Publisher, Subscription, trees};
-use crate::pg::{Purpose, lock, notice, process, raise, settings, warn, xact};
+use crate::pg::{Purpose, apply, compat, lock, notice, process, raise, warn, xact};
 use crate::state::{Following, Report, following, store};
 
 /// With `is_stuck`, it looks into the slot for what apply is waiting for.
@@ -64,16 +64,13 @@ pub fn follow(
 }
 
 fn require_stream(subscription: &Subscription, publisher: &Publisher) {
-    let (detail, hint) = if !trees::capture(publisher).publishing {
-        ("The publisher does not send its tree changes.", "Call partrep.publish() there, or use source => 'auto'.")
-    } else if !stream::can_receive(subscription) {
-        ("The subscription's owner cannot write to partrep.outbox.", "Use source => 'auto'.")
-    } else {
-        return;
-    };
-    let name = &subscription.name;
-    let error = error!(NOT_IN_PREREQUISITE_STATE, "cannot follow subscription \"{name}\" from the stream");
-    raise(error.detail(detail).hint(hint));
+    if !trees::capture(publisher).is_on() {
+        let name = &subscription.name;
+        let error = error!(NOT_IN_PREREQUISITE_STATE, "cannot follow subscription \"{name}\" from the stream");
+        let hint =
+            "Run the script of partrep.publisher_script() or call partrep.publish() there, or use source => 'auto'.";
+        raise(error.detail("The publisher does not send its tree changes.").hint(hint));
+    }
 }
 
 /// The worker waits for this transaction to end, on the lock of the trees.
@@ -81,19 +78,21 @@ pub fn ensure_worker(subscription: &Subscription, following: &Following) {
     let running = Report::running_worker(subscription.oid);
     let mut report = Report::starting(following.source, running);
     running.into_iter().for_each(process::wake);
-    if running.is_none() && !launcher::start_follower(process::own_database(), subscription.oid) {
-        let hint = "Raise \"max_worker_processes\" and call follow() again. Until then, call partrep.sync() after each new partition.";
+    if !slots::ask_for_worker(subscription.oid) && running.is_none() {
+        let hint =
+            "Raise \"max_worker_processes\", and restart. Until then, call partrep.sync() after each new partition.";
         let error = process::no_worker_slot().hint(hint);
         warn(&error);
         let problem = Problem::new(error.message, &[Function::Sync.on(&subscription.name)]);
         report.verdict = Verdict { state: State::NoWorker, problem: Some(problem) };
     }
     report.store(subscription.oid);
-    if !settings::value("shared_preload_libraries").is_some_and(|libraries| libraries.contains("pg_partrep")) {
-        let error = error!(NOT_IN_PREREQUISITE_STATE, "the worker will not come back after a restart of this server");
-        notice(
-            &error.hint("Add pg_partrep to \"shared_preload_libraries\", or call follow() again after each restart."),
-        );
+    watcher::restart_apply_if_unwatched(subscription);
+    if !apply::is_preloaded() {
+        let error = error!(NOT_IN_PREREQUISITE_STATE, "pg_partrep is not preloaded, so it follows by polling");
+        let detail =
+            "A new leaf can stop apply until its next retry, and the worker will not come back after a restart.";
+        notice(&error.detail(detail).hint("Add pg_partrep to \"shared_preload_libraries\", and restart this server."));
     }
 }
 
@@ -101,13 +100,17 @@ pub fn ensure_worker(subscription: &Subscription, following: &Following) {
 pub fn unfollow(oid: Oid) {
     lock::exclusive(Purpose::Trees, oid);
     let worker = Report::running_worker(oid);
-    // Its publications are read under the lock, since the worker may just have joined the stream.
+    // Its publications are read under the lock, since the worker may just have changed them.
     if let Some(subscription) = &Subscription::with_oid(oid) {
         // A restored subscription still lists our publication, with nothing stored.
         let stored = Following::of(oid).or_else(|| Following::outdated(subscription));
         let mut following = stored.unwrap_or_else(|| Following::new(subscription));
-        stream::leave(subscription, &mut following);
+        outbox::leave(subscription, &mut following);
         following::forget(following.subscription);
     }
+    if watcher::is_apply_watched(oid) {
+        compat::stop_apply_worker(oid);
+    }
+    inbox::drop_unused();
     worker.into_iter().for_each(process::wake);
 }

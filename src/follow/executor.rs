@@ -6,12 +6,13 @@ use itertools::Itertools;
 use partrep_core::error::{Result, sqlstate};
 use partrep_core::follow::{self, Source, TaskResult};
 use partrep_core::model::Oid;
-use partrep_core::plan::{self, OnRemove, Overlay, Plan, Request, Task};
+use partrep_core::plan::{self, OnRemove, Overlay, Plan, Request, TableMap, Task};
 
+use super::contention;
 use super::steps::{self, DDL_LOCK_TIMEOUT};
 use crate::catalog::{LocalTables, Subscription};
-use crate::pg::{lock, process, raise, settings};
-use crate::state::Mappings;
+use crate::pg::{lock, raise, settings};
+use crate::state::{Gap, Mappings};
 
 pub struct Executor<'a> {
     pub subscription: &'a Subscription,
@@ -44,10 +45,18 @@ impl Executor<'_> {
 
     /// Inside the apply transaction. What the rows to come depend on is waited for, or fails the
     /// transaction. Anything else is left to the worker.
-    pub fn run_in_stream(&self, tasks: Vec<Task>) {
+    pub fn run_in_apply(&self, tasks: Vec<Task>) {
+        contention::begin_steps(self.subscription.oid);
         let tasks = tasks.iter().filter(|task| !task.waiting);
         let left = tasks.skip_while(|task| self.run_task(task, DDL_LOCK_TIMEOUT).is_ok()).map(|task| task.table);
         left.unique().for_each(|table| self.retry_until_done(table));
+    }
+
+    /// The local roots of the trees that the request is about.
+    fn roots(&self) -> Vec<Oid> {
+        let mappings = Mappings::on_demand(self.subscription.oid, self.on_remove);
+        let roots = self.request.publisher.tables.iter().filter(|table| table.parent.is_none());
+        roots.filter_map(|table| mappings.mapping(table.oid)?.local).collect()
     }
 
     fn retry_until_done(&self, table: Oid) {
@@ -58,7 +67,11 @@ impl Executor<'_> {
             match tasks.find_map(|task| Some((self.run_task(&task, DDL_LOCK_TIMEOUT + extra).err()?, task.action))) {
                 Some((error, _)) if error.is(sqlstate::DEADLOCK_DETECTED) => raise(error),
                 Some((_, action)) if action.can_be_put_off() => return,
-                Some((error, _)) if error.is(sqlstate::LOCK_NOT_AVAILABLE) => process::pause(DDL_LOCK_TIMEOUT),
+                Some((error, _)) if error.is(sqlstate::LOCK_NOT_AVAILABLE) => {
+                    if !contention::wait(self.subscription.oid, &self.roots(), round) {
+                        return Gap::note(self.subscription.oid, &self.request.evidence.truncated);
+                    }
+                }
                 // Another subscription may have made the same table meanwhile.
                 Some(_) if round == 1 => {}
                 Some((error, _)) => raise(error),

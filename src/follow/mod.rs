@@ -1,13 +1,19 @@
 //! Following a publisher's partitions: from its stream, and from its catalogs.
 
-pub mod capture;
+mod announced;
+mod contention;
 pub mod control;
 pub mod executor;
 mod filler;
+mod inbox;
 pub mod launcher;
+mod outbox;
 pub mod reconcile;
 pub mod registration;
+pub mod script;
+pub mod slots;
 pub mod steps;
 pub mod stream;
 pub mod triggers;
+pub mod watcher;
 pub mod worker;

@@ -10,7 +10,7 @@ use super::steps::{self, DDL_LOCK_TIMEOUT};
 use crate::catalog::{LocalTables, Publisher, Subscription, apply_monitor, trees};
 use crate::checks::diff;
 use crate::pg::{OrRaise, Purpose, lock, xact};
-use crate::state::{Following, Mappings, StandIn, history, store, table_map};
+use crate::state::{Following, Gap, Mappings, StandIn, Watched, history, store, table_map};
 
 #[derive(Clone, Copy)]
 pub struct Reconciler<'a> {
@@ -75,23 +75,33 @@ impl<'a> Reconciler<'a> {
             now.apply.pid.is_none().then(|| xact::subtransaction(peek).ok())?
         });
         // If apply has passed and a leaf is missing all the same, its rows went into a table that may be gone.
-        Hints { at_stall: met.unwrap_or_default(), was_away: read.passed && !self.is_followed, ..hints }
+        let at_stall = met.unwrap_or_default();
+        // Only a person can say that a leaf which the publisher no longer has is what apply fails on.
+        let duplicate_in = at_stall.last().filter(|_| is_stuck).map(|met| met.name.clone());
+        Hints { at_stall, duplicate_in, was_away: read.passed && !self.is_followed, ..hints }
     }
 
     fn run(&self, hints: &mut Hints, acting: bool) -> Reconciled {
         let &Self { subscription, publisher, on_remove, .. } = self;
         let Subscription { oid, name, publications, .. } = subscription;
-        let capture = trees::capture(publisher);
+        let (capture, identity) = (trees::capture(publisher), publisher.identity());
         if acting {
-            table_map::adopt_publisher(*oid, name, &capture.identity);
+            table_map::adopt_publisher(*oid, name, &identity);
         }
-        let mappings = table_map::mappings_of_publisher(*oid, &capture.identity);
+        let mappings = table_map::mappings_of_publisher(*oid, &identity);
         let mapped: Vec<Oid> = mappings.iter().map(|mapping| mapping.remote_oid).collect();
+        // A gap that is noted after this shows in the next read.
+        let (gaps, watched) = (store::all::<Gap>(*oid), Watched::of(*oid));
         let forest = trees::published(publisher, publications, &mapped);
         let position = self.position();
         let scope = Request::whole_scope(&forest, mapped.into_iter());
         let timing = hints.timing(self.source, &forest, &position);
-        let evidence = self.evidence(&forest, &mappings, hints.was_away);
+        let evidence = Evidence {
+            truncated: gaps.iter().flat_map(|gap| &gap.truncated).copied().collect(),
+            missed_events: !gaps.is_empty() || watched.as_ref().is_none_or(|it| it.script != capture.script),
+            nothing_skipped: gaps.is_empty() && watched.is_some(),
+            ..self.evidence(&forest, &mappings, hints.was_away || !gaps.is_empty())
+        };
         let (asked, native_copy, two_way) = (self.asked, !self.is_followed, subscription.two_way);
         let request = Request::new(&forest, &scope, &timing, &evidence);
         let request = Request { subscription_name: name, asked, native_copy, two_way, ..request };
@@ -107,7 +117,7 @@ impl<'a> Reconciler<'a> {
             with_fixes_of_diff(&mut findings, &diff::diff(subscription, publisher));
         }
         let missing_publications = trees::missing_publications(publications, &forest.publications);
-        Reconciled { tasks, findings, publishing: capture.publishing, missing_publications }
+        Reconciled { tasks, findings, capture, missing_publications }
     }
 
     fn evidence(&self, forest: &Forest, mappings: &[Mapping], was_away: bool) -> Evidence {

@@ -7,14 +7,14 @@ use pgrx::callconv::{Arg, ArgAbi, BoxRet, FcInfo};
 use pgrx::{PgTrigger, pg_sys};
 
 use super::datum::column_types;
-use super::{Value, allow_cancel, ddl, raise, settings, text, xact};
+use super::{Value, allow_cancel, raise, settings, text, xact};
 
 const ROWS_PER_CONTEXT: usize = 256;
 
 /// The first argument of every `#[pg_extern]` function, which SQL does not see. Settings are pinned while it lives.
 pub struct Call<'fcx> {
     info: pg_sys::FunctionCallInfo,
-    command: Option<ddl::Command>,
+
     _pinned: settings::Scope,
     _call: PhantomData<&'fcx ()>,
 }
@@ -26,9 +26,7 @@ unsafe impl<'fcx> ArgAbi<'fcx> for Call<'fcx> {
     unsafe fn unbox_arg_unchecked(argument: Arg<'_, 'fcx>) -> Self {
         // SAFETY: every argument belongs to a valid call.
         let info: pg_sys::FunctionCallInfo = unsafe { argument.unbox_unchecked() };
-        // SAFETY: likewise. A command's names must be looked up before `search_path` is pinned.
-        let command = unsafe { ddl::Command::of((*info).context) };
-        Self { info, command, _pinned: settings::Scope::enter(settings::PINNED), _call: PhantomData }
+        Self { info, _pinned: settings::Scope::enter(settings::PINNED), _call: PhantomData }
     }
 
     fn is_virtual_arg() -> bool {
@@ -65,9 +63,14 @@ impl Call<'_> {
         }
     }
 
-    /// Raises unless this is an event trigger.
-    pub fn command(&self) -> &ddl::Command {
-        self.command.as_ref().unwrap_or_else(|| not_called_as("an event trigger"))
+    /// How many columns the function is declared to return.
+    pub fn declared_columns(&self) -> usize {
+        let mut columns = std::ptr::null_mut();
+        // SAFETY: the call is valid, and the descriptor is null unless the function returns rows.
+        unsafe {
+            pg_sys::get_call_result_type(self.info, std::ptr::null_mut(), &mut columns);
+            columns.as_ref().map_or(0, |columns| columns.natts as usize)
+        }
     }
 
     fn trigger(&self) -> PgTrigger<'_> {

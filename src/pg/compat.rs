@@ -1,5 +1,6 @@
 //! Server calls that differ between the supported major versions.
 
+use std::ffi::CStr;
 use std::ptr::null_mut;
 
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
@@ -62,6 +63,39 @@ pub fn stop_apply_worker(subscription: partrep_core::model::Oid) {
         #[cfg(not(feature = "pg15"))]
         pg_guard_ffi_boundary(|| server::ApplyLauncherForgetWorkerStartTime(subscription));
         pg_guard_ffi_boundary(|| server::ApplyLauncherWakeupAtCommit());
+    }
+}
+
+/// The leader's process ID, for a parallel apply worker.
+#[cfg_attr(feature = "pg15", allow(unused_variables))]
+pub(super) fn leader_of(worker: &server::LogicalRepWorker) -> Option<i32> {
+    #[cfg(feature = "pg15")]
+    return None;
+    #[cfg(not(feature = "pg15"))]
+    return Some(worker.leader_pid).filter(|&pid| pid > 0);
+}
+
+/// For a leader that is about to start streaming.
+pub(super) fn forbid_parallel_apply() {
+    #[cfg(not(feature = "pg15"))]
+    // SAFETY: the global is null or this worker's entry. No other process uses this field.
+    if let Some(worker) = unsafe { server::MyLogicalRepWorker.as_mut() } {
+        worker.parallel_apply = false;
+    }
+}
+
+/// The values of these two options of pgoutput, where they are set.
+///
+/// # Safety
+/// The options are those of a logical stream.
+pub(super) unsafe fn streaming_and_origin(options: &pg_sys::WalRcvStreamOptions) -> (Option<&CStr>, Option<&CStr>) {
+    // SAFETY: as the caller promises. The strings are null or terminated.
+    unsafe {
+        let logical = &options.proto.logical;
+        #[cfg(feature = "pg15")]
+        return (logical.streaming.then_some(c"on"), None);
+        #[cfg(not(feature = "pg15"))]
+        return [logical.streaming_str, logical.origin].map(|it| it.as_ref().map(|it| CStr::from_ptr(it))).into();
     }
 }
 

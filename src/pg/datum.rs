@@ -7,7 +7,7 @@ use std::borrow::Cow;
 
 use partrep_core::error::Error;
 use partrep_core::model::Oid;
-use pgrx::{IntoDatum, PgTupleDesc, pg_sys};
+use pgrx::{PgTupleDesc, pg_sys};
 
 use super::error::printable;
 use super::{raise, text};
@@ -24,7 +24,6 @@ pub enum Value<'a> {
     /// `oid` or `regclass`
     Oid(Oid),
     Timestamp(i64),
-    Bytes(Vec<u8>),
 }
 
 impl<'a> Value<'a> {
@@ -38,7 +37,7 @@ impl<'a> Value<'a> {
             (&Self::BigInt(value), pg_sys::INT8OID) => Some(value.into()),
             (&Self::Timestamp(value), pg_sys::TIMESTAMPTZOID) => Some(value.into()),
             (&Self::Oid(value), pg_sys::OIDOID | pg_sys::REGCLASSOID) => Some(value.into()),
-            (Self::Bytes(value), pg_sys::BYTEAOID) => value.as_slice().into_datum(),
+
             _ => raise(outdated_schema()),
         }
     }

@@ -26,7 +26,7 @@ struct Conversion {
 }
 
 impl Encoding {
-    pub(super) fn of_database() -> Self {
+    pub fn of_database() -> Self {
         // SAFETY: reads a global, and the catalogs.
         let (database, function) = unsafe {
             let database = pg_sys::GetDatabaseEncoding();
@@ -52,7 +52,7 @@ impl Encoding {
     }
 
     /// The text, and whether it is exact. What has no Unicode equivalent becomes U+FFFD.
-    pub(super) fn decode<'a>(&self, bytes: &'a [u8]) -> (Cow<'a, str>, bool) {
+    pub fn decode<'a>(&self, bytes: &'a [u8]) -> (Cow<'a, str>, bool) {
         let Some(conversion) = self.conversion.as_ref().filter(|_| !bytes.is_ascii()) else {
             let text = String::from_utf8_lossy(bytes);
             let exact = matches!(text, Cow::Borrowed(_));

@@ -4,7 +4,7 @@ use std::ffi::CString;
 use std::panic::{AssertUnwindSafe, Location};
 use std::ptr::null_mut;
 
-use partrep_core::error::{Error, Result};
+use partrep_core::error::{Error, Result, sqlstate};
 use pgrx::pg_sys::panic::CaughtError;
 use pgrx::{PgTryBuilder, pg_sys};
 
@@ -110,15 +110,24 @@ pub(super) fn catch<T>(body: impl FnOnce() -> T) -> Result<T> {
             let (CaughtError::PostgresError(report)
             | CaughtError::ErrorReport(report)
             | CaughtError::RustPanic { ereport: report, .. }) = caught;
-            let code = report.sql_error_code() as i32;
+
             Err(Error {
-                sqlstate: (0..5).map(|at| char::from((code >> (6 * at) & 0x3f) as u8 + b'0')).collect(),
+                sqlstate: unpack_sqlstate(report.sql_error_code() as i32),
                 message: report.message().to_owned(),
                 detail: report.detail().map(str::to_owned),
                 hint: report.hint().map(str::to_owned),
             })
         })
         .execute()
+}
+
+pub(super) fn unpack_sqlstate(code: i32) -> String {
+    (0..5).map(|at| char::from((code >> (6 * at) & 0x3f) as u8 + b'0')).collect()
+}
+
+/// For a `body` that holds nothing of the server's when it fails, and so needs no rollback. A cancel is not caught.
+pub fn catch_own<T>(body: impl FnOnce() -> T) -> Result<T> {
+    catch(body).map_err(|error| if error.is(sqlstate::QUERY_CANCELED) { raise(error) } else { error })
 }
 
 /// Lets a cancel or a shutdown end a long loop.

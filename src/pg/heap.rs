@@ -18,19 +18,6 @@ pub fn delete(table: Oid, ctids: &[String]) {
     }
 }
 
-/// Leaves the row in the write-ahead log and nowhere else.
-pub fn insert_and_delete(table: Oid, row: Vec<Value>) {
-    modify(table, |target| {
-        write_row(target, None, row);
-        // SAFETY: the insert has set the slot's position. The row must be visible to be deleted.
-        let mut tid = unsafe {
-            pg_sys::CommandCounterIncrement();
-            (*target.slot).tts_tid
-        };
-        delete_row(target, &mut tid);
-    });
-}
-
 /// A superuser may have added an index on an expression, which must not run with the caller's rights.
 fn modify(table: Oid, change: impl FnOnce(&mut WriteTarget)) {
     role::as_owner_of(table, || executor::modify(table, change));

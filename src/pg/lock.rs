@@ -18,6 +18,12 @@ pub enum Purpose {
     History = 3,
     /// Writing its row of `partrep.status`.
     Report = 4,
+    /// Held by its apply worker, while we see the stream there.
+    Watcher = 5,
+    /// Held by the launcher, so that there is only one. This lock and the next belong to no database.
+    Launcher = 6,
+    /// Counting the free worker slots, and taking some.
+    Slots = 7,
     /// Held by its filler, so that there is only one.
     Filler = 10,
     /// Repairing its tables, which the filler and `resync` take turns at.
@@ -30,7 +36,7 @@ pub enum Purpose {
 
 fn tag(purpose: Purpose, object: Oid) -> pg_sys::LOCKTAG {
     pg_sys::LOCKTAG {
-        locktag_field1: own_database(),
+        locktag_field1: if let Purpose::Launcher | Purpose::Slots = purpose { 0 } else { own_database() },
         locktag_field2: server::SubscriptionRelationId,
         locktag_field3: object,
         // Only an advisory session lock outlasts an abort. The advisory locks that users take have 1 or 2 in this field.
@@ -122,15 +128,6 @@ pub fn is_awaited(table: Oid, excluding: Excluding) -> bool {
 
 /// `pg_subscription`. PostgreSQL's launcher starts no apply worker while it is locked.
 pub const SUBSCRIPTIONS: Oid = server::SubscriptionRelationId;
-
-/// Takes the lock that adding a trigger needs, if it is free and the table still exists.
-pub fn try_for_trigger(table: Oid) -> bool {
-    // SAFETY: both take any OID.
-    unsafe {
-        pg_sys::ConditionalLockRelationOid(table.into(), pg_sys::ShareRowExclusiveLock as pg_sys::LOCKMODE)
-            && pg_sys::get_rel_relkind(table.into()) != 0
-    }
-}
 
 /// Holds off ALTER SUBSCRIPTION and DROP SUBSCRIPTION until the transaction ends.
 pub fn keep_subscription(subscription: Oid) {

@@ -6,12 +6,14 @@
 #[macro_use]
 pub mod entry;
 
+pub mod apply;
 pub mod cache;
 pub mod call;
 pub mod compat;
 pub mod datum;
-pub mod ddl;
+
 pub mod decoding;
+pub mod drop_guard;
 pub mod encoding;
 pub mod error;
 mod executor;
@@ -36,7 +38,7 @@ pub use cache::{CatalogSnapshot, current_command};
 pub use call::{Call, Text, required};
 pub use compat::SERVER_VERSION;
 pub use datum::Value;
-pub use ddl::{Command, Touch};
+
 pub use decoding::*;
 pub use encoding::Encoding;
 pub use error::{OrRaise, allow_cancel, log, notice, raise, warn};

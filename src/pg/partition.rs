@@ -169,3 +169,14 @@ pub fn condition(oid: Oid, bound: &Bound) -> String {
         text::from_server(pg_sys::deparse_expression(condition.cast(), context, false, false))
     })
 }
+
+pub fn is_partitioned(table: Oid) -> bool {
+    // SAFETY: takes any OID.
+    unsafe { pg_sys::get_rel_relkind(table.into()) as u8 == pg_sys::RELKIND_PARTITIONED_TABLE }
+}
+
+pub fn has_default(parent: Oid) -> bool {
+    let parent = parent.into();
+    // SAFETY: takes any OID. The closure holds only the call.
+    unsafe { pg_guard_ffi_boundary(|| server::get_default_partition_oid(parent)) != pg_sys::InvalidOid }
+}

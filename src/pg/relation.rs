@@ -4,10 +4,9 @@ use std::ffi::CStr;
 
 use partrep_core::model::{Name, Oid};
 use pgrx::pg_sys;
-use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 
 use super::error::in_drop;
-use super::sys::server;
+
 use super::text;
 
 /// An open relation. Only [`to_read`](Self::to_read) releases its lock before the end of the transaction.
@@ -90,11 +89,6 @@ pub fn canonical_type(name: &str) -> String {
     }
 }
 
-pub fn is_logged(oid: Oid) -> bool {
-    // SAFETY: raises for an unknown OID.
-    unsafe { pg_sys::get_rel_persistence(oid.into()) as u8 == pg_sys::RELPERSISTENCE_PERMANENT }
-}
-
 /// False after `REFRESH MATERIALIZED VIEW ... WITH NO DATA`.
 pub fn is_populated(oid: Oid) -> bool {
     // SAFETY: the relation is open.
@@ -121,8 +115,8 @@ pub fn has_no_pages(oid: Oid) -> bool {
     })
 }
 
-/// Invalidates the cached relation in every process, and in logical decoding from this point of the log.
-pub fn invalidate(oid: Oid) {
-    // SAFETY: raises for an unknown OID.
-    unsafe { pg_guard_ffi_boundary(|| server::CacheInvalidateRelcacheByRelid(oid.into())) }
+pub fn has_column(table: Oid, column: &str) -> bool {
+    let column = text::to_server(column);
+    // SAFETY: takes any OID, and the name is only read.
+    unsafe { pg_sys::get_attnum(table.into(), column.as_ptr()) > 0 }
 }

@@ -8,10 +8,16 @@ use super::relation::Open;
 use super::sys::server;
 use super::{Assignment, compat};
 
-/// The subscription whose changes this process applies, if it is such a worker.
-pub fn being_applied() -> Option<Oid> {
+/// The subscription whose changes this process applies, and its owner, if it is such a worker.
+pub fn being_applied() -> Option<(Oid, Oid)> {
     // SAFETY: the global is null, or the worker's subscription.
-    unsafe { server::MySubscription.as_ref() }.map(|subscription| subscription.oid.into())
+    unsafe { server::MySubscription.as_ref() }.map(|subscription| (subscription.oid.into(), subscription.owner.into()))
+}
+
+pub fn is_registered(subscription: Oid, table: Oid) -> bool {
+    let (subscription, table, mut position) = (subscription.into(), table.into(), 0);
+    // SAFETY: takes any OIDs. The closure holds only the call.
+    unsafe { pg_guard_ffi_boundary(|| server::GetSubscriptionRelState(subscription, table, &mut position)) != 0 }
 }
 
 /// With `copy`, table sync copies the table before its changes are applied.

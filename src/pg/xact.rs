@@ -105,6 +105,31 @@ pub fn require_writable(what: &str) {
     unsafe { pg_sys::PreventCommandIfReadOnly(what.as_ptr()) }
 }
 
+/// Lets `body` write in a transaction that is read-only just because that is the default.
+pub fn writable<T>(body: impl FnOnce() -> T) -> T {
+    // SAFETY: only a check reads the global, which is restored.
+    let _restore = unsafe {
+        scopeguard::guard((&raw mut pg_sys::XactReadOnly).replace(false), |outer| pg_sys::XactReadOnly = outer)
+    };
+    body()
+}
+
+/// What `body` creates belongs to no extension.
+pub fn outside_extension_script<T>(body: impl FnOnce() -> T) -> T {
+    // SAFETY: the global only says whether to record memberships, and is restored.
+    let _restore = unsafe {
+        let outer = (&raw mut pg_sys::creating_extension).replace(false);
+        scopeguard::guard(outer, |outer| pg_sys::creating_extension = outer)
+    };
+    body()
+}
+
+/// The ID of the running transaction, which gets one if it has none.
+pub fn id() -> u32 {
+    // SAFETY: raises during recovery.
+    unsafe { pg_sys::GetTopTransactionId() }.into()
+}
+
 /// Microseconds since PostgreSQL's epoch.
 pub fn now() -> i64 {
     // SAFETY: reads the clock.

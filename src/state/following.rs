@@ -1,11 +1,11 @@
-//! Which subscriptions are followed and how, and whether tree changes are published.
+//! Which subscriptions are followed and how.
 
 use partrep_core::follow::{Source, SourceOption};
 use partrep_core::model::Oid;
 use partrep_core::plan::{Backlog, Mapping, OnRemove, Place, Queued, Work};
 use serde::{Deserialize, Serialize};
 
-use super::{NONE, store};
+use super::{NONE, Note, store};
 use crate::catalog::Subscription;
 use crate::pg::{Purpose, lock, process, xact};
 
@@ -19,13 +19,13 @@ pub struct Following {
     pub on_remove: OnRemove,
     pub wanted_source: SourceOption,
     pub source: Source,
-    /// Whether `unfollow` must unregister the outbox.
+    /// Whether release 0.1.0 has registered the outbox.
     pub registered_outbox: bool,
     /// When `follow` was last called.
     pub asked_at: i64,
 }
 
-stored_as!(Following: "following", Publishing: "publishing");
+stored_as!(Following: "following");
 
 impl Following {
     pub fn new(subscription: &Subscription) -> Self {
@@ -81,14 +81,9 @@ impl Following {
     }
 }
 
-/// Stored on a publisher that sends its tree changes.
-#[derive(Serialize, Deserialize)]
-pub struct Publishing {
-    pub all_tables: bool,
-}
-
 pub fn forget(subscription: Oid) {
     lock::exclusive(Purpose::Report, subscription);
     store::remove::<Following>(NONE, subscription);
     store::clear(subscription);
+    [Note::ApplyFailure, Note::TableSyncFailure, Note::Handover].into_iter().for_each(|note| note.remove(subscription));
 }

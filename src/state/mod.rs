@@ -4,15 +4,20 @@
 pub mod store;
 
 pub mod copying;
+
 pub mod following;
+pub mod gaps;
 pub mod history;
+pub mod notes;
 pub mod progress;
 pub mod relations;
 pub mod report;
 pub mod table_map;
 pub mod tree_options;
 
-pub use following::{Following, Publishing};
+pub use following::Following;
+pub use gaps::{Gap, Watched};
+pub use notes::Note;
 pub use progress::ProgressReporter;
 pub use relations::outbox;
 pub use report::Report;

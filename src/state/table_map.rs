@@ -91,8 +91,11 @@ pub fn queue(subscription: Oid, backlog: Backlog) {
 /// The mappings, unless they are of another database: after an upgrade by dump or a change of
 /// publisher, every table would look dropped and made anew.
 pub fn mappings_of_publisher(subscription: Oid, identity: &str) -> Vec<Mapping> {
-    let same = store::get::<PublisherIdentity>(subscription, NONE).is_some_and(|stored| stored.0 == identity);
-    if same { store::all(subscription) } else { Vec::new() }
+    if is_of_publisher(subscription, identity) { store::all(subscription) } else { Vec::new() }
+}
+
+pub fn is_of_publisher(subscription: Oid, identity: &str) -> bool {
+    store::get::<PublisherIdentity>(subscription, NONE).is_some_and(|stored| stored.0 == identity)
 }
 
 /// Drops the mappings of any other publisher. Work that was due for it is left to a person.

@@ -10,7 +10,7 @@ mod tests {
     use crate::state::relations::own_relation;
     use crate::state::store::{self, Stored};
     use crate::state::table_map::{NewLeavesInDoubt, PublisherIdentity};
-    use crate::state::{Following, Publishing, Report, StandIn, TreeOptions};
+    use crate::state::{Following, Report, StandIn, TreeOptions};
 
     /// Reads each stored value of this kind as today's type, and stores it again. Returns how many there were.
     fn rewrite<T: Stored>() -> usize {
@@ -41,7 +41,6 @@ mod tests {
             rewrite::<NewLeavesInDoubt>(),
             rewrite::<Progress>(),
             rewrite::<PublisherIdentity>(),
-            rewrite::<Publishing>(),
             rewrite::<Queued>(),
             rewrite::<Report>(),
             rewrite::<RetryState>(),
@@ -49,7 +48,8 @@ mod tests {
             rewrite::<TreeOptions>(),
             rewrite::<UnfinishedSubscribe>(),
         ];
-        assert_eq!(counts.iter().sum::<usize>(), samples.count());
+        // The one option of publish() no longer has any effect.
+        assert_eq!(counts.iter().sum::<usize>(), samples.filter(|line| !line.contains("\tpublishing\t")).count());
         assert_eq!(spi::query(rows, &[]), before);
     }
 }

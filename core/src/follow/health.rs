@@ -15,6 +15,7 @@ pub enum State {
     CatchingUp,
     Filling,
     Blocked,
+    Lagging,
     Stalled,
     Disabled,
     Unreachable,
@@ -38,11 +39,14 @@ pub struct Problem {
     pub message: String,
     /// SQL for the subscriber. Advice that is no statement is a comment.
     pub fix: Option<String>,
+    /// The message with the values of rows in it, which only the subscription's owner may see.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub for_owner: Option<String>,
 }
 
 impl Problem {
     pub fn new(message: impl Into<String>, fix: &[Statement]) -> Self {
-        Self { message: message.into(), fix: Some(script(fix)) }
+        Self { message: message.into(), fix: Some(script(fix)), for_owner: None }
     }
 
     pub fn with_advice(message: impl Into<String>, advice: &str) -> Self {
@@ -73,6 +77,14 @@ pub struct Verdict {
 }
 
 impl Verdict {
+    pub fn shown_to(mut self, is_owner: bool) -> Self {
+        if let Some(problem) = &mut self.problem
+            && let Some(message) = problem.for_owner.take().filter(|_| is_owner)
+        {
+            problem.message = message;
+        }
+        self
+    }
     /// A stored verdict, unless nothing stands behind it any more.
     pub fn now(self, subscription: &str, enabled: bool, has_worker: bool, is_stale: bool) -> Self {
         let (state, problem) = if self.state == State::NoWorker {

@@ -1,19 +1,18 @@
 //! The apply monitor: whether apply is keeping up or failing, and how far it has come for good.
 
-use std::time::{Duration, Instant};
+use serde::{Deserialize, Serialize};
 
+use super::Moment;
+use super::lag::TOLERATED_LAG;
 use super::position::SlotPosition;
 use super::{Barrier, Position};
 use crate::model::Lsn;
 
-/// Apply counts as caught up while it is no further behind than this.
-const TOLERATED_LAG: Duration = Duration::from_secs(2);
-
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct ApplyMonitor {
     errors: Option<u64>,
     /// Where it is stuck, and since when.
-    stall: Option<(Lsn, Instant)>,
+    stall: Option<(Lsn, Moment)>,
     /// The oldest point that it had not passed when last observed.
     ahead: Option<Barrier>,
     pub is_caught_up: bool,
@@ -62,7 +61,7 @@ impl ApplyMonitor {
         self.stall.is_some()
     }
 
-    pub fn stalled_since(&self) -> Option<Instant> {
+    pub fn stalled_since(&self) -> Option<Moment> {
         self.stall.map(|(_, since)| since)
     }
 }
@@ -72,7 +71,7 @@ mod tests {
     use super::super::position::tests::position;
     use super::*;
 
-    fn behind(at: Instant, applied: Lsn, errors: u64, running: bool) -> Position {
+    fn behind(at: Moment, applied: Lsn, errors: u64, running: bool) -> Position {
         let mut position = position(at, 200, 200, applied);
         (position.apply.errors, position.apply.pid) = (errors, running.then_some(1));
         position
@@ -80,7 +79,7 @@ mod tests {
 
     #[test]
     fn a_stall_lasts_until_apply_moves() {
-        let (start, mut apply) = (Instant::now(), ApplyMonitor::default());
+        let (start, mut apply) = (Moment::now(), ApplyMonitor::default());
         assert!(!apply.observe(&behind(start, 100, 3, true)));
         assert!(apply.observe(&behind(start, 100, 4, false)));
         assert!(!apply.observe(&behind(start, 100, 5, true)));
@@ -92,7 +91,7 @@ mod tests {
 
     #[test]
     fn a_short_lag_is_tolerated() {
-        let (start, mut apply) = (Instant::now(), ApplyMonitor::default());
+        let (start, mut apply) = (Moment::now(), ApplyMonitor::default());
         apply.observe(&position(start, 100, 100, 100));
         apply.observe(&behind(start, 100, 0, true));
         assert!(apply.is_caught_up);
@@ -104,7 +103,7 @@ mod tests {
     fn a_confirmed_position_lasts_once_the_slot_has_been_saved() {
         let mut apply = ApplyMonitor::default();
         let mut durable = |restart, confirmed| {
-            let mut now = position(Instant::now(), 200, 200, 15);
+            let mut now = position(Moment::now(), 200, 200, 15);
             now.log.slot = Some(SlotPosition { restart, confirmed, active: true });
             apply.observe(&now);
             apply.durable

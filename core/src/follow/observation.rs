@@ -1,13 +1,16 @@
 //! What the worker knows at the end of a round, and the verdict that follows from it.
 
-use super::{ApplyMonitor, CatalogSource, Position, Problem, SourceOption, State, Verdict};
-use crate::error::Error;
-use crate::model::Name;
-use crate::plan::{Function, Queued, Work};
+use serde::{Deserialize, Serialize};
 
-#[derive(Default)]
+use super::{ApplyMonitor, CatalogSource, Failure, Lag, LockWait, Position, Problem, SourceOption, State, Verdict};
+use crate::error::Error;
+use crate::model::Lsn;
+use crate::plan::{Function, Queued, Statement, Work};
+
+#[derive(Default, Serialize, Deserialize)]
 pub struct Observation {
     /// `None` if the round failed.
+    #[serde(skip)]
     pub position: Option<Position>,
     pub apply: ApplyMonitor,
     pub source: CatalogSource,
@@ -16,8 +19,15 @@ pub struct Observation {
     pub backlog: Vec<Queued>,
     /// Steps, entries of the backlog and stand-ins.
     pub pending: usize,
-    /// The last local table that the stream had met when apply got stuck.
-    pub stalled_near: Option<Name>,
+    pub lag: Lag,
+    pub lock_wait: LockWait,
+    pub is_preloaded: bool,
+    /// Whether we see the stream inside apply, and apply's errors.
+    pub is_watched: bool,
+    /// Apply's last error, if apply has not got past it.
+    pub apply_failure: Option<Failure>,
+    /// Set while a table sync keeps failing, with its error if that is known.
+    pub copy_failure: Option<Option<Failure>>,
 }
 
 impl Observation {
@@ -38,14 +48,22 @@ impl Observation {
                 "Create the subscription again with copy_data = false, then follow() it and resync() each table.";
             (State::SlotLost, Some(Problem::with_advice("the replication slot is gone or has lost its WAL", advice)))
         } else if !enabled {
-            return Verdict::disabled(subscription);
+            return self.disabled(subscription, attention.as_ref());
         } else if apply.is_stalled() {
-            let unknown = || Some(unexplained_stall(subscription, self.stalled_near.as_ref()));
-            (State::Stalled, blocked.or(attention).or_else(unknown))
+            let cause = blocked.or(attention);
+            (State::Stalled, Some(failing("apply", self.apply_failure.as_ref(), subscription, cause)))
+        } else if let Some(failure) = &self.copy_failure {
+            (State::Stalled, Some(failing("a table sync", failure.as_ref(), subscription, attention)))
+        } else if let Some(holder) = self.lock_wait.holder() {
+            (State::Blocked, Some(waiting_for(holder)))
         } else if blocked.is_some() {
             (State::Blocked, blocked)
         } else if attention.is_some() {
             (State::NeedsAttention, attention)
+        } else if self.lag.has_grown_for_long() {
+            let advice = "See whether the publisher runs one long transaction. \
+                          SELECT * FROM partrep.diagnose() names the causes that the catalogs show.";
+            (State::Lagging, Some(Problem::with_advice("apply has been falling further behind for a minute", advice)))
         } else if filling || source.summary.copying > 0 {
             (State::Filling, None)
         } else if !source.is_current || self.pending > 0 || !apply.is_caught_up {
@@ -56,39 +74,63 @@ impl Observation {
         Verdict { state, problem }
     }
 
+    /// The transaction that apply fails on.
+    pub fn error_lsn(&self) -> Option<Lsn> {
+        self.apply_failure.as_ref()?.lsn
+    }
+
+    /// With `disable_on_error`, PostgreSQL has disabled it for a cause.
+    fn disabled(&self, subscription: &str, finding: Option<&Problem>) -> Verdict {
+        let Some(failure) = &self.apply_failure else { return Verdict::disabled(subscription) };
+        let problem = failure.problem("the subscription is disabled, and apply", subscription, finding);
+        let steps = problem.fix.iter().cloned().map(Statement::Stored).chain([Statement::Enable(subscription.into())]);
+        let fix = Problem::new("", &Vec::from_iter(steps)).fix;
+        Verdict { state: State::Disabled, problem: Some(Problem { fix, ..problem }) }
+    }
+
     /// Something that only a person can put right.
     fn attention(&self, wanted: SourceOption) -> Option<Problem> {
         let undecided = self.backlog.iter().find_map(|queued| Some(Problem::from(&queued.backlog.undecided()?)));
-        let no_stream = wanted == SourceOption::Stream && !self.source.summary.publishing && self.source.is_current;
-        let advice = "On the publisher: SELECT partrep.publish()";
+        let no_stream =
+            wanted == SourceOption::Stream && !self.source.summary.capture.is_on() && self.source.is_current;
+        let advice = "On the publisher, run the script that partrep.publisher_script() prints.";
         let no_stream = no_stream.then(|| Problem::with_advice("the publisher does not send its tree changes", advice));
         self.source.summary.attention.clone().or(undecided).or(no_stream)
     }
 }
 
-/// The error itself is only in the log. A key that is used again after an unseen removal is the likeliest.
-fn unexplained_stall(subscription: &str, near: Option<&Name>) -> Problem {
+/// `cause` is what the two sides' catalogs show.
+fn failing(who: &str, failure: Option<&Failure>, subscription: &str, cause: Option<Problem>) -> Problem {
     let advice = format!("The server log has its error, and {} may name the cause.", Function::Diff.on(subscription));
-    let Some(near) = near else { return Problem::with_advice("the apply worker keeps failing", &advice) };
-    let resync = Function::resync(near, true).on(subscription);
-    let advice =
-        format!("{advice} For a duplicate key, with the table that the log names in place of this one: {resync}");
-    Problem::with_advice(format!("the apply worker keeps failing, near a change to {near}"), &advice)
+    match failure {
+        Some(failure) => failure.problem(who, subscription, cause.as_ref()),
+        None => cause.unwrap_or_else(|| Problem::with_advice(format!("{who} keeps failing"), &advice)),
+    }
+}
+
+fn waiting_for(holder: i32) -> Problem {
+    let (who, advice) = match holder {
+        0 => ("a prepared transaction".to_owned(), "Commit it or roll it back. pg_prepared_xacts lists it.".to_owned()),
+        _ => {
+            (format!("process {holder}"), format!("Let its transaction end, or: SELECT pg_terminate_backend({holder})"))
+        }
+    };
+    Problem::with_advice(format!("apply has waited over 30 seconds for a lock that {who} holds"), &advice)
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::Instant;
-
     use super::*;
+    use crate::follow::Moment;
     use crate::follow::position::SlotPosition;
     use crate::follow::{ApplyStatus, LogPosition};
+    use crate::model::Name;
     use crate::plan::Backlog;
 
     fn position(errors: u64) -> Position {
         let slot = Some(SlotPosition { confirmed: 10, restart: 10, active: true });
         let log = LogPosition { inserted: 10, flushed: 10, slot, ..LogPosition::default() };
-        Position { at: Instant::now(), apply: ApplyStatus { pid: Some(1), errors, ..ApplyStatus::default() }, log }
+        Position { at: Moment::now(), apply: ApplyStatus { pid: Some(1), errors, ..ApplyStatus::default() }, log }
     }
 
     fn verdict_after(change: impl FnOnce(&mut Observation)) -> Verdict {
@@ -117,6 +159,7 @@ mod tests {
         assert_eq!(state(|seen| seen.failure = Some(error!(CONNECTION_FAILURE, "no"))), State::Unreachable);
         assert_eq!(state(|seen| seen.position.as_mut().unwrap().log.slot = None), State::SlotLost);
         assert_eq!(state(|seen| _ = seen.apply.observe(&position(1))), State::Stalled);
+        assert_eq!(state(|seen| seen.copy_failure = Some(None)), State::Stalled);
     }
 
     #[test]

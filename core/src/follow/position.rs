@@ -1,9 +1,10 @@
 //! Where the publisher's log and the apply worker stand.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
+use super::Moment;
 use crate::model::Lsn;
 
 /// Longer than the three rounds of the WAL writer in which an asynchronous commit is flushed.
@@ -46,7 +47,7 @@ pub struct LogPosition {
     pub slot: Option<SlotPosition>,
 }
 
-#[derive(Debug, Clone, Copy, Deserialize)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct SlotPosition {
     pub confirmed: Lsn,
     pub restart: Lsn,
@@ -56,7 +57,7 @@ pub struct SlotPosition {
 /// Both servers at one moment. The subscriber's part must be read first.
 #[derive(Debug, Clone)]
 pub struct Position {
-    pub at: Instant,
+    pub at: Moment,
     pub apply: ApplyStatus,
     pub log: LogPosition,
 }
@@ -82,9 +83,9 @@ impl Position {
 ///
 /// The flush position misses asynchronous commits, and apply may never reach the insert position,
 /// which can lie past a page header or a record that nothing flushes.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Barrier {
-    pub set_at: Instant,
+    pub set_at: Moment,
     inserted: Lsn,
     target: Option<Lsn>,
     /// As of the last check.
@@ -114,14 +115,14 @@ impl Barrier {
 pub mod tests {
     use super::*;
 
-    pub fn position(at: Instant, inserted: Lsn, flushed: Lsn, origin: Lsn) -> Position {
+    pub fn position(at: Moment, inserted: Lsn, flushed: Lsn, origin: Lsn) -> Position {
         let log = LogPosition { inserted, flushed, ..LogPosition::default() };
         Position { at, apply: ApplyStatus { origin, ..ApplyStatus::default() }, log }
     }
 
     #[test]
     fn a_barrier_waits_for_an_asynchronous_commit() {
-        let start = Instant::now();
+        let start = Moment::now();
         let mut barrier = Barrier::new(&position(start, 200, 100, 100));
         assert!(!barrier.is_passed(&position(start, 200, 100, 100)));
         assert!(!barrier.is_passed(&position(start, 300, 250, 199)));
@@ -130,7 +131,7 @@ pub mod tests {
 
     #[test]
     fn a_barrier_does_not_wait_for_a_record_that_is_never_flushed() {
-        let start = Instant::now();
+        let start = Moment::now();
         let mut barrier = Barrier::new(&position(start, 124, 100, 100));
         assert!(barrier.is_passed(&position(start + FLUSH_DELAY, 124, 100, 100)));
     }

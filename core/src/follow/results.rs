@@ -2,10 +2,12 @@
 
 use std::collections::HashSet;
 
+use serde::{Deserialize, Serialize};
+
 use super::Problem;
 use crate::error::{Error, Result, sqlstate};
 use crate::model::Oid;
-use crate::plan::{Action, Finding, Severity, Task};
+use crate::plan::{Action, Finding, Plan, Severity, Task};
 
 /// Lock waits that may time out in one transaction, which holds the locks that it did get.
 const LOCK_FAILURES: usize = 10;
@@ -74,19 +76,44 @@ pub fn run_tasks(
     results
 }
 
+/// Whether a plan only gives new tables their places, and so would be the same if it had seen the rest of their trees.
+pub fn is_local_change(plan: &Plan) -> bool {
+    use Action::*;
+    let is_local =
+        |task: &Task| matches!(task.action, Create | Adopt | Attach | Register | Remember) && !task.redirects_rows();
+    plan.findings.is_empty() && plan.tasks.iter().all(is_local)
+}
+
+/// What a publisher has for sending its tree changes.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Capture {
+    /// Set while the script works. It differs after any break in that.
+    pub script: Option<String>,
+    /// Whether any of the script's event triggers is there.
+    pub has_parts: bool,
+    /// Whether it sends them as release 0.1.0 did.
+    pub has_outbox: bool,
+}
+
+impl Capture {
+    pub fn is_on(&self) -> bool {
+        self.script.is_some() || self.has_outbox
+    }
+}
+
 /// The result of one reconciliation with the publisher's catalogs.
 pub struct Reconciled {
     pub tasks: Vec<TaskResult>,
     pub findings: Vec<Finding>,
-    pub publishing: bool,
+    pub capture: Capture,
     /// The subscription's publications that the publisher does not have.
     pub missing_publications: Vec<String>,
 }
 
 /// What the last reconciliation left open.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Summary {
-    pub publishing: bool,
+    pub capture: Capture,
     pub has_acted: bool,
     pub pending: usize,
     /// Tables that PostgreSQL has yet to copy.
@@ -116,7 +143,7 @@ impl Reconciled {
         });
         let serious = self.findings.iter().filter(|finding| finding.severity <= Severity::Warning);
         Summary {
-            publishing: self.publishing,
+            capture: self.capture.clone(),
             has_acted: self.has(&TaskState::Done),
             pending: self.tasks.iter().filter(|result| result.state != TaskState::Done).count(),
             copying,

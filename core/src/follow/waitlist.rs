@@ -3,11 +3,13 @@
 use std::collections::{BTreeSet, HashMap};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
+use serde::{Deserialize, Serialize};
+
 use super::{Barrier, Position};
 use crate::model::{Forest, Oid};
 
 /// Tables whose steps wait for apply. A table that changes again starts its wait again.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Waitlist {
     tables: HashMap<Oid, (u64, Barrier)>,
 }

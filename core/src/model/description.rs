@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{Extras, Oid, Publication, Route, Table, resolve};
 use crate::error::{Error, Result};
 
-/// The version of descriptions and events. A change that older readers would misread raises it.
+/// The version of descriptions. A change that older readers would misread raises it.
 pub const FORMAT: u32 = 1;
 /// The most levels that one tree may have.
 pub const MAX_DEPTH: usize = 100;
@@ -33,16 +33,16 @@ impl Description {
 }
 
 /// Reads JSON with a top-level `format`, and tells a newer format from a damaged document.
-pub fn parse_versioned<T: DeserializeOwned>(what: &str, json: &[u8]) -> Result<T> {
+pub fn parse_versioned<T: DeserializeOwned>(what: &str, known: u32, json: &[u8]) -> Result<T> {
     #[derive(Deserialize)]
     struct Header {
         format: u32,
     }
     let malformed = |error: serde_json::Error| Error::invalid(format!("malformed {what}")).detail(format!("{error}."));
     let Header { format } = serde_json::from_slice(json).map_err(malformed)?;
-    if format != FORMAT {
+    if format != known {
         return Err(error!(FEATURE_NOT_SUPPORTED, "{what} has unknown format {format}")
-            .detail(format!("This release of pg_partrep reads format {FORMAT}."))
+            .detail(format!("This release of pg_partrep reads format {known}."))
             .hint("Upgrade pg_partrep on this server to the publisher's release."));
     }
     serde_json::from_slice(json).map_err(malformed)

@@ -6,8 +6,14 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Description, Oid, parse_versioned};
-use crate::error::Result;
+use super::{Description, Name, Oid, Publication, TableRows, parse_versioned};
+use crate::error::{Error, Result};
+
+/// The prefix of the logical decoding messages that the publisher's script sends.
+pub const MESSAGE_PREFIX: &str = "pg_partrep";
+/// Release 0.1.0 sent events as rows of `partrep.outbox`.
+const OUTBOX_FORMAT: u32 = 1;
+const MESSAGE_FORMAT: u32 = 2;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Event {
@@ -20,11 +26,47 @@ pub struct Event {
     pub truncated: BTreeSet<Oid>,
     /// The changed tables, their ancestors, and the parents that they left.
     pub description: Description,
+    /// These stand in for the description's tables if the transaction's snapshot was too old to show them.
+    #[serde(skip)]
+    pub outlines: Vec<Outline>,
+}
+
+/// What the publisher's caches say of a table.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+pub struct Outline {
+    pub oid: Oid,
+    pub name: Name,
+    pub parent: Option<Oid>,
+    pub filenode: Oid,
+    /// If this command has attached it: the transaction, and the bound.
+    pub attachment: Option<(u32, String)>,
 }
 
 impl Event {
-    pub fn parse(json: &[u8]) -> Result<Self> {
-        parse_versioned("event", json)
+    pub fn from_outbox(json: &[u8]) -> Result<Self> {
+        parse_versioned("event", OUTBOX_FORMAT, json)
+    }
+
+    pub fn from_message(json: &[u8]) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Message {
+            server_version: u32,
+            changed: Vec<Oid>,
+            complete: BTreeSet<Oid>,
+            truncated: BTreeSet<Oid>,
+            publications: Vec<Publication>,
+            tables: Option<TableRows>,
+            #[serde(default)]
+            outlines: Vec<Outline>,
+        }
+        let Message { server_version, changed, complete, truncated, publications, tables, outlines } =
+            parse_versioned("event", MESSAGE_FORMAT, json)?;
+        let tables = tables.map(TableRows::into_tables).transpose()?;
+        if tables.is_none() && outlines.is_empty() {
+            return Err(Error::invalid("malformed event").detail("It describes no table."));
+        }
+        let description = Description::new(server_version, publications, tables.unwrap_or_default());
+        Ok(Self { format: MESSAGE_FORMAT, changed, complete, truncated, description, outlines })
     }
 }
 
@@ -34,8 +76,8 @@ mod tests {
 
     #[test]
     fn an_unknown_format_is_told_from_damage() {
-        assert_eq!(Event::parse(br#"{"format":2}"#).unwrap_err().message, "event has unknown format 2");
-        assert_eq!(Event::parse(br#"{"format":1}"#).unwrap_err().message, "malformed event");
-        assert_eq!(Event::parse(b"\xff").unwrap_err().message, "malformed event");
+        assert_eq!(Event::from_message(br#"{"format":3}"#).unwrap_err().message, "event has unknown format 3");
+        assert_eq!(Event::from_message(br#"{"format":2}"#).unwrap_err().message, "malformed event");
+        assert_eq!(Event::from_outbox(b"\xff").unwrap_err().message, "malformed event");
     }
 }

@@ -1,5 +1,7 @@
 //! Tables and values as pgoutput sends them. `wire::pgoutput` parses the messages.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Name, Oid};
 
 /// One value of a row.
@@ -12,14 +14,14 @@ pub enum Datum<'a> {
 }
 
 /// A table as a Relation message announces it, with the columns that are sent.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Relation {
     pub oid: Oid,
     pub name: Name,
     pub columns: Vec<RelationColumn>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RelationColumn {
     pub name: String,
     pub in_identity: bool,

@@ -9,11 +9,12 @@ mod name;
 mod publication;
 pub mod resolve;
 mod table;
+mod table_rows;
 pub mod types;
 
 pub use bound::{Bound, RangeDatum};
 pub use description::{Description, FORMAT, Forest, MAX_DEPTH, parents_first, parse_versioned};
-pub use event::Event;
+pub use event::{Event, MESSAGE_PREFIX, Outline};
 pub use extras::{Babelfish, Extras, PartitionFunction, PartitionScheme, SchemeUse, Sequence};
 pub use message::{Datum, Relation, RelationColumn};
 pub use name::{FIRST_USER_OID, Lsn, Name, OWN_SCHEMA, Oid};
@@ -23,4 +24,5 @@ pub use table::{
     Attachment, CacheDetails, Column, ColumnDefault, Identity, Key, KeyPart, Kind, Registration, Strategy, Table,
     UniqueIndex,
 };
+pub use table_rows::TableRows;
 pub use types::{Fit, hashes_alike, lossless_cast};

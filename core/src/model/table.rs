@@ -247,6 +247,11 @@ pub struct KeyPart {
 }
 
 impl Key {
+    /// Whether it was read without the text of its expressions, which takes a lock.
+    pub fn lacks_expressions(&self) -> bool {
+        self.expressions.is_none() && self.parts.iter().any(|part| part.column.is_none())
+    }
+
     /// What follows `PARTITION BY`, unless the key has an expression.
     pub fn definition(&self) -> Option<String> {
         let part = |part: &KeyPart| {

@@ -161,7 +161,10 @@ impl<'a> Planner<'a> {
         let may_lack_rows = !complete && (missed || !trusted);
         if self.is_target(table) && !local.is_some_and(|local| self.local.is_registered(local)) {
             // Until now apply has skipped the changes of an existing table, and stopped at those of a missing one.
-            let complete = complete && (local.is_none() || self.in_stream());
+            let nothing_skipped = self.request.evidence.nothing_skipped && self.mapping(table).is_none();
+            // With two-way replication, the publisher's table is a copy of the local one.
+            let complete = complete && (local.is_none() || self.in_stream() || nothing_skipped)
+                || nothing_skipped && self.request.two_way && !may_lack_rows;
             let copy = !complete && self.request.native_copy && local.is_none_or(|local| !self.local.holds_rows(local));
             match local {
                 Some(local) => self.local.register(local, copy),

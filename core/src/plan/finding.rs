@@ -60,6 +60,7 @@ pub enum FindingKind {
     SubscriptionDisabled,
     SubscriptionFailing,
     CopyFailing,
+    ScanForEachRow,
     PastErrors,
     NoApplyWorker,
     Conflicts,

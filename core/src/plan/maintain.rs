@@ -10,6 +10,7 @@ impl Planner<'_> {
     /// Returns the mapping as the tasks that can run now leave it.
     pub(super) fn maintain(&mut self, table: &Table, mut mapping: Mapping, first_sight: bool) -> Mapping {
         self.report_unsent(table);
+        mapping.key.clone_from(&table.key);
         self.local.remember(mapping.clone());
         self.finish(table.oid, Action::Remember, &table.name, Need::Nothing);
         self.follow_name(table, &mut mapping);
@@ -100,7 +101,8 @@ impl Planner<'_> {
     /// PostgreSQL sends the TRUNCATE of a leaf only under its own name.
     pub(super) fn follow_truncation(&mut self, table: &Table, mapping: &mut Mapping) {
         let truncated = self.request.evidence.truncated.contains(&table.oid);
-        if !truncated && mapping.filenode == table.filenode {
+        // A new file is left for the worker to judge, since only it knows whether events were missed.
+        if if self.in_stream() { !truncated } else { mapping.filenode == table.filenode } {
             return;
         }
         let forest = self.request.publisher;
@@ -111,10 +113,9 @@ impl Planner<'_> {
         let holder = local.clone().or_else(|| self.local.table_named(&target?.name));
         let carried = target.filter(|_| table.logs_rows() && holder.is_some_and(|holder| self.may_lose_rows(&holder)));
         // From the catalogs, a truncation cannot be told from a rewrite.
-        let unreported =
-            matches!(self.request.timing, Timing::Catalog { early, .. } if *early || !table.reports_truncate);
+        let unreported = matches!(self.request.timing, Timing::Catalog { early, .. } if *early || !table.reports_truncate || self.request.evidence.missed_events);
         match (carried, local) {
-            (Some(_), Some(local)) if truncated && self.is_applying(&local) => {
+            (Some(_), Some(local)) if self.in_stream() && self.is_applying(&local) => {
                 self.local.push(Step::Empty { table: local.name.clone(), owner: local.owner.clone() });
                 return self.advance(mapping, note, Action::Truncate, Need::Nothing);
             }

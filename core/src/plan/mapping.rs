@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantNames};
 
 use super::{Finding, FindingKind, Function, Statement, script};
-use crate::model::{Identity, Name, Oid, Table};
+use crate::model::{Identity, Key, Name, Oid, Table};
 use crate::sql::literal;
 
 /// What is stored for one subscription.
@@ -17,6 +17,16 @@ pub trait TableMap {
 
     /// The table that `configure` has named as the pattern for new leaves.
     fn template(&self, root: Oid) -> Option<Oid>;
+
+    /// Fills in the key expressions that are stored. Returns the tables that still lack theirs.
+    fn add_key_expressions(&self, tables: &mut [Table]) -> Vec<Oid> {
+        let still_lacks = |table: &mut Table| {
+            let key = table.key.as_mut().filter(|key| key.lacks_expressions())?;
+            key.expressions = self.mapping(table.oid).filter(|it| !it.dropped).and_then(|it| it.key?.expressions);
+            key.expressions.is_none().then_some(table.oid)
+        };
+        tables.iter_mut().filter_map(still_lacks).collect()
+    }
 }
 
 /// What becomes of a local leaf when the publisher's leaves its tree.
@@ -60,6 +70,9 @@ pub struct Mapping {
     pub own_layout: bool,
     /// The local root that it was detached from, whose `on_remove` still applies.
     pub left_tree: Option<Oid>,
+    /// Its partition key, which never changes. An event and a lookup by apply leave out its expressions.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<Key>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -110,6 +123,7 @@ impl Mapping {
             keys: Keys::of(table),
             last_column: table.columns.iter().map(|column| column.number).max().unwrap_or(0),
             published,
+            key: table.key.clone(),
             ..Self::default()
         }
     }

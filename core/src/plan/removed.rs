@@ -32,7 +32,7 @@ impl Planner<'_> {
             // Changes under a table's own name reach it outside the tree too, and may no longer fit inside.
             let wait = match self.local.receives(&local) {
                 // Its rows may be on their way again, to an unseen successor or after an unseen TRUNCATE.
-                _ if self.is_stuck_on_unseen_leaf() || self.may_be_stuck_within(&local) => Need::Stuck,
+                _ if self.is_stuck_on_unseen_leaf() || self.is_stuck_within(&local) => Need::Stuck,
                 true => Need::Reached,
                 false => Need::Passed,
             };

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Finding, Task};
-use crate::model::{Forest, Oid, Relation};
+use crate::model::{Forest, Name, Oid, Relation};
 
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
@@ -32,10 +32,10 @@ pub enum Timing {
         early: bool,
         /// Apply has seen everything up to this state of these tables.
         passed: BTreeSet<Oid>,
-        /// The tables that the stream had met when apply got stuck, as they were named then.
+        /// The tables that apply has come to and cannot get past, as the stream named them.
         at_stall: Vec<Relation>,
-        /// Apply has gone on failing there, after all else that could be done.
-        last_resort: bool,
+        /// The local table in which apply fails on a duplicate key.
+        duplicate_in: Option<Name>,
     },
     /// As if apply had caught up: for showing what is to be done.
     Assumed,
@@ -49,6 +49,10 @@ pub struct Evidence {
     /// Partitioned tables whose DEFAULT has never held a row.
     pub unused_defaults: BTreeSet<Oid>,
     pub truncated: BTreeSet<Oid>,
+    /// Events may have gone by unread, so a new file can mean a TRUNCATE even where those are sent.
+    pub missed_events: bool,
+    /// Apply has looked at each table before its first row, and so has skipped none of a table that is new to us.
+    pub nothing_skipped: bool,
 }
 
 #[derive(Debug, Default)]

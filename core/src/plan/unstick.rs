@@ -37,10 +37,13 @@ impl Planner<'_> {
     }
 
     /// No fill can free apply from the rows of a table that is no longer published.
-    pub(super) fn may_be_stuck_within(&self, top: &Table) -> bool {
-        let Timing::Catalog { at_stall, last_resort: true, .. } = self.request.timing else { return false };
-        let mut met = at_stall.iter().filter_map(|met| self.local.table_of(&self.local.mapping(met.oid)?));
-        met.any(|table| self.local.lineage(&table).any(|table| table.oid == top.oid))
+    pub(super) fn is_stuck_within(&self, top: &Table) -> bool {
+        let Timing::Catalog { at_stall, duplicate_in: Some(name), .. } = self.request.timing else { return false };
+        let is_within = |table: Rc<Table>| {
+            let lineage = || self.local.lineage(&table);
+            lineage().any(|table| table.oid == top.oid) && lineage().any(|table| table.name == *name)
+        };
+        at_stall.iter().filter_map(|met| self.local.table_of(&self.local.mapping(met.oid)?)).any(is_within)
     }
 
     /// A leaf has none once it, or a level above it, has been detached.

@@ -1,4 +1,5 @@
 //! The formats on the wire: pgoutput comes in, and JSON goes out.
 
+pub mod apply_stream;
 pub mod output;
 pub mod pgoutput;

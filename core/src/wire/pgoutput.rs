@@ -52,13 +52,17 @@ pub fn status_update(received: Lsn, now: i64, ask_for_reply: bool) -> Vec<u8> {
     [&b"r"[..], &received.to_be_bytes(), &[0; 16], &now.to_be_bytes(), &[ask_for_reply.into()]].concat()
 }
 
+pub fn format_lsn(lsn: Lsn) -> String {
+    format!("{:X}/{:X}", lsn >> 32, lsn as u32)
+}
+
 /// Reads a `pg_lsn` such as `16/B374D848`.
 pub fn parse_lsn(text: &str) -> Result<Lsn> {
     let half = |digits| u32::from_str_radix(digits, 16).ok().map(Lsn::from);
     text.split_once('/').and_then(|(high, low)| Some(half(high)? << 32 | half(low)?)).ok_or_else(malformed)
 }
 
-struct MessageParser<'a>(&'a [u8]);
+pub(super) struct MessageParser<'a>(pub &'a [u8]);
 
 impl<'a> MessageParser<'a> {
     fn frame(&mut self) -> Option<Frame<'a>> {
@@ -79,7 +83,7 @@ impl<'a> MessageParser<'a> {
                 let _flags_and_start: [u8; 9] = self.take()?;
                 Message::Commit { end_lsn: u64::from_be_bytes(self.take()?) }
             }
-            [b'R'] => Message::Relation(self.relation()?),
+            [b'R'] => Message::Relation(self.relation(&|name| String::from_utf8_lossy(name).into_owned())?),
             [b'I'] => self.change(Action::Insert)?,
             [b'U'] => self.change(Action::Update)?,
             [b'D'] => self.change(Action::Delete)?,
@@ -92,14 +96,15 @@ impl<'a> MessageParser<'a> {
         })
     }
 
-    fn relation(&mut self) -> Option<Relation> {
+    /// `decode` turns a name in the connection's encoding into text.
+    pub fn relation(&mut self, decode: &dyn Fn(&[u8]) -> String) -> Option<Relation> {
         let oid = u32::from_be_bytes(self.take()?);
-        let name = Name { schema: self.string()?, name: self.string()? };
+        let name = Name { schema: decode(self.string()?), name: decode(self.string()?) };
         let [_identity] = self.take()?;
         let count = u16::from_be_bytes(self.take()?);
         let columns = (0..count).map(|_| {
             let [flags] = self.take()?;
-            let name = self.string()?;
+            let name = decode(self.string()?);
             let _type_and_modifier: [u8; 8] = self.take()?;
             Some(RelationColumn { name, in_identity: flags & 1 != 0 })
         });
@@ -132,16 +137,16 @@ impl<'a> MessageParser<'a> {
         }
     }
 
-    fn take<const N: usize>(&mut self) -> Option<[u8; N]> {
+    pub fn take<const N: usize>(&mut self) -> Option<[u8; N]> {
         let (head, rest) = self.0.split_first_chunk()?;
         self.0 = rest;
         Some(*head)
     }
 
-    fn string(&mut self) -> Option<String> {
+    pub fn string(&mut self) -> Option<&'a [u8]> {
         let text = std::ffi::CStr::from_bytes_until_nul(self.0).ok()?;
         self.0 = &self.0[text.to_bytes_with_nul().len()..];
-        Some(text.to_str().ok()?.to_owned())
+        Some(text.to_bytes())
     }
 }
 

@@ -106,17 +106,19 @@ fn a_leaf_replaces_an_overlapping_one_once_apply_stalls_on_it() {
 }
 
 #[test]
-fn a_removal_runs_as_a_last_resort_where_apply_is_stuck_on_that_leaf() {
+fn a_removal_runs_early_where_apply_fails_on_a_duplicate_key_in_that_leaf() {
     let mut pair = lagging(Pair::following(Root, Catalog));
     let leaf = pair.publisher.db.get("t_0").oid;
     let at_stall = vec![pair.publisher.relation(pair.publisher.db.get("t").oid), pair.publisher.relation(leaf)];
     pair.on_publisher(|db| db.drop("t_0"));
-    let plan = |last_resort| {
-        let timing = Timing::Catalog { early: true, passed: [].into(), at_stall: at_stall.clone(), last_resort };
+    let plan = |table: Option<&str>| {
+        let duplicate_in = table.map(|name| partrep_core::model::Name::new("public", name));
+        let timing = Timing::Catalog { early: true, passed: [].into(), at_stall: at_stall.clone(), duplicate_in };
         actions(&pair.plan_at(&timing, false))
     };
-    assert_eq!(plan(false), ["detach t_0 (waits)"]);
-    assert_eq!(plan(true), ["detach t_0", "unstick t"]);
+    assert_eq!(plan(None), ["detach t_0 (waits)"]);
+    assert_eq!(plan(Some("other")), ["detach t_0 (waits)"]);
+    assert_eq!(plan(Some("t")), ["detach t_0", "unstick t"]);
 }
 
 #[test]

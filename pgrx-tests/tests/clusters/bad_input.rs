@@ -153,7 +153,7 @@ fn an_unreadable_event_is_covered_for(mode: Mode, event: &str) {
         event_triggers.iter().map(|name| format!("ALTER EVENT TRIGGER {name} {state};")).collect()
     };
     pair.publisher.run(&format!(
-        "{} INSERT INTO partrep.outbox VALUES ({event}); DELETE FROM partrep.outbox; {} {}",
+        "{} INSERT INTO partrep_publisher.receipts SELECT pg_logical_emit_message(true, 'pg_partrep', {event}::bytea); {} {}",
         switch("DISABLE"),
         create_leaf_with_rows(1),
         switch("ENABLE ALWAYS"),

@@ -4,7 +4,7 @@ use partrep_tests::{Mode, Pair, Variant, each_mode, each_variant};
 
 use crate::fixtures::{METER, create_leaf, create_leaf_with_rows, following_meter, insert_rows, subscribed_to_meter};
 
-each_variant!(frees_a_stuck_subscription_without_a_restart);
+each_variant!(frees_a_stuck_subscription_without_a_restart, and_polling);
 fn frees_a_stuck_subscription_without_a_restart(variant: Variant) {
     let pair = subscribed_to_meter(variant);
     let start_times =
@@ -81,7 +81,7 @@ fn a_level_with_more_leaves_than_one_transaction_can_lock() {
 
 #[test]
 fn a_leaf_that_comes_and_goes_between_two_fingerprints_goes_here_too() {
-    let pair = following_meter(Variant::catalog(Mode::Root));
+    let pair = following_meter(Variant::polling(Mode::Root));
     pair.assert_healthy();
     // After a slow fingerprint the worker takes no other for seconds, but a stall still brings a pass.
     let holder = pair.publisher.new_session();

@@ -53,7 +53,7 @@ fn moving_rows_does_not_cascade_to_rows_that_reference_them() {
     assert_eq!(pair.subscriber.rows("TABLE bill"), ["101"]);
 }
 
-each_variant!(a_new_leaf_beside_it);
+each_variant!(a_new_leaf_beside_it, and_polling);
 fn a_new_leaf_beside_it(variant: Variant) {
     let pair = subscribed_with_default(variant);
     pair.follow();

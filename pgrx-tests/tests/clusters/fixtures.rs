@@ -68,7 +68,7 @@ pub fn follow_with(pair: &Pair, on_remove: &str) {
 /// removed unseen may be left, and then the `resync` that `status` names is run.
 #[track_caller]
 pub fn assert_converges(pair: &Pair, root: &str) {
-    if pair.variant.source == Source::Catalog {
+    if pair.variant.source != Source::Stream {
         let (oracle, caught_up) = (pair.oracle(), format!("SELECT {}", pair.caught_up_condition()));
         wait_for(&format!("equal trees under {root}"), || {
             let status = Status::read(&pair.subscriber, "sub")?;

@@ -4,7 +4,7 @@ use partrep_tests::{Pair, Source, Variant, each_variant};
 
 use crate::fixtures::{METER, bound, create_leaf, create_leaf_with_rows, following_meter, insert_rows};
 
-each_variant!(partition_of);
+each_variant!(partition_of, and_polling);
 fn partition_of(variant: Variant) {
     let pair = following_meter(variant);
     pair.publisher.run(&create_leaf(1));
@@ -56,7 +56,7 @@ fn several_in_one_function_call(variant: Variant) {
     assert_eq!(pair.subscriber.count("meter"), 20);
 }
 
-each_variant!(in_the_transaction_that_writes_its_first_row);
+each_variant!(in_the_transaction_that_writes_its_first_row, and_polling);
 fn in_the_transaction_that_writes_its_first_row(variant: Variant) {
     let pair = following_meter(variant);
     pair.publisher.run(&format!(
@@ -127,7 +127,7 @@ fn in_a_streamed_transaction(variant: Variant) {
     pair.publisher.wait_until("stream_txns > 0 FROM pg_stat_replication_slots WHERE slot_name = 'sub'");
 }
 
-each_variant!(while_the_subscription_is_disabled);
+each_variant!(while_the_subscription_is_disabled, and_polling);
 fn while_the_subscription_is_disabled(variant: Variant) {
     let pair = following_meter(variant);
     pair.disable();

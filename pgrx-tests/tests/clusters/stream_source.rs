@@ -52,18 +52,12 @@ fn takes_over_when_the_publisher_gains_the_extension(mode: Mode) {
 }
 
 #[test]
-fn waits_for_a_transaction_that_is_older_than_publish() {
-    let pair = subscribed_to_meter(Variant::stream(Mode::Root));
+fn a_transaction_that_is_older_than_publish_loses_nothing() {
+    let pair = subscribed_to_meter(Variant::stream(Mode::Leaf));
     let old_transaction = pair.publisher.new_session();
-    old_transaction.run(&format!("BEGIN; {}", insert_rows(0)));
-    pair.install();
-    pair.steps("partrep.follow('sub')");
-    pair.wait_for_next_check();
-    assert_eq!(pair.status().source, "catalog");
-
-    old_transaction.run("COMMIT");
-    pair.wait_for_source(Source::Stream);
-    pair.publisher.run(&create_leaf_with_rows(1));
+    old_transaction.run(&format!("BEGIN; {}", create_leaf_with_rows(1)));
+    pair.follow();
+    old_transaction.run(&(create_leaf_with_rows(2) + "COMMIT"));
     pair.assert_in_step("meter");
 }
 
@@ -77,15 +71,6 @@ fn survives_a_crash_of_the_publisher(mode: Mode) {
     pair.publisher.run(&(insert_rows(1) + &create_leaf_with_rows(2)));
     pair.enable();
     pair.assert_in_step("meter");
-}
-
-each_mode!(needs_no_worker_once_begun);
-fn needs_no_worker_once_begun(mode: Mode) {
-    let pair = following_meter(Variant::stream(mode));
-    pair.subscriber.restart();
-    pair.publisher.run(&create_leaf_with_rows(1));
-    pair.assert_trees_equal("meter");
-    assert_eq!(pair.apply_errors(), 0);
 }
 
 each_mode!(the_catalogs_take_over_after_unpublish);

@@ -1,8 +1,8 @@
 //! The background worker's life.
 
-use partrep_tests::{Mode, Pair, Variant, each_variant};
+use partrep_tests::{Cluster, ClusterBuilder, Mode, Pair, Session, Variant, each_variant};
 
-use crate::fixtures::{METER, create_leaf_with_rows, following_meter};
+use crate::fixtures::{METER, attach_filled, create_leaf_with_rows, following_meter};
 
 const NO_WORKER: &str = "NOT EXISTS (SELECT FROM pg_stat_activity WHERE backend_type = 'pg_partrep worker')";
 
@@ -27,10 +27,11 @@ fn comes_back_after_a_crash_when_preloaded(variant: Variant) {
 
 #[test]
 fn without_preloading_follow_warns_and_a_restart_shows_in_status() {
-    let pair = following_meter(Variant::catalog(Mode::Root));
+    let pair = following_meter(Variant::polling(Mode::Root));
     let notices = pair.subscriber.take_notices();
     assert!(notices.iter().any(|notice| notice.mentions("shared_preload_libraries")), "{notices:#?}");
     pair.assert_healthy();
+    assert!(pair.status().fix.starts_with("-- Add pg_partrep to shared_preload_libraries"));
 
     pair.subscriber.restart();
     let status = pair.wait_for_state("no worker");
@@ -44,7 +45,7 @@ fn without_preloading_follow_warns_and_a_restart_shows_in_status() {
 #[test]
 fn follow_points_to_sync_when_no_worker_slot_is_free() {
     let pair = Pair::configured(
-        Variant::catalog(Mode::Root),
+        Variant::polling(Mode::Root),
         |publisher| publisher,
         // Just enough for PostgreSQL's own launcher and apply worker.
         |subscriber| subscriber.set("max_worker_processes", "2"),
@@ -81,7 +82,7 @@ fn a_dropped_subscription_is_no_longer_reported_healthy() {
 
 #[test]
 fn outwaits_a_lock_on_the_parent() {
-    let pair = following_meter(Variant::catalog(Mode::Root));
+    let pair = following_meter(Variant::polling(Mode::Root));
     let worker = pair.worker_pid();
     let holder = pair.subscriber.new_session();
     holder.run("BEGIN; LOCK TABLE ONLY meter IN SHARE UPDATE EXCLUSIVE MODE");
@@ -93,4 +94,61 @@ fn outwaits_a_lock_on_the_parent() {
     holder.run("COMMIT");
     pair.assert_in_step("meter");
     assert_eq!(pair.worker_pid(), worker);
+}
+
+#[test]
+fn four_subscriptions_in_four_databases_share_the_default_pools() {
+    let publisher = Cluster::new("publisher");
+    publisher.run(&format!("{METER} CREATE PUBLICATION pub FOR TABLE meter WITH (publish_via_partition_root)"));
+    publisher.run("INSERT INTO meter VALUES (1)");
+    let defaults = [("max_worker_processes", "8"), ("max_logical_replication_workers", "4")];
+    let subscriber = ClusterBuilder::new("subscriber").set_all(&defaults).preload().start();
+    let is_ready = "bool_and(srsubstate = 'r') FROM pg_subscription_rel";
+    // A table sync needs the fourth of PostgreSQL's workers, so the first subscription makes way for the last.
+    let subscribe = |number: usize| {
+        subscriber.run(&format!("CREATE DATABASE db{number}"));
+        let session = subscriber.new_session_as("postgres", &format!("db{number}"));
+        session.run(&format!("{METER} CREATE EXTENSION pg_partrep"));
+        session.run(&format!("CREATE SUBSCRIPTION sub{number} CONNECTION '{}' PUBLICATION pub", publisher.conninfo()));
+        session.run(&format!("SELECT partrep.follow('sub{number}')"));
+        session.wait_until(is_ready);
+        session
+    };
+    let mut sessions = Vec::from([0, 1, 2].map(subscribe));
+    sessions[0].run("ALTER SUBSCRIPTION sub0 DISABLE");
+    sessions.push(subscribe(3));
+    sessions[0].run("ALTER SUBSCRIPTION sub0 ENABLE");
+    let all_have = |rows: u32, sessions: &[Session]| {
+        let condition = format!("(SELECT count(*) FROM meter) = {rows} AND state = 'ok' FROM partrep.status");
+        sessions.iter().for_each(|session| session.wait_until(&condition));
+    };
+    all_have(1, &sessions);
+
+    subscriber.restart();
+    let sessions = [0, 1, 2, 3].map(|number| subscriber.new_session_as("postgres", &format!("db{number}")));
+    // These need a filler and a worker, beside four apply workers.
+    publisher.run(&attach_filled(1, 10));
+    all_have(11, &sessions);
+    publisher.run("ALTER TABLE meter DETACH PARTITION meter_0");
+    all_have(10, &sessions);
+    sessions[2].run("DELETE FROM meter");
+    sessions[2].run("SELECT partrep.resync('sub2', 'meter')");
+    all_have(10, &sessions);
+    let log = subscriber.log();
+    assert!(!log.rsplit("starting PostgreSQL").next().unwrap().contains("out of background worker slots"));
+}
+
+#[test]
+fn a_follow_that_found_no_slot_is_tried_again() {
+    // PostgreSQL's launcher, three for the subscription, our launcher, and one more.
+    let pair = Pair::configured(Variant::catalog(Mode::Root), |it| it, |it| it.set("max_worker_processes", "6"));
+    pair.on_both(METER);
+    pair.subscribe("TABLE meter");
+    pair.subscriber.run(
+        "CREATE SUBSCRIPTION other CONNECTION 'dbname=none' PUBLICATION pub WITH (connect = false, slot_name = NONE)",
+    );
+    pair.follow();
+    assert!(pair.wait_for_state("no worker").last_error.contains("slot"));
+    pair.subscriber.run("DROP SUBSCRIPTION other");
+    pair.assert_healthy();
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use partrep_tests::{Mode, Variant};
+use partrep_tests::{Mode, Source, Variant};
 
 pub const SCHEMA: &str = "CREATE TABLE item (id int PRIMARY KEY, note text) PARTITION BY RANGE (id)";
 
@@ -31,7 +31,7 @@ impl Workload {
     /// From the catalogs in root mode, a transaction that inserts a key, removes its leaf's rows
     /// unseen and inserts it again cannot be applied. So there each has one operation.
     pub fn new(seed: u64, variant: Variant) -> Self {
-        let most_operations = if variant == Variant::catalog(Mode::Root) { 1 } else { 2 };
+        let most_operations = if variant.mode == Mode::Root && variant.source != Source::Stream { 1 } else { 2 };
         let rng = fastrand::Rng::with_seed(seed);
         Self { rng, most_operations, attached: BTreeMap::new(), detached: Vec::new(), serial: 0, added_columns: 0 }
     }

@@ -1,5 +1,6 @@
 //! An ordinary connection to a publisher, and what is asked over it.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
 use partrep_core::model::{Lsn, Oid, Relation};
@@ -14,6 +15,8 @@ const OLDEST_SUPPORTED: u32 = 130000;
 
 pub struct Publisher {
     pub(super) connection: Connection,
+    address: Address,
+    identity: OnceCell<String>,
 }
 
 impl Server for Publisher {
@@ -32,7 +35,8 @@ impl Server for Publisher {
 impl Publisher {
     pub fn connect(address: &Address) -> Self {
         let timeout = settings::publisher_timeout();
-        let publisher = Self { connection: Connection::open(address, false, timeout).or_raise() };
+        let connection = Connection::open(address, false, timeout).or_raise();
+        let publisher = Self { connection, address: address.clone(), identity: OnceCell::new() };
         if publisher.version() < OLDEST_SUPPORTED {
             raise(error!(FEATURE_NOT_SUPPORTED, "the publisher must run PostgreSQL 13 or later"));
         }
@@ -41,6 +45,28 @@ impl Publisher {
         let own = [("statement_timeout", timeout.as_str()), ("default_transaction_isolation", "read committed")];
         session::pin(&publisher.connection, &own);
         publisher
+    }
+
+    pub fn is_at(&self, address: &Address) -> bool {
+        self.address == *address
+    }
+
+    /// The system identifier and the database. Stored OIDs are valid only while it stays the same.
+    pub fn identity(&self) -> String {
+        let read = || {
+            let may_ask = "SELECT 1 WHERE has_function_privilege('pg_control_system()', 'EXECUTE')";
+            let system = if self.query(may_ask, &[]).is_empty() {
+                let timeout = settings::publisher_timeout();
+                let sender = Connection::open(&self.address, true, timeout).or_raise();
+                let unsigned = sender.command("IDENTIFY_SYSTEM", timeout).or_raise().into_iter().next().flatten();
+                unsigned.and_then(|it| it.parse::<u64>().ok()).unwrap_or(0).cast_signed().to_string()
+            } else {
+                self.query("SELECT system_identifier FROM pg_control_system()", &[]).concat()
+            };
+            let database = "SELECT objid FROM pg_get_object_address('database', ARRAY[current_database()], '{}')";
+            format!("{system}/{}", self.query(database, &[]).concat())
+        };
+        self.identity.get_or_init(read).clone()
     }
 
     /// Those of the leaves that are empty or, given a subscription, whose every row it has yet to receive.

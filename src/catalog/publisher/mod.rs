@@ -1,6 +1,7 @@
 //! A publisher, over connections of our own.
 
 mod connection;
+pub mod lookup;
 mod replication;
 mod session;
 mod snapshot;

@@ -11,7 +11,7 @@ use crate::pg::{Connection, OrRaise, rows, settings};
 pub const NO_TIMEOUT: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// Sets those of the settings that the publisher's version has. The statement does not depend on `search_path`.
-fn set(connection: &Connection, settings: &[(&str, &str)]) {
+pub(super) fn set(connection: &Connection, settings: &[(&str, &str)]) {
     let rows = settings.iter().map(|(name, value)| format!("({}, {})", literal(name), literal(value))).join(", ");
     let sql = format!(
         "SELECT pg_catalog.set_config(name, value, false) FROM (VALUES {rows}) setting(name, value)

@@ -1,7 +1,10 @@
--- Whether this database sends its tree changes, and what tells it from any other database.
-SELECT (SELECT count(*) = 2 FROM pg_event_trigger WHERE evtname IN ('partrep_ddl_start', 'partrep_ddl_end') AND evtenabled = 'A')
-    AND EXISTS (SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-                JOIN pg_publication_namespace s ON s.pnnspid = n.oid JOIN pg_publication p ON p.oid = s.pnpubid
-                WHERE n.nspname = 'partrep' AND c.relname = 'outbox' AND c.relpersistence = 'p'
-                  AND p.pubname = 'partrep' AND p.pubinsert) AS publishing,
-    (SELECT system_identifier FROM pg_control_system()) || '/' || (SELECT oid FROM pg_database WHERE datname = current_database()) AS identity
+-- follow::Capture. The script's own functions are not called, since any role with CREATE could have supplied them.
+SELECT CASE WHEN count(*) FILTER (WHERE e.evtenabled = 'A') = 3 AND NOT pg_is_in_recovery() THEN (
+        SELECT string_agg(e.oid || ':' || e.xmin, ' ' ORDER BY e.evtname)
+        WHERE pg_sequence_last_value(to_regclass('partrep_publisher.installed_as')) = to_regclass('partrep_publisher.receipts')::int8
+    ) END AS script,
+    count(*) > 0 AS has_parts,
+    EXISTS (SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+            WHERE n.nspname = 'partrep' AND c.relname = 'outbox' AND c.relpersistence = 'p') AS has_outbox
+FROM pg_event_trigger e
+WHERE e.evtname IN ('partrep_send_changes', 'partrep_send_drops', 'partrep_watch_new_leaves')

@@ -1,4 +1,5 @@
 -- model::Publication. $1: a JSON array of names, or NULL for all. $2: the members of interest, or NULL for all.
+-- $3: whether row filters are wanted. Printing one takes a lock on its table.
 WITH members AS (
     SELECT r.* FROM unnest($2::oid[]) t CROSS JOIN LATERAL (SELECT * FROM pg_publication_rel WHERE prrelid = t OFFSET 0) r
     UNION ALL
@@ -12,7 +13,7 @@ SELECT p.pubname AS name,
     ARRAY(SELECT (SELECT nspname FROM pg_namespace WHERE oid = s.pnnspid)
           FROM pg_publication_namespace s WHERE s.pnpubid = p.oid) AS schemas,
     (SELECT coalesce(json_object_agg(m.prrelid, json_build_object(
-                'row_filter', pg_get_expr(m.prqual, m.prrelid),
+                'row_filter', CASE WHEN $3::bool THEN pg_get_expr(m.prqual, m.prrelid) END,
                 'columns', (SELECT array_agg(a.attname ORDER BY a.attnum) FROM pg_attribute a
                             WHERE m.prattrs IS NOT NULL AND a.attrelid = m.prrelid AND a.attnum = ANY (m.prattrs::int2[])))), '{}')
      FROM members m WHERE m.prpubid = p.oid) AS tables

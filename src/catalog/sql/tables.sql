@@ -1,7 +1,7 @@
--- The tables that the preceding CTE "wanted" lists, as JSON: an array of trees::TableRow, then the names
+-- The tables that the preceding CTE "wanted" lists, as JSON: an array of model::TableRow, then the names
 -- of their schemas and of their owners by OID.
 -- $2: the roots whose columns' initial values are wanted, or NULL for all.
--- $3: whether the text of key expressions is wanted. Only that takes a lock on a user's table.
+-- $3: the tables whose key expressions are wanted, or NULL for all. Only that takes a lock on a user's table.
 -- :whole_trees says that "wanted" holds whole trees but for their attached leaves, which are added here.
 -- :initial_values says that $2 is not empty. Both are written into the text, so that the plan has no unused parts:
 -- for one table, setting those up would cost more than the rest of the query.
@@ -13,10 +13,9 @@ SELECT concat('[[', string_agg(concat(
     ',["', c.relkind, '","', c.relpersistence, '","', c.relreplident, '"],', c.relfilenode, ',', c.relispartition::text, ',',
     CASE WHEN t.parent IS NULL THEN 'null'
          ELSE concat('[', t.parent, ',', t.attached_by, ',', to_json(pg_get_expr(c.relpartbound, 0)), ']') END,
-    ',', coalesce(CASE WHEN c.reltablespace <> 0 THEN (SELECT to_json(spcname) FROM pg_tablespace WHERE oid = c.reltablespace) END, 'null'),
+    ',', coalesce(CASE WHEN c.reltablespace <> 0 THEN to_json((pg_identify_object_as_address('pg_tablespace'::regclass, c.reltablespace, 0)).object_names[1]) END, 'null'),
     ',', (c.relhastriggers AND EXISTS (
-        SELECT FROM pg_trigger
-        WHERE tgrelid = c.oid AND tgisinternal AND tgenabled <> 'D' AND starts_with(tgname::text, 'partrep_truncate')))::text,
+        SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = 'partrep_truncate' AND tgenabled = 'A'))::text,
     ',[', CASE WHEN EXISTS (SELECT FROM pg_subscription_rel) THEN (
         SELECT string_agg(concat('[', srsubid, ',"', srsubstate, '"]'), ',') FROM pg_subscription_rel WHERE srrelid = c.oid) END,
     '],[', CASE WHEN c.relhasindex THEN (
@@ -32,7 +31,7 @@ SELECT concat('[[', string_agg(concat(
     '],', coalesce(CASE WHEN c.relkind = 'p' THEN (
         SELECT json_build_object(
             'strategy', CASE p.partstrat WHEN 'r' THEN 'range' WHEN 'l' THEN 'list' ELSE 'hash' END,
-            'expressions', CASE WHEN $3::bool THEN pg_get_expr(p.partexprs, p.partrelid) END,
+            'expressions', CASE WHEN $3 IS NULL OR c.oid = ANY ($3::oid[]) THEN pg_get_expr(p.partexprs, p.partrelid) END,
             'parts', ARRAY(
                 SELECT json_build_object(
                     'column', a.attname,

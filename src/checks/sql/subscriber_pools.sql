@@ -8,7 +8,7 @@ SELECT (SELECT count(*) FROM pg_subscription WHERE subenabled) AS enabled_subscr
          WHERE backend_type !~ '^(logical replication|autovacuum|wal)'
            AND backend_type NOT IN ('client backend', 'parallel worker', 'background writer', 'checkpointer', 'archiver',
                'startup', 'io worker', 'slotsync worker', 'standalone backend', 'not initialized')
-           AND (backend_type !~ '^pg_partrep' OR backend_type = 'pg_partrep worker')) AS other_workers,
+           AND backend_type !~ '^pg_partrep') AS other_workers,
     origins.name AS origin_setting,
     current_setting(origins.name)::int AS max_origins,
     CASE WHEN current_setting(origins.name)::int = 0 THEN 0

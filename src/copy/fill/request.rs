@@ -8,6 +8,7 @@ use partrep_core::plan::{Mapping, Place, Queued};
 use super::job::JobKind;
 use super::run::{JobClient, run};
 use crate::catalog::{Local, Subscription, from_json, to_json, trees};
+use crate::follow::slots;
 use crate::follow::stream::UNREAD_EVENT;
 use crate::pg::{Assignment, OrRaise, Worker, lock, process, raise, spi, xact};
 use crate::state::{copying, store};
@@ -51,6 +52,7 @@ pub fn verify(subscription: &Subscription, request: RepairRequest) -> Vec<TableR
 pub fn resync(subscription: &Subscription, request: RepairRequest) -> Vec<TableResult> {
     refuse_own_locks(subscription, request);
     let assignment = Assignment { database: process::own_database(), subscription: subscription.oid };
+    slots::wait_for_slot(subscription.oid);
     let reply = RESYNC.request(assignment, &to_json(&request)).unwrap_or_else(|| {
         let error = error!(NOT_IN_PREREQUISITE_STATE, "the worker ended before it had finished the repair");
         raise(error.hint("The server log has the cause. What it has done stays, and another call does the rest."))

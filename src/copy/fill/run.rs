@@ -13,7 +13,7 @@ use super::job::{JobKind, ShadowJob};
 use super::stall;
 use super::stream::ChangeStream;
 use super::task::ShadowTask;
-use crate::catalog::{LocalTables, Publisher, Reader, Sender, Server, Subscription, apply_monitor, trees};
+use crate::catalog::{LocalTables, Publisher, Reader, Sender, Subscription, apply_monitor, trees};
 use crate::pg::{Purpose, SessionLock, process, raise, relation, xact};
 use crate::state::{Following, Mappings, ProgressReporter, table_map};
 
@@ -151,9 +151,9 @@ fn open<'a>(
 }
 
 /// The publisher's trees as `server` sees them, and the client's work on them.
-fn read_work(server: &dyn Server, subscription: &Subscription, client: &mut dyn JobClient) -> (Forest, Vec<WorkItem>) {
+fn read_work(server: &Publisher, subscription: &Subscription, client: &mut dyn JobClient) -> (Forest, Vec<WorkItem>) {
     let Subscription { oid, owner, two_way, .. } = *subscription;
-    let mappings = table_map::mappings_of_publisher(oid, &trees::capture(server).identity);
+    let mappings = table_map::mappings_of_publisher(oid, &server.identity());
     let on_remove = Following::of(oid).map_or(OnRemove::Detach, |following| following.on_remove);
     let mappings = Mappings::of(mappings, oid, on_remove);
     let forest = trees::published(server, &subscription.publications, &[]);

@@ -1,10 +1,11 @@
 //! When apply does not reach the snapshot: it is disabled, or it fails, perhaps on the very rows that are to be
 //! repaired.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use partrep_core::copy::{ApplyWait, ChangeQueue, Expecting, LeafGroup, PendingChanges, RowsToDelete, WorkItem};
 use partrep_core::error::{Error, Result};
+use partrep_core::follow::Moment;
 use partrep_core::model::Lsn;
 
 use super::apply_position::ApplyPosition;
@@ -19,7 +20,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 /// Waits for as long as apply is at work. Returns whether it has passed `position`.
 pub fn wait_for_apply(apply: &mut ApplyPosition, position: Lsn, expecting: Expecting) -> Result<bool> {
     let retry_interval = xact::step(|| settings::value("wal_retrieve_retry_interval")?.parse().ok())?;
-    let mut wait = ApplyWait::new(expecting, Duration::from_millis(retry_interval.unwrap_or(0)), Instant::now());
+    let mut wait = ApplyWait::new(expecting, Duration::from_millis(retry_interval.unwrap_or(0)), Moment::now());
     let mut pause = SHORTEST_PAUSE;
     loop {
         let (now, is_enabled) = xact::step(|| (apply.read(), is_enabled(&apply.subscription)))?;

@@ -8,7 +8,7 @@ use partrep_core::error::{Error, Result};
 use partrep_core::model::Oid;
 use partrep_core::sql::{identifier, identifiers, literal};
 
-use crate::catalog::{Publisher, STREAM_PUBLICATION, Server, Subscription, apply_monitor, trees};
+use crate::catalog::{Publisher, STREAM_PUBLICATION, Server, Subscription, apply_monitor};
 use crate::checks::diff;
 use crate::pg::{Address, OrRaise, Purpose, SessionLock, lock, raise, role, settings, spi, text, xact};
 use crate::state::{Following, NONE, copying, following, store, table_map};
@@ -146,7 +146,7 @@ pub fn begin(subscription: &Subscription, publisher: &Publisher, snapshot: &str)
         following::forget(subscription.oid);
     }
     mark_unfinished(subscription.oid, snapshot);
-    table_map::adopt_publisher(subscription.oid, &subscription.name, &trees::capture(publisher).identity);
+    table_map::adopt_publisher(subscription.oid, &subscription.name, &publisher.identity());
 }
 
 /// Makes a permanent copy of the temporary slot. If the publisher refuses, the subscription is dropped.

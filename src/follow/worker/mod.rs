@@ -1,6 +1,7 @@
 //! The worker of one followed subscription.
 
 mod polling;
+mod progress;
 mod reporter;
 mod round;
 mod source;

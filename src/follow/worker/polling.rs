@@ -1,10 +1,13 @@
 //! Watches both servers' catalogs, and reconciles when the catalog source says that it is due.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use partrep_core::error::Result;
-use partrep_core::follow::{BackOff, CatalogSource, Observation, Position, Problem, Reconciled, Source, TaskState};
+use partrep_core::follow::{
+    BackOff, CatalogSource, Moment, Observation, Position, Problem, Reconciled, Source, TaskState,
+};
 use partrep_core::plan::Severity;
+use serde::{Deserialize, Serialize};
 
 use crate::catalog::{Local, Server, apply_monitor, trees};
 use crate::checks::diff;
@@ -16,7 +19,7 @@ use crate::state::Following;
 const FINGERPRINT_SHARE: u32 = 200;
 
 /// Notices changes to one server's catalogs.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Watch {
     activity: String,
     fingerprint: String,
@@ -29,7 +32,7 @@ impl Watch {
         if activity == self.activity || !at_once && !self.back_off.is_over() {
             return false;
         }
-        let started = Instant::now();
+        let started = Moment::now();
         let fingerprint = trees::fingerprint(server);
         let changed = fingerprint != self.fingerprint;
         *self = Self { activity, fingerprint, back_off: BackOff::after(started, FINGERPRINT_SHARE, Duration::ZERO) };
@@ -37,7 +40,7 @@ impl Watch {
     }
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Poller {
     publisher: Watch,
     local: Watch,
@@ -45,7 +48,7 @@ pub struct Poller {
 
 impl Poller {
     pub fn poll(&mut self, reconciler: Reconciler, seen: &mut Observation, now: &Position) -> Result<()> {
-        let Observation { source: state, apply, .. } = seen;
+        let Observation { source: state, apply, apply_failure, .. } = seen;
         let Reconciler { subscription, publisher, .. } = reconciler;
         let mut have_changed = |at_once| {
             step(|| {
@@ -60,13 +63,14 @@ impl Poller {
             have_changed(true)?;
             reconcile(state, reconciler)?;
         }
-        // The slot cannot be read while apply has it.
+        // Without preloading only the slot shows what apply has met. It cannot be read while apply has it.
         let is_free = || apply_monitor::status(subscription.oid).pid.is_none();
-        let peek = || is_free().then(|| publisher.tables_at_stall(subscription, now.applied()));
-        if state.should_peek(apply, now)
-            && let Ok(Some(met)) = step(peek)
-        {
-            state.note_stall(now.applied(), met);
+        let peek = || is_free().then(|| (publisher.tables_at_stall(subscription, now.applied()), None));
+        let stall = match apply_failure.as_ref().filter(|_| apply.is_stalled() && state.is_current) {
+            Some(failure) => Some((failure.met.clone(), failure.duplicate_in())),
+            None => state.should_peek(apply, now).then(|| step(peek).ok().flatten()).flatten(),
+        };
+        if stall.is_some_and(|(met, duplicate_in)| state.note_stall(now.applied(), met, duplicate_in)) {
             reconcile(state, reconciler)?;
         }
         if !apply.is_stalled() && state.is_current && state.summary.pending == 0 {
@@ -77,7 +81,7 @@ impl Poller {
 }
 
 fn reconcile(state: &mut CatalogSource, reconciler: Reconciler) -> Result<()> {
-    let (started, Reconciler { subscription, publisher, source, .. }) = (Instant::now(), reconciler);
+    let (started, Reconciler { subscription, publisher, source, .. }) = (Moment::now(), reconciler);
     // On the stream there is seldom anything to do, and acting would hold up apply.
     let looked = (source == Source::Stream).then(|| step(|| reconciler.look(&mut state.hints))).transpose()?;
     // A look takes no lock, so it can see half of an event. A new finding is therefore confirmed under the lock.

@@ -3,10 +3,9 @@
 use std::time::Instant;
 
 use partrep_core::follow::Observation;
-use partrep_core::model::{Name, OWN_SCHEMA};
 
 use crate::catalog::Subscription;
-use crate::pg::{Purpose, lock, process, relation, xact};
+use crate::pg::{Purpose, lock, process, xact};
 use crate::state::{Following, Report, StandIn, report, store};
 
 #[derive(Default)]
@@ -19,8 +18,6 @@ impl Reporter {
     pub fn report(&mut self, subscription: &Subscription, following: &Following, seen: &mut Observation) {
         seen.backlog = store::all(subscription.oid);
         seen.pending = seen.source.summary.pending + seen.backlog.len() + store::all::<StandIn>(subscription.oid).len();
-        let is_local_table = |name: &&Name| name.schema != OWN_SCHEMA && relation::named(name).is_some();
-        seen.stalled_near = seen.source.hints.at_stall.iter().map(|met| &met.name).rfind(is_local_table).cloned();
         let position = seen.position.as_ref();
         let stalled_for = seen.apply.stalled_since().map(|since| since.elapsed().as_micros() as i64);
         let report = Report {
@@ -32,9 +29,12 @@ impl Reporter {
             lag_bytes: position.map(|now| now.log.flushed.saturating_sub(now.applied())),
             retained_wal_bytes: position.and_then(|now| Some(now.log.flushed.saturating_sub(now.log.slot?.restart))),
             checked_at: xact::now(),
+            error_lsn: seen.error_lsn(),
+            lag: position.map(|_| seen.lag.now),
         };
         let says_the_same = |(last, at): &(Report, Instant)| {
-            (last.source, &last.verdict, last.pending) == (report.source, &report.verdict, report.pending)
+            (last.source, &last.verdict, last.pending, last.error_lsn)
+                == (report.source, &report.verdict, report.pending, report.error_lsn)
                 && at.elapsed() < report::heartbeat()
         };
         if self.last.as_ref().is_some_and(says_the_same) {

@@ -1,19 +1,21 @@
 //! Each round the worker looks at apply and at the publisher, reconciles and starts the filler if due, and reports.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use partrep_core::error::{Error, Result};
-use partrep_core::follow::{BackOff, Observation, Position, Source};
+use partrep_core::follow::{BackOff, Moment, Observation, Position, TURN};
 use partrep_core::model::Oid;
+use serde::{Deserialize, Serialize};
 
 use super::polling::Poller;
+use super::progress;
 use super::reporter::Reporter;
 use super::source::Switch;
-use crate::catalog::{Publisher, STREAM_PUBLICATION, Subscription, apply_monitor};
-use crate::follow::filler;
+use crate::catalog::{Publisher, Subscription, apply_monitor};
 use crate::follow::reconcile::Reconciler;
+use crate::follow::{filler, inbox};
 use crate::pg::{Assignment, Purpose, lock, log, process, settings, step};
-use crate::state::{Following, Report, following, history};
+use crate::state::{Following, Note, Report, following, history, relations};
 
 /// The pause while something is about to happen.
 const EAGER_INTERVAL: Duration = Duration::from_millis(50);
@@ -26,10 +28,13 @@ pub fn run(Assignment { subscription, .. }: Assignment) {
     let Ok(_lock) = step(|| lock::SessionLock::acquire(Purpose::Worker, subscription)) else { return };
     // The `follow` that started us may not have committed.
     while step(|| lock::shared(Purpose::Trees, subscription)).is_err() {}
-    let mut follower = Follower::default();
-    if !step(|| Report::of(subscription).is_some_and(|report| report.is_fresh_from_follow())).unwrap_or(false) {
-        follower.seen.source.hints.was_away = true;
-    }
+    let mut follower = Note::Handover.read(subscription).unwrap_or_else(|| {
+        let mut follower = Follower::default();
+        let is_fresh = step(|| Report::of(subscription).is_some_and(|report| report.is_fresh_from_follow()));
+        follower.seen.source.hints.was_away = !is_fresh.unwrap_or(false);
+        follower
+    });
+    let mut asked_at = None;
     loop {
         process::reload_settings();
         match step(|| assignment(subscription)) {
@@ -37,30 +42,50 @@ pub fn run(Assignment { subscription, .. }: Assignment) {
             Ok(None) => return,
             Err(error) => follower.note_failure(error),
         }
+        // Until our first report, it has told `status` that a worker is about to come.
+        Note::Handover.remove(subscription);
+        if Note::AskedToLeave.exists(subscription) || process::is_orphan() {
+            let has_overstayed = asked_at.get_or_insert_with(Moment::now).elapsed() > TURN;
+            if has_overstayed || !follower.seen.source.is_eager() {
+                return Note::Handover.write(subscription, &follower).unwrap_or_default();
+            }
+        }
         process::pause(follower.pause());
     }
 }
 
 /// `None` once there is nothing to follow.
 fn assignment(oid: Oid) -> Option<(Subscription, Following)> {
-    let following = crate::state::relations::is_installed().then(|| Following::of(oid))??;
+    let read = || relations::is_installed().then(|| Following::of(oid)).flatten();
+    let following = read().or_else(|| {
+        // A `follow` asks for a worker under this lock.
+        lock::shared(Purpose::Trees, oid);
+        read().or_else(|| {
+            Note::WorkerWanted.remove(oid);
+            None
+        })
+    })?;
     let subscription = Subscription::with_oid(oid);
     if subscription.is_none() {
         following::forget(oid);
+        inbox::drop_unused();
+        Note::WorkerWanted.remove(oid);
     }
     Some((subscription?, following))
 }
 
-#[derive(Default)]
+/// It is handed from one turn to the next in a file, which holds no password.
+#[derive(Default, Serialize, Deserialize)]
 struct Follower {
-    /// The options that the connection and the last reconciliation go back to.
-    basis: Option<(Subscription, Following)>,
+    /// The options that the last reconciliation goes back to.
+    basis: Option<(Vec<String>, bool, Oid, Following)>,
+    #[serde(skip)]
     publisher: Option<Publisher>,
     seen: Observation,
     poller: Poller,
     switch: Switch,
+    #[serde(skip)]
     reporter: Reporter,
-
     /// The catalogs' activity when the history was last trimmed. Every event that adds to it changes them.
     trimmed_at: u64,
     trim_back_off: BackOff,
@@ -68,18 +93,15 @@ struct Follower {
 
 impl Follower {
     fn round(&mut self, subscription: &Subscription, mut following: Following) {
-        let basis = Some((subscription.clone(), following.clone()));
+        if self.publisher.take_if(|publisher| !publisher.is_at(&subscription.address())).is_some() {
+            self.seen.source.hasten();
+        }
+        let Subscription { publications, enabled, owner, .. } = subscription;
+        let basis = Some((publications.clone(), *enabled, *owner, following.clone()));
         if basis != self.basis {
-            if let Some((earlier, _)) = &self.basis {
-                if earlier.address() != subscription.address() {
-                    self.publisher = None;
-                }
-                // The first changes of a further publication can go by before apply restarts.
-                let is_new = |name: &String| name != STREAM_PUBLICATION && !earlier.publications.contains(name);
-                if subscription.publications.iter().any(is_new) {
-                    self.seen.source.hints.was_away = true;
-                }
-            }
+            // The first changes of a further publication can go by before apply restarts.
+            let has_more = |(earlier, ..): &(Vec<_>, _, _, _)| publications.iter().any(|name| !earlier.contains(name));
+            self.seen.source.hints.was_away |= self.basis.as_ref().is_some_and(has_more);
             self.basis = basis;
             self.seen.source.hasten();
             self.reporter = Reporter::default();
@@ -98,7 +120,7 @@ impl Follower {
     }
 
     fn trim_history(&mut self) -> Result<()> {
-        let (activity, started) = (process::catalog_activity(), Instant::now());
+        let (activity, started) = (process::catalog_activity(), Moment::now());
         if activity != self.trimmed_at && self.trim_back_off.is_over() {
             step(history::trim)?;
             (self.trimmed_at, self.trim_back_off) = (activity, BackOff::after(started, TRIMMING_SHARE, Duration::ZERO));
@@ -113,19 +135,18 @@ impl Follower {
             None => step(|| Publisher::connect(&subscription.address()))
                 .inspect_err(|_| self.seen.source.hints.was_away = true)?,
         };
+        self.switch.read_gaps(subscription, &mut self.seen)?;
         let position = step(|| apply_monitor::position(&publisher, subscription))?;
         let failed_anew = self.seen.apply.observe(&position);
 
-        let joined = self.switch.join(subscription, following, &self.seen.source.summary, &position)?;
-        if joined || failed_anew {
+        if failed_anew {
             self.seen.source.hasten();
         }
-        // What the stream has missed while we joined it is not waited for.
-        let source = if joined { Source::Catalog } else { following.source };
-        let reconciler =
-            Reconciler { source, asked: false, ..Reconciler::new(subscription, &publisher, Some(following)) };
+        self.switch.prepare(subscription, &mut self.seen, &position)?;
+        step(|| progress::observe(subscription, &mut self.seen, &position))?;
+        let reconciler = Reconciler { asked: false, ..Reconciler::new(subscription, &publisher, Some(following)) };
         self.poller.poll(reconciler, &mut self.seen, &position)?;
-        self.switch.leave(subscription, following, &self.seen.source.summary)?;
+        self.switch.conclude(subscription, following, &self.seen, &position)?;
         self.publisher = Some(publisher);
         Ok(position)
     }
@@ -142,7 +163,7 @@ impl Follower {
         let usual = settings::poll_interval();
         if self.seen.failure.is_some() {
             usual.max(PAUSE_AFTER_FAILURE)
-        } else if self.seen.source.is_eager() || self.switch.is_eager() {
+        } else if self.seen.source.is_eager() {
             usual.min(EAGER_INTERVAL)
         } else {
             usual

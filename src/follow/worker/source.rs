@@ -1,105 +1,121 @@
-//! Switching between the catalogs and the stream.
-//!
-//! Decoding fails for ever on a change that is older than one of the subscription's publications.
-//! So before joining, every transaction that was open when ours was seen has to end, and the slot
-//! has to pass that point.
-
-use std::time::{Duration, Instant};
+//! Where tree changes come from, and whether any have gone by unnoticed.
 
 use partrep_core::error::Result;
-use partrep_core::follow::{Barrier, Position, Source, SourceOption, Summary};
+use partrep_core::follow::{Barrier, Observation, Position, Source, SourceOption};
+use serde::{Deserialize, Serialize};
 
 use crate::catalog::{Subscription, apply_monitor};
-use crate::follow::stream;
-use crate::pg::{Purpose, lock, process, step};
-use crate::state::Following;
+use crate::follow::{inbox, outbox, watcher};
+use crate::pg::{Purpose, apply, lock, step};
+use crate::state::{Following, Gap, NONE, Watched, store};
 
-/// How long a join is expected to take on a quiet publisher.
-const EXPECTED_JOIN: Duration = Duration::from_secs(2);
-
-enum Awaiting {
-    Transactions { before: u64 },
-    Slot(Barrier),
-}
-
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Switch {
-    joining: Option<(Awaiting, Instant)>,
+    /// If a restart has not brought us into apply, another would not either.
+    has_restarted_apply: bool,
+    /// Gaps, and the publisher's next transaction when they were first seen. The transactions that caused them can be
+    /// invisible until all older ones have ended.
+    gaps: Option<(Vec<Gap>, u64)>,
+    /// Whether the last reconciliation began after that.
+    has_seen_gaps: bool,
+    /// After the last event that the outbox can bring.
+    outbox_end: Option<Barrier>,
 }
 
 impl Switch {
-    pub fn is_eager(&self) -> bool {
-        self.joining.as_ref().is_some_and(|(_, since)| since.elapsed() < EXPECTED_JOIN)
+    /// Before the publisher's position is read.
+    pub fn read_gaps(&mut self, subscription: &Subscription, seen: &mut Observation) -> Result<()> {
+        if self.gaps.is_none() {
+            self.gaps =
+                Some((step(|| store::all::<Gap>(subscription.oid))?, u64::MAX)).filter(|(gaps, _)| !gaps.is_empty());
+            seen.source.is_current &= self.gaps.is_none();
+        }
+        Ok(())
     }
 
-    /// `summary` must be older than `position`. Returns whether it has joined now.
-    pub fn join(
+    /// Before a round's reconciliation.
+    pub fn prepare(&mut self, subscription: &Subscription, seen: &mut Observation, now: &Position) -> Result<()> {
+        let oid = subscription.oid;
+        seen.is_preloaded = apply::is_preloaded();
+        let can_watch = seen.is_preloaded && step(|| inbox::create_if_needed(subscription))?;
+        let is_watched = can_watch && step(|| watcher::is_apply_watched(oid))?;
+        // A worker that receives is past its start, unless it has just ended.
+        let is_same_worker = || step(|| apply_monitor::status(oid).pid == now.apply.pid);
+        let runs_unwatched = can_watch && !is_watched && now.apply.received.is_some() && is_same_worker()?;
+        seen.is_watched = can_watch && !runs_unwatched;
+        if !seen.is_watched && step(|| Watched::of(oid))?.is_some() {
+            locked(subscription, || store::remove::<Watched>(oid, NONE))?;
+        }
+        if runs_unwatched && !self.has_restarted_apply {
+            step(|| watcher::restart_apply_if_unwatched(subscription))?;
+        }
+        self.has_restarted_apply = runs_unwatched || self.has_restarted_apply && !is_watched;
+
+        if let Some((_, next)) = &mut self.gaps {
+            *next = (*next).min(now.log.next_transaction);
+            if !self.has_seen_gaps && now.log.oldest_running >= *next {
+                (self.has_seen_gaps, seen.source.is_current) = (true, false);
+            }
+        }
+        Ok(())
+    }
+
+    /// After it.
+    pub fn conclude(
         &mut self,
         subscription: &Subscription,
         following: &mut Following,
-        summary: &Summary,
-        position: &Position,
-    ) -> Result<bool> {
-        // A table sync that is under way decodes from a slot of its own, which may be older.
-        let wanted = following.source == Source::Catalog && is_offered(following, summary) && summary.copying == 0;
-        if !wanted || !step(|| stream::can_receive(subscription))? {
-            self.joining = None;
-            return Ok(false);
+        seen: &Observation,
+        now: &Position,
+    ) -> Result<()> {
+        let (oid, summary) = (subscription.oid, &seen.source.summary);
+        if !seen.source.is_current {
+            return Ok(());
         }
-        if !self.is_slot_ready(position) || !change(following, stream::join)? {
-            return Ok(false);
+        if summary.pending == 0 {
+            if let Some((gaps, _)) = self.gaps.as_ref().filter(|_| self.has_seen_gaps) {
+                locked(subscription, || gaps.iter().for_each(|gap| gap.remove(oid)))?;
+                (self.gaps, self.has_seen_gaps) = (None, false);
+            }
+            let watched = Watched::now(summary.capture.script.clone());
+            if seen.is_watched && step(|| Watched::of(oid))?.as_ref() != Some(&watched) {
+                locked(subscription, || store::put(oid, NONE, &watched))?;
+            }
         }
-        self.joining = None;
-        // An idle apply worker would restart only after confirming the next transaction, event and all.
-        let apply = step(|| apply_monitor::status(subscription.oid))?;
-        if let Some(pid) = apply.pid.filter(|_| !subscription.lists_stream()) {
-            apply_monitor::wait(EXPECTED_JOIN, || {
-                process::wake(pid);
-                (!process::is_running(pid)).then_some(())
-            });
+        let is_offered = summary.capture.script.is_some() && following.wanted_source != SourceOption::Catalog;
+        let source = if is_offered && seen.is_watched { Source::Stream } else { Source::Catalog };
+        if source != following.source {
+            change(following, |_, following| following.source = source)?;
         }
-        Ok(true)
-    }
-
-    fn is_slot_ready(&mut self, position: &Position) -> bool {
-        let log = &position.log;
-        let begin = || (Awaiting::Transactions { before: log.next_transaction }, Instant::now());
-        let (awaiting, _) = self.joining.get_or_insert_with(begin);
-        if matches!(awaiting, Awaiting::Transactions { before } if log.oldest_running >= *before) {
-            *awaiting = Awaiting::Slot(Barrier::new(position));
-        }
-        let Awaiting::Slot(barrier) = awaiting else { return false };
-        barrier.is_passed_by(position.confirmed(), position)
-    }
-
-    /// Leaves the stream if it is no longer offered, wanted or set up.
-    pub fn leave(&self, subscription: &Subscription, following: &mut Following, summary: &Summary) -> Result<()> {
-        let is_set_up = |now: Subscription| stream::is_joined(&now) && stream::can_receive(&now);
-        let works = || Subscription::with_oid(subscription.oid).is_some_and(is_set_up);
-        let offered = is_offered(following, summary);
-        let leaves = match following.source {
-            Source::Stream => !offered || !step(works)?,
-            Source::Catalog => !offered && subscription.lists_stream() && subscription.publications.len() > 1,
-        };
-        if leaves {
-            change(following, stream::leave)?;
+        let has_outbox_ended = subscription.lists_stream() && !summary.capture.has_outbox;
+        self.outbox_end = has_outbox_ended.then(|| self.outbox_end.unwrap_or_else(|| Barrier::new(now)));
+        if self.outbox_end.as_mut().is_some_and(|end| end.is_passed(now)) && subscription.publications.len() > 1 {
+            change(following, outbox::leave)?;
         }
         Ok(())
     }
 }
 
-fn is_offered(following: &Following, summary: &Summary) -> bool {
-    summary.publishing && following.wanted_source != SourceOption::Catalog
+/// Does nothing after `unfollow`.
+fn locked(subscription: &Subscription, body: impl FnOnce()) -> Result<()> {
+    step(|| {
+        lock::exclusive(Purpose::Trees, subscription.oid);
+        if Following::of(subscription.oid).is_some() {
+            body();
+        }
+    })
 }
 
-/// Returns false if the user has changed the options meanwhile.
-fn change(following: &mut Following, how: fn(&Subscription, &mut Following)) -> Result<bool> {
+/// Does nothing if the user has changed the options meanwhile.
+fn change(following: &mut Following, how: impl FnOnce(&Subscription, &mut Following)) -> Result<()> {
     let oid = following.subscription;
     let changed = step(|| {
         lock::exclusive(Purpose::Trees, oid);
         let mut stored = Following::of(oid).filter(|stored| stored == following)?;
         how(&Subscription::with_oid(oid)?, &mut stored);
+        stored.store();
         Some(stored)
     })?;
-    Ok(changed.map(|changed| *following = changed).is_some())
+    changed.into_iter().for_each(|changed| *following = changed);
+    Ok(())
 }

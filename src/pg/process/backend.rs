@@ -7,6 +7,15 @@ use pgrx::pg_sys;
 
 use crate::pg::allow_cancel;
 
+/// What a worker is started for.
+#[derive(Debug, Clone, Copy, Default)]
+#[repr(C)]
+pub struct Assignment {
+    /// Zero for the shared catalogs only.
+    pub database: Oid,
+    pub subscription: Oid,
+}
+
 /// Waits for the time to pass, or less if this process is woken.
 pub fn pause(time: Duration) {
     wait(time, None);
@@ -64,6 +73,12 @@ pub fn catalog_activity() -> u64 {
 pub fn system_identifier() -> u64 {
     // SAFETY: reads the control file's copy in memory.
     unsafe { pg_sys::GetSystemIdentifier() }
+}
+
+/// When the postmaster started.
+pub fn server_start() -> i64 {
+    // SAFETY: reads a global.
+    unsafe { pg_sys::PgStartTime }
 }
 
 pub fn is_standby() -> bool {

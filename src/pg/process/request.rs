@@ -5,7 +5,8 @@ use std::ptr::null_mut;
 use pgrx::pg_sys;
 use pgrx::pg_sys::shm_mq_result::SHM_MQ_SUCCESS;
 
-use super::worker::{Assignment, Worker, WorkerGroup, no_worker_slot};
+use super::backend::Assignment;
+use super::worker::{Worker, WorkerGroup, no_worker_slot};
 use crate::pg::raise;
 
 /// The segment holds a queue of this size in each direction.

@@ -2,14 +2,15 @@
 
 use std::ffi::c_char;
 use std::ptr::null_mut;
+use std::time::Duration;
 
 use partrep_core::error::Error;
-use partrep_core::model::Oid;
 use pgrx::pg_sys::{self, BgwHandleStatus, GucContext, GucSource};
 
-use super::backend::own_pid;
+use super::backend::{Assignment, own_pid, pause};
+use super::slots::{running_workers, spare_slots};
 use crate::pg::error::in_drop;
-use crate::pg::{compat, memory, text};
+use crate::pg::{Purpose, SessionLock, compat, memory, text};
 
 pub struct Worker<'a> {
     /// The symbol given to `worker_main!`.
@@ -20,16 +21,8 @@ pub struct Worker<'a> {
     pub restart: bool,
 }
 
-/// What a worker is started for.
-#[derive(Debug, Clone, Copy, Default)]
-#[repr(C)]
-pub struct Assignment {
-    /// Zero for the shared catalogs only.
-    pub database: Oid,
-    pub subscription: Oid,
-}
-
 const RESTART_SECONDS: i32 = 2;
+const WITH_SERVER: usize = 1;
 
 impl Worker<'_> {
     pub(super) fn describe(&self, assignment: Assignment) -> pg_sys::BackgroundWorker {
@@ -53,37 +46,40 @@ impl Worker<'_> {
         worker
     }
 
-    /// Starts one that outlives this process. Returns false if every worker slot is taken.
-    pub fn start(&self, assignment: Assignment) -> bool {
-        // SAFETY: the description is copied.
-        unsafe { pg_sys::RegisterDynamicBackgroundWorker(&mut self.describe(assignment), null_mut()) }
-    }
-
     /// Starts it with the server, if this library is being preloaded.
     pub fn start_with_server(&self) {
         // SAFETY: reads globals, and the description is copied.
         unsafe {
             if pg_sys::process_shared_preload_libraries_in_progress && !pg_sys::IsBinaryUpgrade {
-                pg_sys::RegisterBackgroundWorker(&mut self.describe(Assignment::default()));
+                let description = self.describe(Assignment::default());
+                pg_sys::RegisterBackgroundWorker(&mut pg_sys::BackgroundWorker {
+                    bgw_main_arg: WITH_SERVER.into(),
+                    ..description
+                });
             }
         }
     }
 }
 
 pub fn no_worker_slot() -> Error {
-    error!(INSUFFICIENT_RESOURCES, "no background worker slot is free").hint("Raise \"max_worker_processes\".")
+    error!(INSUFFICIENT_RESOURCES, "no background worker slot is free")
+        .detail("pg_partrep takes none that logical replication may need.")
+        .hint("Raise \"max_worker_processes\".")
 }
 
 /// Workers that a backend starts for one call. Dropping the group terminates those that still run.
 pub struct WorkerGroup(pub(super) Vec<*mut pg_sys::BackgroundWorkerHandle>);
 
 impl WorkerGroup {
-    /// Starts as many of `count` as there are free slots for. This process is woken when one ends.
+    /// Starts as many of `count` as there are slots that replication does not need. This process is woken when one ends.
     pub fn start(worker: &Worker, assignment: Assignment, count: usize) -> Self {
         Self::register(worker.describe(assignment), count)
     }
 
     pub(super) fn register(mut description: pg_sys::BackgroundWorker, count: usize) -> Self {
+        // A worker is counted only once it runs, so the next one to count has to wait for that.
+        let _only_one = SessionLock::acquire(Purpose::Slots, 0);
+        let count = count.min(spare_slots(None).try_into().unwrap_or(0));
         description.bgw_notify_pid = own_pid();
         let start = |_| {
             let mut handle = null_mut();
@@ -92,7 +88,17 @@ impl WorkerGroup {
             // SAFETY: the top context is always live. The handle has to outlast transactions.
             unsafe { memory::within(pg_sys::TopMemoryContext, register) }.then_some(handle)
         };
-        Self((0..count).map_while(start).collect())
+        let group = Self((0..count).map_while(start).collect());
+        while group.0.iter().any(|&handle| is_starting(handle)) {
+            pause(Duration::from_millis(1));
+        }
+        group
+    }
+
+    /// Lets them outlive this process. Returns whether there are any.
+    pub fn release(mut self) -> bool {
+        // SAFETY: each handle is taken out of the group, and so freed only here.
+        self.0.drain(..).map(|handle| unsafe { pg_sys::pfree(handle.cast()) }).count() > 0
     }
 
     pub fn size(&self) -> usize {
@@ -115,6 +121,16 @@ impl Drop for WorkerGroup {
                 pg_sys::pfree(handle.cast());
             });
         }
+    }
+}
+
+fn is_starting(handle: *mut pg_sys::BackgroundWorkerHandle) -> bool {
+    let mut pid = 0;
+    // SAFETY: the handle belongs to a group.
+    match unsafe { pg_sys::GetBackgroundWorkerPid(handle, &mut pid) } {
+        BgwHandleStatus::BGWH_NOT_YET_STARTED => true,
+        BgwHandleStatus::BGWH_STARTED => running_workers().iter().all(|(running, _)| *running != pid),
+        _ => false,
     }
 }
 
@@ -156,6 +172,18 @@ pub fn begin_worker() -> Assignment {
         }
         assignment
     }
+}
+
+/// Whether this worker was started by the postmaster, and not by another process.
+pub fn started_with_server() -> bool {
+    // SAFETY: the global is null, or this worker's description.
+    unsafe { pg_sys::MyBgworkerEntry.as_ref() }.is_some_and(|entry| entry.bgw_main_arg.value() == WITH_SERVER)
+}
+
+/// For a worker of a [`WorkerGroup`]: whether the process that started it has gone.
+pub fn is_orphan() -> bool {
+    // SAFETY: the global is null, or this worker's description. The lookup takes any ID.
+    unsafe { pg_sys::MyBgworkerEntry.as_ref().is_some_and(|it| pg_sys::BackendPidGetProc(it.bgw_notify_pid).is_null()) }
 }
 
 /// Reads the configuration files again if the server was told to. For workers, between transactions.

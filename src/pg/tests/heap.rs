@@ -48,11 +48,4 @@ mod tests {
         assert_eq!(sqlstate_of(|| heap::write(view, None, vec![Value::BigInt(1)])), "55000");
         assert_eq!(sqlstate_of(|| heap::write(view, None, vec![Value::BigInt(1), Value::BigInt(1)])), "55000");
     }
-
-    #[pg_test]
-    fn a_row_for_the_log_is_inserted_and_not_kept() {
-        spi::execute("CREATE TABLE t (key int8, label text)");
-        heap::insert_and_delete(oid("t"), row(1, "passing"));
-        assert_eq!(value("SELECT count(*) || ' ' || pg_stat_get_xact_tuples_inserted('t'::regclass) FROM t"), "0 1");
-    }
 }

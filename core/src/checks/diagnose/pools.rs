@@ -15,7 +15,7 @@ pub struct SubscriberPools {
     pub max_logical_replication_workers: u32,
     pub max_sync_workers_per_subscription: u32,
     pub max_worker_processes: u32,
-    /// Lasting background workers that are not a subscription's.
+    /// Lasting background workers that are not a subscription's. Ours give way to those.
     pub other_workers: u32,
     pub origin_setting: String,
     pub max_origins: u32,

@@ -1,6 +1,7 @@
 //! Settings, and the capture of tree changes.
 
 use super::Slot;
+use crate::follow::Capture;
 use crate::model::{Forest, Table};
 use crate::plan::{Finding, FindingKind, Severity, Side, Statement};
 
@@ -32,34 +33,34 @@ pub fn check_plugins(mut allowed: Vec<String>, slots: &[Slot], publishes: bool) 
 
 /// For a server that follows a subscription.
 pub fn check_preload(libraries: &[String]) -> Option<Finding> {
-    let consequence =
-        format!("Following will not resume after a restart, since shared_preload_libraries lacks {LIBRARY}.");
+    let consequence = format!(
+        "Since shared_preload_libraries lacks {LIBRARY}, a new leaf can stop apply until its next retry, and following ends at a restart."
+    );
     let finding = FindingKind::NotPreloaded.warning(None, consequence);
     let fix = Statement::SetList("shared_preload_libraries", [libraries, &[LIBRARY.to_owned()]].concat());
     (!libraries.iter().any(|library| library.contains(LIBRARY))).then(|| finding.fix([fix]))
 }
 
-/// `forest` is what all of the database's publications send. `has_parts` says that some of what `publish()` sets up is there.
-pub fn check_capture(publishing: bool, has_parts: bool, forest: &Forest) -> Option<Finding> {
+/// `forest` is what all of the database's publications send.
+pub fn check_capture(capture: &Capture, forest: &Forest) -> Option<Finding> {
     let publish = Some(Statement::Publish);
     let incomplete = |consequence| FindingKind::CaptureIncomplete.warning(None, consequence);
-    if publishing {
+    if capture.script.is_some() {
         let is_unwatched = |table: &&Table| table.logs_rows() && !table.reports_truncate && forest.is_routed(table);
         let mut unwatched = forest.tables.iter().filter(is_unwatched);
         let (first, more) = (unwatched.next()?, unwatched.count());
         let others = if more > 0 { format!(" or of {more} more leaves") } else { String::new() };
         let consequence = format!("A TRUNCATE of {}{others} is not sent to followers.", first.name);
         Some(Finding { relation: Some(first.name.clone()), ..incomplete(consequence) }.fix_on(Side::Publisher, publish))
-    } else if has_parts {
+    } else if capture.has_parts {
         let consequence = "Tree changes are not sent, because a part of what partrep.publish() set up was undone.";
         Some(incomplete(consequence.to_owned()).fix_on(Side::Publisher, publish))
     } else {
         let consequence =
-            "Tree changes are not sent in the stream, so followers poll the catalogs and apply may pause.";
-        // Under FOR ALL TABLES it would stall a subscriber without the extension.
-        let is_safe = !forest.publications.iter().any(|publication| publication.all_tables);
+            "Tree changes are not sent in the stream, so followers cannot tell the order of TRUNCATE, DROP and rows.";
+
         let finding = FindingKind::CaptureOff.info(None, consequence.to_owned());
         let has_trees = forest.tables.iter().any(Table::is_partitioned);
-        has_trees.then(|| finding.fix_on(Side::Publisher, publish.filter(|_| is_safe)))
+        has_trees.then(|| finding.fix_on(Side::Publisher, publish))
     }
 }

@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use crate::error::{Error, sqlstate};
 use crate::follow::{ApplyStatus, State, Verdict};
+use crate::model::{Forest, Identity, Name};
 use crate::plan::{Finding, FindingKind, Severity, Statement};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
@@ -36,6 +37,10 @@ impl Activity {
         self.enabled && self.apply.is_down()
     }
 
+    pub fn is_copy_failing(&self) -> bool {
+        self.enabled && self.sync_errors > 0 && self.broken_copies > 0
+    }
+
     pub fn check(&self, name: &str) -> Vec<Finding> {
         let mut findings = Vec::new();
         let mut say = |severity, kind: FindingKind, text: &str, fix: Option<Statement>| {
@@ -56,7 +61,7 @@ impl Activity {
             let text = format!("runs, but has failed before (errors: {errors})");
             say(Severity::Info, FindingKind::PastErrors, &text, None);
         }
-        if self.enabled && self.sync_errors > 0 && self.broken_copies > 0 {
+        if self.is_copy_failing() {
             let text = format!("keeps failing to copy a table (errors: {}), as the server log shows", self.sync_errors);
             say(Severity::Error, FindingKind::CopyFailing, &text, None);
         }
@@ -72,13 +77,37 @@ impl Activity {
     }
 }
 
+/// A large local table in which apply has no index to find a row by.
+#[derive(Deserialize)]
+pub struct Unindexed {
+    pub table: Name,
+    /// The table that its changes are sent for.
+    pub target: Name,
+    pub size: String,
+}
+
+impl Unindexed {
+    /// Only under `REPLICA IDENTITY FULL` does apply search such a table. Otherwise it fails, or gets no such change.
+    pub fn check(&self, publisher: &Forest, can_use_any_index: bool) -> Option<Finding> {
+        let Self { table, target, size } = self;
+        let published = publisher.tables.iter().find(|it| it.name == *target && it.identity == Identity::Full)?;
+        publisher.route(published).filter(|route| route.actions.update || route.actions.delete)?;
+        let index =
+            if can_use_any_index { "a B-tree index on a selective column" } else { "a primary key on both servers" };
+        let consequence = format!(
+            "Apply reads all of {table} ({size}) for each row that is updated or deleted, so it will fall behind: give it {index}."
+        );
+        Some(FindingKind::ScanForEachRow.warning(table, consequence))
+    }
+}
+
 /// What only the follower knows. The other bad states have findings of their own.
 pub fn check_following(verdict: Verdict, others: &[Finding]) -> Option<Finding> {
     let problem = verdict.problem?;
     let consequence = format!("The trees are not being kept in step: {}.", problem.message.trim_end_matches('.'));
     let kind = match verdict.state {
         State::NoWorker => FindingKind::NoWorker,
-        State::Blocked | State::NeedsAttention => FindingKind::NotFollowing,
+        State::Blocked | State::Lagging | State::NeedsAttention => FindingKind::NotFollowing,
         _ => return None,
     };
     // A diff's finding has the same fix, and some fixes cannot run twice.

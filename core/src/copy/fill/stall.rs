@@ -1,8 +1,9 @@
 //! When a job stops waiting for apply to reach its snapshot.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::follow::ApplyStatus;
+use crate::follow::Moment;
 
 /// How long a worker that is due to start may take to show up.
 const START_TIME: Duration = Duration::from_millis(500);
@@ -20,17 +21,17 @@ pub struct ApplyWait {
     allowed_errors: u64,
     allowed_absence: Duration,
     errors_at_start: Option<u64>,
-    last_alive: Instant,
+    last_alive: Moment,
 }
 
 impl ApplyWait {
-    pub fn new(expecting: Expecting, retry_interval: Duration, now: Instant) -> Self {
+    pub fn new(expecting: Expecting, retry_interval: Duration, now: Moment) -> Self {
         let allowed_absence = START_TIME + retry_interval * if expecting == Expecting::Running { 0 } else { 2 };
         let allowed_errors = u64::from(expecting == Expecting::RestartAfterRepair);
         Self { allowed_errors, allowed_absence, errors_at_start: None, last_alive: now }
     }
 
-    pub fn gives_up(&mut self, &ApplyStatus { pid, errors, .. }: &ApplyStatus, now: Instant) -> bool {
+    pub fn gives_up(&mut self, &ApplyStatus { pid, errors, .. }: &ApplyStatus, now: Moment) -> bool {
         self.last_alive = if pid.is_some() { now } else { self.last_alive };
         errors.saturating_sub(*self.errors_at_start.get_or_insert(errors)) > self.allowed_errors
             || now - self.last_alive > self.allowed_absence
@@ -43,7 +44,7 @@ mod tests {
 
     /// The first of the readings, a second apart, at which the wait ends.
     fn ends_at(expecting: Expecting, readings: &[(u64, bool)]) -> Option<usize> {
-        let (start, second) = (Instant::now(), Duration::from_secs(1));
+        let (start, second) = (Moment::now(), Duration::from_secs(1));
         let mut wait = ApplyWait::new(expecting, second, start);
         let status =
             |(errors, alive): (u64, bool)| ApplyStatus { errors, pid: alive.then_some(1), ..Default::default() };

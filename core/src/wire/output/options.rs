@@ -2,7 +2,7 @@
 
 use super::pattern::{self, Pattern};
 use crate::error::{Error, Result, sqlstate};
-use crate::model::{Action, Actions};
+use crate::model::{Action, Actions, MESSAGE_PREFIX};
 
 /// The server's own parsers.
 pub trait Syntax {
@@ -88,9 +88,12 @@ impl PluginOptions {
         self.as_wal2json && self.via_root.is_none() && self.via_root_tables.is_empty() && self.publications.is_none()
     }
 
+    /// The events of our own script are for subscribers, and never for a consumer.
     pub fn wants_message(&self, prefix: &str) -> bool {
         let has = |prefixes: &[String]| prefixes.iter().any(|listed| listed == prefix);
-        !has(&self.filter_prefixes) && (self.add_prefixes.is_empty() || has(&self.add_prefixes))
+        prefix != MESSAGE_PREFIX
+            && !has(&self.filter_prefixes)
+            && (self.add_prefixes.is_empty() || has(&self.add_prefixes))
     }
 
     fn switch(&mut self, name: &str) -> Option<&mut bool> {

@@ -31,7 +31,7 @@ pub struct Pair {
     pub missing_publications: Vec<String>,
     /// Why apply has stopped, and the tables that it had met.
     pub stall: Option<(String, Vec<Relation>)>,
-    pub last_resort: bool,
+    pub duplicate_in: Option<partrep_core::model::Name>,
     /// Everything that has happened, for a test that fails.
     pub history: Vec<String>,
 }
@@ -74,9 +74,9 @@ impl Pair {
         {
             local.register(&short(&target.name), SUBSCRIPTION, 'r').unwrap();
         }
-        let (followed, two_way, missing_publications, stall, last_resort, history) = Default::default();
+        let (followed, two_way, missing_publications, stall, duplicate_in, history) = Default::default();
         let subscriber = Local::new(local);
-        Self { publisher, subscriber, followed, two_way, missing_publications, stall, last_resort, history }
+        Self { publisher, subscriber, followed, two_way, missing_publications, stall, duplicate_in, history }
     }
 
     /// `t(t_0 0..10, t_1 10..20)`, by column `a`.
@@ -184,7 +184,7 @@ impl Pair {
             early: !self.publisher.streams,
             passed: tables.copied().filter(|_| self.is_caught_up()).collect(),
             at_stall,
-            last_resort: self.last_resort,
+            duplicate_in: self.duplicate_in.clone(),
         }
     }
 
@@ -260,7 +260,7 @@ impl Pair {
                 self.history.push(format!("  apply stalls: {cause}"));
                 self.publisher.log.push_front(change);
             }
-            None => self.last_resort = false,
+            None => self.duplicate_in = None,
         }
         outcome.ok()
     }
@@ -294,8 +294,10 @@ impl Pair {
             if plan.tasks.iter().any(|task| !task.waiting) {
                 continue;
             }
-            if self.stall.is_some() && !self.last_resort {
-                self.last_resort = true;
+            if let Some((_, met)) =
+                self.stall.as_ref().filter(|(_, met)| !met.is_empty() && self.duplicate_in.is_none())
+            {
+                self.duplicate_in = Some(met[0].name.clone());
             } else if !self.is_caught_up() || !self.copy() && !self.fill() && self.retire_stand_ins().is_empty() {
                 return;
             }

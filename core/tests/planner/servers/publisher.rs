@@ -68,7 +68,8 @@ impl Publisher {
         Evidence {
             complete: unused().map(|table| table.oid).collect(),
             unused_defaults: unused().filter(|table| table.is_default()).filter_map(|table| table.parent).collect(),
-            truncated: BTreeSet::new(),
+
+            ..Evidence::default()
         }
     }
 

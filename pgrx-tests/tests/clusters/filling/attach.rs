@@ -12,7 +12,7 @@ fn set(cluster: &Cluster, setting: &str) {
     cluster.run("SELECT pg_reload_conf()");
 }
 
-each_variant!(a_loaded_table_arrives_and_again_when_it_comes_back_changed);
+each_variant!(a_loaded_table_arrives_and_again_when_it_comes_back_changed, and_polling);
 fn a_loaded_table_arrives_and_again_when_it_comes_back_changed(variant: Variant) {
     let pair = following_meter(variant);
     pair.publisher.run(&attach_filled(1, 50));
@@ -54,7 +54,7 @@ fn a_filled_attach_and_an_emptied_leaf(source: Source) {
     pair.publisher.run(&attach_filled(3, 50));
     pair.publisher.run("UPDATE meter SET reading = 'later' WHERE id = 301; INSERT INTO meter VALUES (399, 'new')");
     pair.publisher.run("TRUNCATE meter_0");
-    if source == Source::Catalog {
+    if source != Source::Stream {
         let status = wait_for_complaint(&pair, "meter_0");
         assert_eq!(pair.subscriber.count("meter_0"), 10);
         pair.subscriber.run(&status.fix);

@@ -55,7 +55,7 @@ impl Drop for Stop<'_> {
 
 fn run(pair: &Pair, leaf: u64, rng: &mut Rng) {
     // From the catalogs a leaf comes too late for its first change. Made ahead, it is adopted.
-    if pair.variant.source == Source::Catalog {
+    if pair.variant.source != Source::Stream {
         pair.subscriber.run(&format!(
             "CREATE TABLE keyed_{leaf} PARTITION OF keyed FOR VALUES IN ({leaf});
              CREATE TABLE bag_{leaf} PARTITION OF bag FOR VALUES IN ({leaf});

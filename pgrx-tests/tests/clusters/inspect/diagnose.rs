@@ -113,13 +113,15 @@ fn a_slot_grows_and_is_lost() {
 
 #[test]
 fn following_needs_a_preload_and_whole_capture() {
-    let pair = following_meter(Variant::stream(Mode::Root));
+    let pair = following_meter(Variant::polling(Mode::Root));
+    pair.publisher.create_extension();
+    pair.publisher.run("SELECT partrep.publish()");
     run_fixes(&pair, &expect(&pair.subscriber, &["warning not_preloaded"]));
     pair.subscriber.restart();
     expect(&pair.subscriber, &[]);
     expect(&pair.publisher, &[]);
 
-    for damage in ["ALTER EVENT TRIGGER partrep_ddl_end DISABLE", "ALTER TABLE meter_0 DISABLE TRIGGER ALL"] {
+    for damage in ["ALTER EVENT TRIGGER partrep_send_changes DISABLE", "ALTER TABLE meter_0 DISABLE TRIGGER ALL"] {
         pair.publisher.run(damage);
         let kind = if damage.contains("meter_0") {
             "warning capture_incomplete meter_0"

@@ -5,7 +5,7 @@ use partrep_tests::{Mode, Pair, Source, Variant, each_source, each_variant};
 use super::{follow_with, meter_with_leaves};
 use crate::fixtures::{METER, insert_rows, wait_for_complaint};
 
-each_variant!(a_column_arrives_with_its_constant_default);
+each_variant!(a_column_arrives_with_its_constant_default, and_polling);
 fn a_column_arrives_with_its_constant_default(variant: Variant) {
     let pair = meter_with_leaves(variant, "detach");
     pair.publisher.run(

@@ -8,7 +8,7 @@ use crate::fixtures::{METER, bound, create_leaf, create_leaf_with_rows, insert_r
 const RETENTION: &str = "ALTER TABLE meter DETACH PARTITION meter_1; DROP TABLE meter_2";
 
 // Field case 4.
-each_variant!(by_default_both_tables_stay_outside_the_tree);
+each_variant!(by_default_both_tables_stay_outside_the_tree, and_polling);
 fn by_default_both_tables_stay_outside_the_tree(variant: Variant) {
     let pair = meter_with_leaves(variant, "detach");
     pair.publisher.run(RETENTION);
@@ -88,7 +88,7 @@ fn a_level_dropped_with_its_schema(variant: Variant) {
     pair.subscriber.wait_until("num_nonnulls(to_regclass('old.middle'), to_regclass('old.a'), to_regclass('b')) = 0");
 }
 
-each_variant!(made_again_with_the_same_name_and_keys);
+each_variant!(made_again_with_the_same_name_and_keys, and_polling);
 fn made_again_with_the_same_name_and_keys(variant: Variant) {
     let pair = meter_with_leaves(variant, "detach");
     pair.publisher.run(&format!("DROP TABLE meter_1; {} INSERT INTO meter VALUES (100, 'new')", create_leaf(1)));

@@ -5,7 +5,7 @@ use partrep_tests::{Source, Variant, each_variant};
 use super::meter_with_leaves;
 use crate::fixtures::{bound, insert_rows};
 
-each_variant!(a_leaf_is_renamed_and_moved_between_writes);
+each_variant!(a_leaf_is_renamed_and_moved_between_writes, and_polling);
 fn a_leaf_is_renamed_and_moved_between_writes(variant: Variant) {
     let pair = meter_with_leaves(variant, "detach");
     let before = pair.subscriber.value("SELECT 'meter_1'::regclass::oid");

@@ -23,6 +23,11 @@ fn link(publisher: &Cluster, subscriber: &Cluster, variant: Variant, name: &str,
 }
 
 fn wait_all_ok(subscriber: &Cluster, variant: Variant) {
+    // An earlier report may not know of a leaf that apply has just made.
+    for _ in 0..2 {
+        let now = subscriber.value("SELECT clock_timestamp()");
+        subscriber.wait_until(&format!("bool_and(last_checked > '{now}') FROM partrep.status"));
+    }
     let sql = "SELECT DISTINCT source, state, last_error FROM partrep.status";
     subscriber.wait_for_rows(sql, &[&format!("{}|ok|", variant.source.name())]);
 }
@@ -90,7 +95,7 @@ fn two_subscriptions_share_one_publishers_tree() {
 each_variant!(a_subscriber_publishes_in_turn);
 fn a_subscriber_publishes_in_turn(variant: Variant) {
     let pair = meter_with_leaves(variant, "mirror");
-    let third = Cluster::new("third");
+    let third = ClusterBuilder::new("third").preload().start();
     third.run(&format!("{METER} {} {}", create_leaf(1), create_leaf(2)));
     link(&pair.subscriber, &third, Variant::stream(variant.mode), "onward", "meter", "copy_data = true");
     pair.publisher.run(&create_leaf_with_rows(3));
@@ -107,7 +112,7 @@ fn a_subscriber_publishes_in_turn(variant: Variant) {
 each_mode!(two_servers_follow_each_other);
 fn two_servers_follow_each_other(mode: Mode) {
     // `origin = none` came with 16.
-    let [a, b] = ["a", "b"].map(|name| ClusterBuilder::new(name).major(major_among(16..)).start());
+    let [a, b] = ["a", "b"].map(|name| ClusterBuilder::new(name).major(major_among(16..)).preload().start());
     let variant = Variant::stream(mode);
     for server in [&a, &b] {
         server.create_extension();

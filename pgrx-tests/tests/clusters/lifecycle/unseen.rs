@@ -18,7 +18,7 @@ fn stand_in(mode: Mode) -> &'static str {
     if mode == Mode::Root { "meter_orphans" } else { "meter_3_orphans" }
 }
 
-each_variant!(its_rows_end_outside_the_tree);
+each_variant!(its_rows_end_outside_the_tree, and_polling);
 fn its_rows_end_outside_the_tree(variant: Variant) {
     let pair = meter_with_leaves(variant, "detach");
     pair.disable();

@@ -84,14 +84,13 @@ fn a_name_that_is_not_utf8_does_not_block_the_slot() {
 }
 
 #[test]
-fn the_extension_s_own_tables_are_never_sent() {
+fn the_events_of_our_script_are_never_sent() {
     let cluster = decoder("CREATE TABLE t (id int) PARTITION BY LIST (id); CREATE PUBLICATION p FOR ALL TABLES");
     cluster.create_extension();
-    cluster.run("SELECT partrep.publish(all_tables => true)");
-    cluster.run("SELECT pg_create_logical_replication_slot('witness', 'pgoutput')");
+    cluster.run("SELECT partrep.publish()");
+    cluster.run("SELECT pg_create_logical_replication_slot('witness', 'test_decoding')");
     cluster.run("CREATE TABLE t1 PARTITION OF t DEFAULT; INSERT INTO t VALUES (1)");
-    let stock = crate::wire::decode(&cluster, "witness", "p").unwrap();
-    assert!(stock.iter().any(|change| change.table == "partrep.outbox"));
+    assert_eq!(cluster.count("pg_logical_slot_get_changes('witness', NULL, NULL) WHERE data ^@ 'message'"), 1);
     assert_eq!(outline(&cluster, &["format-version=2"]), ["I t1"]);
     assert_eq!(outline(&cluster, &["publications=p"]), ["P attach t1/t1", "I t1"]);
 }

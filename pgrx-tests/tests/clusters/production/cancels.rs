@@ -35,10 +35,10 @@ fn further_cancels_while_a_spilled_verify_unwinds() {
     assert!(log.contains("temporary file:") && !log.contains("terminated by signal"));
 }
 
-/// `subscribe` stores its batches, commits, and gives notice that it has no workers. An index predicate sends the
-/// cancel during that last write, so that the notice is the first to see it.
+/// `subscribe` stores its batches, commits, and looks for workers. An index predicate sends the cancel during that last
+/// write, so that it is still pending after the commit.
 #[test]
-fn a_cancel_that_is_pending_at_a_notice_releases_the_lock_of_subscribe() {
+fn a_cancel_that_is_pending_after_a_commit_releases_the_lock_of_subscribe() {
     let pair = Pair::configured(Variant::catalog(Mode::Leaf), |own| own, |own| own.set("max_worker_processes", "1"));
     pair.on_both(METER);
     pair.publisher.run(&(insert_rows(0) + "CREATE PUBLICATION pub FOR TABLE meter"));
@@ -51,7 +51,5 @@ fn a_cancel_that_is_pending_at_a_notice_releases_the_lock_of_subscribe() {
     let conninfo = quote_literal(&pair.publisher.conninfo());
     pair.subscriber.expect_error("57014", &format!("CALL partrep.subscribe('sub', {conninfo}, 'pub')"));
 
-    let notices = pair.subscriber.take_notices();
-    assert!(notices.last().is_some_and(|notice| notice.mentions("background workers")), "{notices:?}");
     assert_eq!(pair.subscriber.count("pg_locks WHERE locktype = 'advisory'"), 0);
 }

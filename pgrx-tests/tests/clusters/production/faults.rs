@@ -37,7 +37,7 @@ fn crashes_kills_and_cuts(variant: Variant) {
             _ => terminate(&pair.publisher, "backend_type = 'walsender' OR application_name = 'pg_partrep'"),
         }
         pair.publisher.run(&workload.next_transaction());
-        if variant.source == Source::Catalog || rng.bool() {
+        if variant.source != Source::Stream || rng.bool() {
             assert_converges(&pair, "item");
         }
     }
@@ -52,8 +52,9 @@ fn crash_and_start(server: &Cluster) {
 
 each_variant!(a_full_worker_pool_holds_up_only_the_filling);
 fn a_full_worker_pool_holds_up_only_the_filling(variant: Variant) {
-    // PostgreSQL's launcher, two apply workers and our worker.
-    let pair = Pair::configured(variant, |own| own, |own| own.set("max_worker_processes", "4"));
+    // PostgreSQL's launcher, two apply workers and room for a third, our launcher and our worker.
+    let pools = [("max_worker_processes", "6"), ("max_sync_workers_per_subscription", "0")];
+    let pair = Pair::configured(variant, |own| own, |own| own.set_all(&pools));
     pair.on_both(METER);
     pair.subscribe_with("TABLE meter", "copy_data = false");
     pair.follow();

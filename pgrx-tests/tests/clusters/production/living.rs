@@ -37,7 +37,7 @@ fn a_restored_subscriber_catches_up_once_followed(mode: Mode) {
     pair.assert_in_step("meter");
     wait_until_confirmed(&pair);
     pair.disable();
-    let restored = Cluster::new("restored");
+    let restored = ClusterBuilder::new("restored").preload().start();
     restored.create_extension();
     restored.run("DROP EXTENSION pg_partrep; DROP SCHEMA partrep");
     dump_and_restore(&pair.subscriber, &restored);
@@ -96,7 +96,7 @@ fn after_pg_upgrade_the_subscriber_asks_for_follow_and_keeps_its_options(mode: M
 }
 
 #[test]
-fn after_pg_upgrade_the_publisher_goes_on_and_publish_restores_its_triggers() {
+fn after_pg_upgrade_the_publisher_goes_on_with_its_triggers() {
     let old = ClusterBuilder::new("old").major(major_to_upgrade()).start();
     old.create_extension();
     old.run(&format!("{METER} CREATE PUBLICATION pub FOR TABLE meter WITH (publish_via_partition_root)"));
@@ -105,20 +105,17 @@ fn after_pg_upgrade_the_publisher_goes_on_and_publish_restores_its_triggers() {
     upgraded.upgrade_from(&old);
     upgraded.run(&create_leaf_with_rows(1));
     let watched = "SELECT tgrelid::regclass FROM pg_trigger WHERE tgname LIKE 'partrep_truncate%' ORDER BY 1";
-    assert_eq!(upgraded.rows(watched), ["meter_1"]);
-    upgraded.run("SELECT partrep.publish()");
+
     assert_eq!(upgraded.rows(watched), ["meter_0", "meter_1"]);
 }
 
 #[test]
 fn a_publisher_can_drop_the_extension_from_under_its_followers() {
     let pair = following_meter(Variant::stream(Mode::Root));
-    pair.publisher.run("DROP EXTENSION pg_partrep");
-    assert_eq!(pair.publisher.count("pg_trigger"), 0);
-    pair.publisher.run("DROP PUBLICATION partrep; DROP SCHEMA partrep");
-    pair.publisher.run(&create_leaf_with_rows(1));
-    pair.assert_recovered("meter");
-    pair.wait_for_source(Source::Catalog);
+    pair.publisher.run("DROP EXTENSION pg_partrep; DROP SCHEMA partrep");
+    pair.publisher.run(&(create_leaf_with_rows(1) + "TRUNCATE meter_1"));
+    pair.assert_in_step("meter");
+    assert_eq!(pair.status().source, "stream");
 }
 
 #[test]
@@ -166,7 +163,7 @@ fn several_databases_follow_at_once_and_can_be_dropped(source: Source) {
     two.run("DROP SUBSCRIPTION sub");
     two.wait_until("count(*) = 0 FROM partrep.stored_state");
     two.run("DROP EXTENSION pg_partrep");
-    pair.subscriber.wait_until("count(*) = 0 FROM pg_stat_activity WHERE backend_type LIKE 'pg_partrep%'");
+    pair.subscriber.wait_until("count(*) = 0 FROM pg_stat_activity WHERE backend_type = 'pg_partrep worker'");
 }
 
 #[test]

@@ -121,5 +121,5 @@ fn the_default_access_method_is_not_used() {
     server.create_extension();
     let methods = "SELECT amname FROM pg_class JOIN pg_am a ON a.oid = relam
                    WHERE relnamespace = 'partrep'::regnamespace AND relkind IN ('r', 'm')";
-    assert_eq!(server.rows(methods), ["heap"; 3]);
+    assert_eq!(server.rows(methods), ["heap"; 4]);
 }

@@ -67,6 +67,8 @@ fn each_function_admits_exactly_its_roles() {
         ("stored_history", &[SUPERUSER]),
         ("read_state()", &[SUPERUSER]),
         ("outbox", &[SUPERUSER]),
+        ("inbox", &[SUPERUSER]),
+        ("publisher_script()", EVERYONE),
     ];
     let sessions = EVERYONE.iter().map(|&role| (role, pair.subscriber.new_session_as(role, "postgres")));
     for (role, session) in sessions {
@@ -95,14 +97,14 @@ fn each_function_admits_exactly_its_roles() {
 }
 
 #[test]
-fn a_subscription_whose_owner_cannot_write_the_outbox_stays_on_the_catalogs() {
+fn a_subscription_whose_owner_is_no_superuser_follows_the_stream() {
     let pair = pair_with_roles(Variant::stream(Mode::Leaf));
     let owner = pair.subscriber.new_session_as(SUBSCRIBER, "postgres");
-    owner.expect_error("55000", "SELECT partrep.follow('sub', source => 'stream')");
-    owner.run("SELECT partrep.follow('sub')");
+    owner.run("SELECT partrep.follow('sub', source => 'stream')");
+    pair.wait_for_source(Source::Stream);
     pair.publisher.run(&create_leaf_with_rows(1));
-    pair.assert_recovered("meter");
-    assert_eq!(pair.status().source, "catalog");
+    pair.assert_in_step("meter");
+    assert_eq!(pair.subscriber.rows("SELECT source FROM partrep.history WHERE action = 'create'"), ["stream"]);
     assert_eq!(pair.subscriber.value("SELECT relowner::regrole FROM pg_class WHERE relname = 'meter_1'"), TABLE_OWNER);
 
     // `password_required` came with 16.
@@ -111,6 +113,8 @@ fn a_subscription_whose_owner_cannot_write_the_outbox_stays_on_the_catalogs() {
         owner.run(&format!("ALTER SUBSCRIPTION sub CONNECTION {trusted}"));
         owner.expect_error("2F003", "SELECT partrep.sync('sub')");
     }
+    owner.run("SELECT partrep.unfollow('sub')");
+    assert_eq!(pair.subscriber.rows("SELECT relname FROM pg_class WHERE relname ^@ 'inbox'"), ["inbox"]);
 }
 
 each_source!(code_in_a_tree_runs_only_as_its_owner);

@@ -15,9 +15,7 @@ fn any_index_is_maintained(source: Source) {
          CREATE INDEX by_function ON partrep.stored_state USING hash (shout(kind));
          CREATE INDEX summary ON partrep.stored_state USING brin (length(value));",
     );
-    if source == Source::Stream {
-        pair.publisher.run("CREATE INDEX ON partrep.outbox (length(event))");
-    }
+    pair.subscriber.run("CREATE INDEX ON partrep.inbox (length(delivery))");
     (1..3).for_each(|leaf| pair.publisher.run(&create_leaf_with_rows(leaf)));
     pair.assert_in_step("meter");
     pair.wait_for_next_check();

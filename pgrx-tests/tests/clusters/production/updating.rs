@@ -4,7 +4,7 @@ use std::fs;
 
 use partrep_tests::{Cluster, Mode, Pair, Variant, each_mode};
 
-use crate::fixtures::{create_leaf_with_rows, follow_with, subscribed_to_meter};
+use crate::fixtures::{create_leaf, create_leaf_with_rows, follow_with, insert_rows, subscribed_to_meter};
 
 const RELEASED_SCRIPT: &str = include_str!("released/pg_partrep--0.1.0.sql");
 
@@ -62,26 +62,72 @@ fn an_updated_database_equals_a_fresh_one() {
     assert!(fresh.rows(SCHEMA).len() > 80);
 }
 
+/// What `publish()` and `follow()` of 0.1.0 did to join the stream.
+fn join_as_released(pair: &Pair) {
+    pair.publisher.run(
+        "ALTER TABLE partrep.outbox SET LOGGED; CREATE PUBLICATION partrep FOR TABLES IN SCHEMA partrep WITH (publish = 'insert');
+         ALTER EVENT TRIGGER partrep_ddl_start ENABLE ALWAYS; ALTER EVENT TRIGGER partrep_ddl_end ENABLE ALWAYS",
+    );
+    pair.wait_caught_up();
+    pair.disable();
+    pair.subscriber.run(
+        "ALTER SUBSCRIPTION sub ADD PUBLICATION partrep WITH (refresh = false);
+         INSERT INTO pg_subscription_rel SELECT oid, 'partrep.outbox'::regclass, 'r', NULL FROM pg_subscription",
+    );
+    pair.enable();
+}
+
+/// An event of format 1 for one leaf, which holds a description in the form that `describe()` still gives.
+fn released_event(leaf: &str, fact: &str) -> String {
+    format!(
+        "INSERT INTO partrep.outbox SELECT convert_to((jsonb_build_object(
+             'format', 1, 'changed', leaf, 'complete', '[]'::jsonb, 'truncated', '[]'::jsonb, 'description', partrep.describe('pub'))
+             || jsonb_build_object('{fact}', leaf))::text, 'UTF8') FROM to_jsonb(ARRAY['{leaf}'::regclass::int8]) leaf;
+         DELETE FROM partrep.outbox;"
+    )
+}
+
 each_mode!(the_released_schema_follows_before_and_after_its_update);
 fn the_released_schema_follows_before_and_after_its_update(mode: Mode) {
     let pair = subscribed_to_meter(Variant::stream(mode));
     install_released(&pair.publisher);
     install_released(&pair.subscriber);
-    pair.publisher.run("SELECT partrep.publish()");
+    join_as_released(&pair);
     pair.subscriber.run("SELECT partrep.follow('sub', on_remove => 'mirror')");
-    pair.wait_for_source(pair.variant.source);
-    pair.publisher.run(&(create_leaf_with_rows(1) + "TRUNCATE meter_1;" + &create_leaf_with_rows(2)));
+    pair.publisher.run(&(create_leaf(1) + &released_event("meter_1", "complete") + &insert_rows(1)));
     pair.assert_in_step("meter");
-    let stored = "SELECT kind, key, local FROM partrep.stored_state ORDER BY 1, 2; TABLE partrep.history ORDER BY at";
-    let (rows, worker) = (pair.subscriber.rows(stored), pair.worker_pid());
-    assert_eq!(pair.subscriber.count("partrep.history WHERE action = 'create'"), 2);
+    pair.subscriber.run("CREATE VIEW watch AS SELECT state FROM partrep.status");
 
+    pair.disable();
+    pair.publisher.run(&(released_event("meter_1", "truncated") + "TRUNCATE meter_1;" + &insert_rows(1)));
+    let history = "TABLE partrep.history ORDER BY at";
+    let rows = pair.subscriber.rows(history);
     pair.on_both("ALTER EXTENSION pg_partrep UPDATE");
-    assert_eq!(pair.subscriber.rows(stored), rows);
-    pair.publisher.run(&(create_leaf_with_rows(3) + "DROP TABLE meter_1; TRUNCATE meter_2"));
+    assert_eq!(pair.subscriber.rows(history)[..rows.len()], rows);
+    pair.publisher.run(&(create_leaf_with_rows(2) + "TRUNCATE meter_2;" + &insert_rows(2)));
+    pair.enable();
     pair.assert_in_step("meter");
+    pair.wait_for_source(pair.variant.source);
+    pair.subscriber.wait_for_rows("SELECT subpublications FROM pg_subscription", &["{pub}"]);
+
+    pair.publisher.run("DROP PUBLICATION partrep; DROP EXTENSION pg_partrep");
+    pair.publisher.run("DROP TABLE meter_1; TRUNCATE meter_2");
+    pair.assert_recovered("meter");
     assert!(!pair.subscriber.has_table("meter_1"));
-    assert_eq!((pair.status().source.as_str(), pair.worker_pid()), ("stream", worker));
+}
+
+#[test]
+fn a_running_apply_worker_is_restarted_once_the_update_has_brought_the_inbox() {
+    let pair = subscribed_to_meter(Variant::stream(Mode::Root));
+    install_released(&pair.subscriber);
+    pair.install();
+    pair.subscriber.run("SELECT partrep.follow('sub')");
+    pair.assert_healthy();
+    assert_eq!(pair.status().source, "catalog");
+    pair.subscriber.run("ALTER EXTENSION pg_partrep UPDATE");
+    pair.wait_for_source(pair.variant.source);
+    pair.publisher.run(&(create_leaf_with_rows(1) + "TRUNCATE meter_1;" + &insert_rows(1)));
+    pair.assert_in_step("meter");
 }
 
 #[test]

@@ -1,0 +1,106 @@
+//! An error of the apply worker or of a table sync, and the fix that fits its cause.
+
+use serde::{Deserialize, Serialize};
+
+use super::Problem;
+use crate::error::{Error, sqlstate};
+use crate::model::{Lsn, Name, Relation};
+use crate::plan::{Alteration, Function, Statement};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failure {
+    /// The process ID of the leading apply worker, or of the table sync worker.
+    pub worker: i32,
+    /// PostgreSQL's own, which can show values of rows.
+    pub error: Error,
+    pub table: Option<Name>,
+    pub column: Option<String>,
+    pub constraint: Option<String>,
+    /// What `ALTER SUBSCRIPTION ... SKIP` takes. A parallel apply worker does not know it.
+    pub lsn: Option<Lsn>,
+    /// The tables that the transaction had announced.
+    pub met: Vec<Relation>,
+}
+
+impl Failure {
+    pub fn duplicate_in(&self) -> Option<Name> {
+        self.table.clone().filter(|_| self.error.is(sqlstate::UNIQUE_VIOLATION))
+    }
+
+    /// `finding` is what a comparison of the two sides has found, which may have nothing to do with this error.
+    /// `table` must be the one that declares the constraint.
+    pub fn problem(&self, who: &str, subscription: &str, finding: Option<&Problem>) -> Problem {
+        let place = self.table.as_ref().map(|table| format!(" on table {table}")).unwrap_or_default();
+        let headline = format!("{who} fails{place} with SQLSTATE {}", self.error.sqlstate);
+        let (own_fix, in_full) = (self.fix(subscription), format!("{headline}: {}", self.error.summary()));
+        let (problem, cause) = match finding.filter(|_| own_fix.is_none()) {
+            Some(finding) => (finding.clone(), format!(". {}", finding.message)),
+            None => (Problem::new("", &[own_fix.unwrap_or_else(|| self.advice(subscription))]), String::new()),
+        };
+        let for_owner =
+            Some(if cause.is_empty() { in_full } else { in_full.trim_end_matches('.').to_owned() + &cause });
+        Problem { message: headline + &cause, for_owner, ..problem }
+    }
+
+    /// Where the error alone shows the cause.
+    fn fix(&self, subscription: &str) -> Option<Statement> {
+        let table = self.table.as_ref()?;
+        match self.error.sqlstate.as_str() {
+            sqlstate::CHECK_VIOLATION => Some(Alteration::DropConstraint(self.constraint.clone()?).on(table)),
+            sqlstate::NOT_NULL_VIOLATION => Some(Alteration::DropNotNull(self.column.clone()?).on(table)),
+            sqlstate::UNIQUE_VIOLATION => Some(Statement::Comment(format!(
+                "If the publisher has no such unique index, drop it here. Otherwise a row here is in the way, \
+                 and this deletes the rows that the publisher lacks: {}",
+                Function::resync(table, true).on(subscription)
+            ))),
+            _ => None,
+        }
+    }
+
+    fn advice(&self, subscription: &str) -> Statement {
+        let advice = match self.error.sqlstate.get(..2) {
+            Some("22") => "Give the column here a type that takes this value. An enum needs ALTER TYPE ... ADD VALUE.",
+            Some("P0") => "A trigger or a function here refuses the row. Correct it, or disable the trigger.",
+            Some("08") => "Check the publisher's log, and the network.",
+            Some("40") => "Another transaction here was in the way.",
+            Some("53") => "Give this server more of what it has run out of.",
+            _ => &format!("Remove the cause. {} may name it.", Function::Diff.on(subscription)),
+        };
+        Statement::Comment(format!("{advice} The change is tried again by itself."))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn problem(sqlstate: &str, constraint: Option<&str>, finding: Option<&Problem>) -> Problem {
+        let failure = Failure {
+            worker: 1,
+            error: Error::new(sqlstate, "refused").detail("Row (secret)."),
+            table: Some(Name::new("s", "t")),
+            column: Some("c".into()),
+            constraint: constraint.map(String::from),
+            lsn: None,
+            met: Vec::new(),
+        };
+        failure.problem("apply", "sub", finding)
+    }
+
+    #[test]
+    fn only_a_duplicate_key_has_a_fix_that_deletes_and_only_the_owner_sees_values() {
+        for sqlstate in ["23505", "23514", "23502", "23503", "22P02", "P0001", "42501", "55000", "XX000"] {
+            let Problem { message, for_owner, fix } = problem(sqlstate, Some("k"), None);
+            assert_eq!(fix.as_ref().unwrap().contains("delete_extra"), sqlstate == "23505");
+            assert!(message.contains(sqlstate) && !format!("{message}{fix:?}").contains("secret"));
+            assert!(for_owner.unwrap().ends_with("refused: Row (secret)."));
+        }
+    }
+
+    #[test]
+    fn a_finding_gives_the_fix_unless_the_error_names_its_cause() {
+        let finding = Problem::with_advice("No leaf.", "Make it.");
+        assert_eq!(problem("23514", None, Some(&finding)).fix, finding.fix);
+        assert_eq!(problem("23514", Some("k"), Some(&finding)).fix.unwrap(), "ALTER TABLE s.t DROP CONSTRAINT k");
+    }
+}

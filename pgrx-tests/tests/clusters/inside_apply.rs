@@ -1,0 +1,255 @@
+//! Following from inside the apply worker: every way in which a transaction can reach it.
+
+use partrep_tests::{Mode, Pair, Source, Variant, each_mode, each_variant, major_under_test};
+
+use crate::fixtures::{
+    METER, bound, create_leaf, create_leaf_with_rows, follow_with, following_meter, insert_rows, subscribed_to_meter,
+};
+
+/// More than `logical_decoding_work_mem`, so that the transaction is streamed.
+const BULK: &str = "INSERT INTO bulk SELECT repeat('x', 100) FROM generate_series(1, 1500);";
+
+pub fn streaming_option() -> &'static str {
+    if major_under_test() >= 16 { "streaming = parallel" } else { "streaming = on" }
+}
+
+pub fn pair_with(variant: Variant, schema: &str, tables: &str, options: &str) -> Pair {
+    let settings = [("max_prepared_transactions", "10"), ("logical_decoding_work_mem", "64kB")];
+    let pair = Pair::configured(variant, |it| it.set_all(&settings), |it| it.set_all(&settings));
+    pair.on_both(schema);
+    pair.subscribe_with(tables, &format!("copy_data = false, {options}"));
+    follow_with(&pair, "mirror");
+    pair.assert_healthy();
+    pair
+}
+
+fn meter_with(variant: Variant, options: &str) -> Pair {
+    pair_with(variant, &format!("{METER} CREATE TABLE bulk (filler text)"), "TABLE meter, bulk", options)
+}
+
+#[track_caller]
+fn assert_equal_with_no_error(pair: &Pair) {
+    pair.assert_recovered("meter");
+    assert_eq!(pair.apply_errors(), 0);
+}
+
+each_variant!(a_leaf_that_is_written_at_once_causes_no_error);
+fn a_leaf_that_is_written_at_once_causes_no_error(variant: Variant) {
+    let pair = meter_with(variant, "disable_on_error = true");
+    // The worker cannot be the one who is in time.
+    pair.subscriber.run("ALTER SYSTEM SET partrep.poll_interval = '10min'");
+    pair.subscriber.run("SELECT pg_reload_conf()");
+    (1..4).for_each(|leaf| pair.publisher.run(&create_leaf_with_rows(leaf)));
+    pair.publisher.run(&format!("ALTER TABLE meter ADD extra int DEFAULT 7; {}", insert_rows(0)));
+    pair.publisher.run(&format!(
+        "CREATE TABLE level PARTITION OF meter {} PARTITION BY HASH (id);
+         CREATE TABLE level_0 PARTITION OF level FOR VALUES WITH (MODULUS 1, REMAINDER 0); {}",
+        bound(4),
+        insert_rows(4)
+    ));
+    pair.assert_trees_equal("meter");
+    assert_eq!(pair.apply_errors(), 0);
+}
+
+each_mode!(without_the_script_a_backlog_of_changes_causes_no_error);
+fn without_the_script_a_backlog_of_changes_causes_no_error(mode: Mode) {
+    let pair = meter_with(Variant::catalog(mode), "disable_on_error = true");
+    pair.publisher.run(&create_leaf_with_rows(1));
+    pair.assert_recovered("meter");
+    pair.disable();
+    pair.publisher.run("ALTER TABLE meter_1 RENAME TO renamed; UPDATE meter SET reading = 'renamed'");
+    pair.publisher.run(&create_leaf_with_rows(2));
+    pair.publisher.run("DROP TABLE meter_2");
+    pair.publisher.run(&create_leaf_with_rows(3));
+    pair.enable();
+    assert_equal_with_no_error(&pair);
+    let orphans = if mode == Mode::Root { "meter_orphans" } else { "meter_2_orphans" };
+    assert_eq!(pair.subscriber.count(orphans), 10);
+}
+
+each_variant!(a_synchronous_commit_that_makes_a_leaf_returns);
+fn a_synchronous_commit_that_makes_a_leaf_returns(variant: Variant) {
+    let pair = meter_with(variant, "synchronous_commit = on");
+    pair.publisher.run("ALTER SYSTEM SET synchronous_standby_names = 'sub'");
+    pair.publisher.run("SELECT pg_reload_conf()");
+    pair.publisher.wait_until("bool_or(sync_state = 'sync') FROM pg_stat_replication");
+    pair.publisher.run("SET statement_timeout = '20s'");
+    (1..3).for_each(|leaf| pair.publisher.run(&create_leaf_with_rows(leaf)));
+    if variant.source == Source::Stream {
+        pair.publisher.run(&format!("TRUNCATE meter_1; {}", insert_rows(1)));
+    }
+    assert_equal_with_no_error(&pair);
+}
+
+each_variant!(a_prepared_transaction_makes_its_leaf_or_leaves_none);
+fn a_prepared_transaction_makes_its_leaf_or_leaves_none(variant: Variant) {
+    let pair = meter_with(variant, "two_phase = true");
+    for (leaf, end) in [(1, "COMMIT"), (2, "ROLLBACK"), (3, "COMMIT")] {
+        pair.publisher.run(&format!("BEGIN; {} PREPARE TRANSACTION 'it'", create_leaf_with_rows(leaf)));
+        pair.subscriber.wait_until("count(*) = 1 FROM pg_prepared_xacts");
+        pair.publisher.run(&format!("{end} PREPARED 'it'"));
+        pair.subscriber.wait_until("count(*) = 0 FROM pg_prepared_xacts");
+    }
+    assert_equal_with_no_error(&pair);
+}
+
+each_variant!(a_streamed_transaction_makes_its_leaf);
+fn a_streamed_transaction_makes_its_leaf(variant: Variant) {
+    let pair = meter_with(variant, streaming_option());
+    pair.publisher.run(&format!("BEGIN; {} {BULK}", create_leaf_with_rows(1)));
+    pair.publisher.new_session().wait_until("stream_count > 0 FROM pg_stat_replication_slots WHERE slot_name = 'sub'");
+    pair.publisher.run("COMMIT");
+    assert_equal_with_no_error(&pair);
+}
+
+each_mode!(a_streamed_savepoint_takes_its_events_with_it);
+fn a_streamed_savepoint_takes_its_events_with_it(mode: Mode) {
+    let pair = meter_with(Variant::stream(mode), streaming_option());
+    pair.publisher.run(&(insert_rows(0) + &create_leaf_with_rows(1)));
+    let watcher = pair.publisher.new_session();
+    pair.publisher
+        .run(&format!("BEGIN; {} SAVEPOINT s; DROP TABLE meter_1; TRUNCATE meter_0; {BULK}", create_leaf_with_rows(2)));
+    watcher.run("SELECT pg_current_xact_id(), pg_logical_emit_message(true, 'flush', '')");
+    let flushed = watcher.value("SELECT pg_current_wal_flush_lsn()");
+    watcher.wait_until(&format!("bool_or(write_lsn >= '{flushed}') FROM pg_stat_replication"));
+    pair.publisher.run(&format!("ROLLBACK TO s; TRUNCATE meter_2; {} COMMIT", insert_rows(2)));
+    assert_equal_with_no_error(&pair);
+    assert_eq!(pair.subscriber.count("meter"), 30);
+}
+
+each_mode!(events_outlast_a_refresh_and_work_in_binary);
+fn events_outlast_a_refresh_and_work_in_binary(mode: Mode) {
+    let pair = meter_with(Variant::stream(mode), "binary = true");
+    pair.subscriber.run("ALTER SUBSCRIPTION sub REFRESH PUBLICATION");
+    pair.publisher.run(&format!("{} TRUNCATE meter_1; {}", create_leaf_with_rows(1), insert_rows(1)));
+    assert_equal_with_no_error(&pair);
+    assert_eq!(pair.subscriber.rows("SELECT subpublications FROM pg_subscription"), ["{pub}"]);
+}
+
+#[test]
+fn a_subscription_that_is_not_followed_is_not_touched() {
+    let pair = subscribed_to_meter(Variant::stream(Mode::Root));
+    pair.install();
+    let asks_for_messages = || {
+        pair.wait_caught_up();
+        pair.publisher.value("SELECT query ~ 'messages' FROM pg_stat_activity WHERE application_name = 'sub'") == "t"
+    };
+    pair.subscriber.restart();
+    assert!(!asks_for_messages());
+    pair.follow();
+    pair.publisher.wait_until("bool_or(query ~ 'messages') FROM pg_stat_activity WHERE application_name = 'sub'");
+    pair.subscriber.run("SELECT partrep.unfollow('sub'); DROP EXTENSION pg_partrep");
+    pair.publisher.run(&insert_rows(0));
+    pair.assert_rows_equal("meter");
+    assert!(!asks_for_messages() && pair.apply_errors() == 0);
+}
+
+each_mode!(nothing_is_lost_while_apply_runs_without_us);
+fn nothing_is_lost_while_apply_runs_without_us(mode: Mode) {
+    let pair = following_meter(Variant::stream(mode));
+    pair.publisher.run(&insert_rows(0));
+    pair.assert_in_step("meter");
+    let restart_with = |libraries: &str| {
+        pair.subscriber.run(&format!("ALTER SYSTEM SET shared_preload_libraries = {libraries}"));
+        pair.subscriber.restart();
+    };
+    restart_with("plpgsql");
+    pair.subscriber.run(&create_leaf(1));
+    pair.publisher.run(&(create_leaf_with_rows(1) + "TRUNCATE meter_0"));
+    pair.wait_caught_up();
+    pair.disable();
+    // Neither a later event nor a later row may hide what was missed.
+    pair.publisher.run("ALTER TABLE meter_0 RENAME TO first; INSERT INTO meter VALUES (150)");
+    pair.enable();
+    pair.disable();
+    restart_with("pg_partrep");
+    pair.enable();
+    if mode == Mode::Root {
+        let fix = pair.wait_for_state("needs attention").fix;
+        pair.subscriber.run(&fix);
+    }
+    pair.assert_recovered("meter");
+}
+
+#[test]
+fn an_old_snapshot_undoes_nothing() {
+    let pair = meter_with(Variant::stream(Mode::Root), "binary = false");
+    pair.publisher.run(&insert_rows(0));
+    let old = pair.publisher.new_session();
+    old.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
+    pair.publisher.run(&format!(
+        "ALTER TABLE meter_0 RENAME TO first; ALTER TABLE meter ADD z int; {}",
+        create_leaf_with_rows(1)
+    ));
+    old.run(&format!("TRUNCATE first, meter_1; {} COMMIT", create_leaf_with_rows(2)));
+    pair.assert_in_step("meter");
+    assert_eq!(pair.subscriber.count("partrep.history WHERE action = 'rename'"), 1);
+}
+
+each_variant!(a_read_only_default_does_not_stop_our_steps);
+fn a_read_only_default_does_not_stop_our_steps(variant: Variant) {
+    let pair = following_meter(variant);
+    pair.subscriber.run("ALTER DATABASE postgres SET default_transaction_read_only = on");
+    pair.subscriber.restart();
+    pair.publisher.run(&create_leaf_with_rows(1));
+    assert_equal_with_no_error(&pair);
+    pair.publisher.run("ALTER TABLE meter DETACH PARTITION meter_1");
+    assert_equal_with_no_error(&pair);
+}
+
+#[test]
+fn apply_holds_up_no_reader_while_it_waits_for_another() {
+    let tree = |name| {
+        format!(
+            "CREATE TABLE {name} (id int) PARTITION BY LIST (id); CREATE TABLE {name}_d PARTITION OF {name} DEFAULT;"
+        )
+    };
+    let pair =
+        pair_with(Variant::stream(Mode::Root), &(tree("t") + &tree("u")), "TABLE t, u", "disable_on_error = true");
+    let report = pair.subscriber.new_session();
+    report.run("BEGIN; TABLE u");
+    pair.publisher.run(
+        "CREATE TABLE t_1 PARTITION OF t FOR VALUES IN (1); CREATE TABLE u_1 PARTITION OF u FOR VALUES IN (1);
+         INSERT INTO t VALUES (1); INSERT INTO u VALUES (1)",
+    );
+    for reader in [&report, &pair.subscriber.new_session()] {
+        pair.subscriber.wait_until(
+            "EXISTS (SELECT FROM pg_locks WHERE relation IN ('u'::regclass, 'u_d'::regclass) AND NOT granted)",
+        );
+        reader.run("SET lock_timeout = '5s'; TABLE t");
+    }
+    report.run("COMMIT");
+    ["t", "u"].into_iter().for_each(|root| pair.assert_in_step(root));
+}
+
+#[test]
+fn a_stock_truncation_after_our_step_deadlocks_no_reader() {
+    let pair = meter_with(Variant::stream(Mode::Leaf), "disable_on_error = true");
+    let report = pair.subscriber.new_session();
+    report.run("BEGIN; TABLE bulk");
+    pair.publisher.run("DROP TABLE meter_0; TRUNCATE bulk");
+    pair.subscriber.wait_until("EXISTS (SELECT FROM pg_locks WHERE relation = 'bulk'::regclass AND NOT granted)");
+    report.run("TABLE meter; COMMIT");
+    pair.assert_in_step("meter");
+}
+
+each_mode!(apply_never_waits_for_its_own_prepared_transaction);
+fn apply_never_waits_for_its_own_prepared_transaction(mode: Mode) {
+    let pair = meter_with(Variant::stream(mode), "two_phase = true");
+    pair.publisher.run(&create_leaf_with_rows(1));
+    pair.assert_in_step("meter");
+    let (reader, detacher, writer) =
+        (pair.publisher.new_session(), pair.publisher.new_session(), pair.publisher.new_session());
+    reader.run("BEGIN; TABLE meter");
+    std::thread::scope(|scope| {
+        scope.spawn(move || detacher.run("ALTER TABLE meter DETACH PARTITION meter_1 CONCURRENTLY"));
+        pair.publisher.wait_until("EXISTS (SELECT FROM pg_locks WHERE locktype = 'virtualxid' AND NOT granted)");
+        writer.run(&format!("BEGIN; {} PREPARE TRANSACTION 'writer'", insert_rows(0)));
+        reader.run("COMMIT");
+    });
+    pair.publisher.run(&format!("ALTER TABLE meter ATTACH PARTITION meter_1 {}", bound(1)));
+    pair.publisher.run("UPDATE meter_1 SET reading = 'back'");
+    pair.wait_caught_up();
+    pair.publisher.run("COMMIT PREPARED 'writer'");
+    pair.assert_in_step("meter");
+}

@@ -1,0 +1,140 @@
+//! Our part inside PostgreSQL's workers for a followed subscription: reading the stream, and noting errors.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+
+use partrep_core::follow::Failure;
+use partrep_core::model::{Lsn, Name, OWN_SCHEMA, Oid, Relation};
+use partrep_core::wire::apply_stream::{ApplyStream, INBOX, INBOX_OID, Servers};
+
+use partrep_core::wire::pgoutput::format_lsn;
+
+use super::{inbox, slots};
+use crate::catalog::{Local, Subscription, publisher::lookup, trees};
+use crate::pg::apply::{self, Duty, Logged, Wrapper};
+use crate::pg::{Encoding, OrRaise, Purpose, SessionLock, compat, lock, log, process, xact};
+
+use crate::state::{Following, Note, relations};
+
+struct Watcher {
+    subscription: Subscription,
+    duty: Duty,
+    /// The table that a table sync copies.
+    table: Option<Name>,
+    encoding: Encoding,
+}
+
+thread_local! {
+    /// Leaked, since a destructor would run after the server has shut this process down.
+    static WATCHER: RefCell<Option<&'static Watcher>> = const { RefCell::new(None) };
+    static STREAM: RefCell<ApplyStream> = RefCell::default();
+}
+
+pub fn register() {
+    apply::call_at_start(start);
+}
+
+/// Whether the rows that reach an inbox in this process are those that we have added to the stream.
+pub fn is_watching() -> bool {
+    WATCHER.with_borrow(|watcher| watcher.is_some_and(|it| !matches!(it.duty, Duty::TableSync(_))))
+}
+
+/// So that an error of a parallel apply worker names its table too.
+pub fn note_table(table: &Relation) {
+    if WATCHER.with_borrow(|watcher| watcher.is_some_and(|it| matches!(it.duty, Duty::Parallel(_)))) {
+        STREAM.with_borrow_mut(|stream| stream.note_table(table));
+    }
+}
+
+/// Whether an apply worker of this subscription runs, and we see its stream.
+pub fn is_apply_watched(subscription: Oid) -> bool {
+    SessionLock::try_acquire(Purpose::Watcher, subscription).is_none()
+}
+
+/// A worker that has started before `follow` does not receive events. Its successor waits for this transaction.
+pub fn restart_apply_if_unwatched(subscription: &Subscription) {
+    if apply::is_preloaded() && inbox::create_if_needed(subscription) && !is_apply_watched(subscription.oid) {
+        compat::stop_apply_worker(subscription.oid);
+    }
+}
+
+fn start(oid: Oid, duty: Duty) {
+    // The worker notices that we are missing, and then reads the catalogs.
+    if let Err(error) = xact::subtransaction(|| relations::is_installed().then(|| watch_if_followed(oid, duty))) {
+        log(&error.context("pg_partrep could not watch this worker"));
+    }
+}
+
+fn watch_if_followed(oid: Oid, duty: Duty) -> Option<()> {
+    if duty == Duty::Leader {
+        lock::shared(Purpose::Trees, oid);
+    }
+    let subscription = Following::of(oid).and_then(|_| Subscription::with_oid(oid))?;
+    let table = match duty {
+        Duty::TableSync(table) => trees::tables(&Local, &[table]).pop().map(|table| table.name),
+        _ => {
+            apply::accept_inserts(INBOX_OID, &inbox::of(&subscription)?, inbox::COLUMN);
+            None
+        }
+    };
+    WATCHER.set(Some(Box::leak(Box::new(Watcher { subscription, duty, table, encoding: Encoding::of_database() }))));
+    apply::call_on_error(note_error);
+    if duty == Duty::Leader {
+        std::mem::forget(SessionLock::acquire(Purpose::Watcher, oid));
+        // A transaction that failed in a parallel worker has no position to skip, unless the leader tries it.
+        let allows_parallel_apply = !Note::ParallelApplyFailure.exists(oid);
+        Note::ParallelApplyFailure.remove(oid);
+        apply::wrap_receiver(Wrapper { read, allows_parallel_apply });
+        // The launcher may have had to give up its slot.
+        let _ = xact::subtransaction(|| slots::ask_for_worker(oid));
+    }
+    Some(())
+}
+
+impl Servers for Watcher {
+    fn decode(&self, name: &[u8]) -> String {
+        self.encoding.decode(name).0.into_owned()
+    }
+
+    fn has_sent(&self, message: Lsn) -> bool {
+        lookup::has_sent(&self.subscription, message).or_raise()
+    }
+}
+
+fn read(frame: &[u8]) -> VecDeque<Vec<u8>> {
+    let Some(watcher) = WATCHER.with_borrow(|watcher| *watcher) else { return VecDeque::new() };
+    if frame.starts_with(b"k") {
+        lookup::close_if_idle();
+    }
+    STREAM.with_borrow_mut(|stream| stream.read(frame, watcher).map(|()| std::mem::take(&mut stream.added))).or_raise()
+}
+
+fn note_error(Logged { error, context, table, column, constraint }: Logged) {
+    let Some(watcher) = WATCHER.with_borrow(|watcher| *watcher) else { return };
+    let (worker, note) = match watcher.duty {
+        Duty::Leader => (process::own_pid(), Note::ApplyFailure),
+        Duty::Parallel(leader) => (leader, Note::ParallelApplyFailure),
+        Duty::TableSync(_) => (process::own_pid(), Note::TableSyncFailure),
+    };
+    let oid = watcher.subscription.oid;
+    // The leader's own error then says only that its parallel worker has gone.
+    if note == Note::ApplyFailure && Note::ParallelApplyFailure.read(oid).is_some_and(|it: Failure| it.worker == worker)
+    {
+        return;
+    }
+    let failure = STREAM.with_borrow(|stream| {
+        let inbox = Name::new(OWN_SCHEMA, INBOX);
+        let in_step = context.contains(&inbox.unquoted());
+        let inbox = in_step.then(|| Relation { oid: INBOX_OID, name: inbox, columns: Vec::new() });
+        // The context names the transaction only if the error came from applying it.
+        let lsn = stream.finish_lsn.filter(|&lsn| context.contains(&format_lsn(lsn)));
+        let table = table.or_else(|| watcher.table.clone()).or_else(|| stream.table_in(&context).filter(|_| !in_step));
+        let met = stream.met.iter().cloned().chain(inbox).collect();
+        Failure { worker, error, table, column, constraint, lsn, met }
+    });
+    // Without the note, `status` only says less.
+    let _ = note.write(oid, &failure);
+    if note == Note::ParallelApplyFailure {
+        let _ = Note::ApplyFailure.write(oid, &failure);
+    }
+}

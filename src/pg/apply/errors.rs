@@ -1,0 +1,62 @@
+//! The error that ends a worker, as it goes to the log.
+
+use std::cell::OnceCell;
+use std::ffi::c_char;
+
+use partrep_core::error::Error;
+use partrep_core::model::Name;
+use pgrx::pg_sys;
+
+use crate::pg::Encoding;
+use crate::pg::error::unpack_sqlstate;
+
+pub struct Logged {
+    pub error: Error,
+    pub context: String,
+    /// These three are set for the violation of a constraint.
+    pub table: Option<Name>,
+    pub column: Option<String>,
+    pub constraint: Option<String>,
+}
+
+struct Hook {
+    function: fn(Logged),
+    encoding: Encoding,
+    next: pg_sys::emit_log_hook_type,
+}
+
+thread_local! {
+    static HOOK: OnceCell<Hook> = const { OnceCell::new() };
+}
+
+/// The function runs while the error is being reported, so it must not call the server.
+pub fn call_on_error(function: fn(Logged)) {
+    let encoding = Encoding::of_database();
+    // SAFETY: done once, and the earlier hook is still called.
+    let install = || unsafe { (&raw mut pg_sys::emit_log_hook).replace(Some(on_log)) };
+    HOOK.with(|hook| _ = hook.get_or_init(|| Hook { function, encoding, next: install() }));
+}
+
+unsafe extern "C-unwind" fn on_log(data: *mut pg_sys::ErrorData) {
+    // SAFETY: the server passes the message that it is about to log, whose strings are null or terminated.
+    let tell = |hook: &Hook| unsafe {
+        let data = &*data;
+        let text = |text: *mut c_char| (!text.is_null()).then(|| hook.encoding.string(text));
+        if data.elevel == pg_sys::PGERROR as i32 {
+            let error = Error::new(&unpack_sqlstate(data.sqlerrcode), text(data.message).unwrap_or_default());
+            (hook.function)(Logged {
+                error: Error { detail: text(data.detail), hint: text(data.hint), ..error },
+                context: text(data.context).unwrap_or_default(),
+                table: text(data.schema_name).zip(text(data.table_name)).map(|(schema, name)| Name { schema, name }),
+                column: text(data.column_name),
+                constraint: text(data.constraint_name),
+            });
+        }
+    };
+    // A second error must not take the place of the first. At exit, the thread's values may be gone.
+    let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| HOOK.try_with(|hook| hook.get().map(tell))));
+    if let Ok(Some(next)) = HOOK.try_with(|hook| hook.get()?.next) {
+        // SAFETY: the argument passes on unchanged, and this frame has nothing to drop.
+        unsafe { next(data) }
+    }
+}

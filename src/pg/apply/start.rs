@@ -1,0 +1,84 @@
+//! The start of a logical replication worker, and what it is for.
+
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use partrep_core::model::Oid;
+use pgrx::pg_sys;
+
+use crate::pg::error::guard;
+use crate::pg::sys::server;
+use crate::pg::{compat, process, role, settings, spi, subscription};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Duty {
+    /// It receives the stream.
+    Leader,
+    /// It applies a streamed transaction for the leader with this process ID.
+    Parallel(i32),
+    TableSync(Oid),
+}
+
+type AtStart = fn(Oid, Duty);
+
+static IS_PRELOADED: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    static AT_START: Cell<Option<AtStart>> = const { Cell::new(None) };
+}
+
+pub fn is_preloaded() -> bool {
+    IS_PRELOADED.load(Ordering::Relaxed)
+}
+
+/// If this library is being preloaded, each worker will call this with its subscription. It does so in the transaction
+/// in which it has read that subscription, before it connects to the publisher.
+pub fn call_at_start(function: AtStart) {
+    // SAFETY: reads a global. The server's processes inherit the callback.
+    unsafe {
+        if pg_sys::process_shared_preload_libraries_in_progress {
+            IS_PRELOADED.store(true, Ordering::Relaxed);
+            AT_START.set(Some(function));
+            pg_sys::RegisterXactCallback(Some(on_transaction_end), std::ptr::null_mut());
+        }
+    }
+}
+
+extern "C-unwind" fn on_transaction_end(event: pg_sys::XactEvent::Type, _: *mut c_void) {
+    if event == pg_sys::XactEvent::XACT_EVENT_PRE_COMMIT
+        && let Some(((subscription, _), duty)) = subscription::being_applied().zip(duty())
+        && let Some(function) = AT_START.take()
+    {
+        // SAFETY: the server calls this directly, at a point where a transaction may still run queries and fail.
+        unsafe {
+            guard(|| {
+                pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
+                settings::pinned(|| function(subscription, duty));
+                pg_sys::PopActiveSnapshot();
+            });
+        }
+    }
+}
+
+/// `None` outside a logical replication worker.
+fn duty() -> Option<Duty> {
+    // SAFETY: the global is null, or this process's own entry in shared memory.
+    let worker = unsafe { server::MyLogicalRepWorker.as_ref() }?;
+    Some(match (worker.relid.to_u32(), compat::leader_of(worker)) {
+        (0, None) => Duty::Leader,
+        (0, Some(leader)) => Duty::Parallel(leader),
+        (table, _) => Duty::TableSync(table),
+    })
+}
+
+/// Gives up the transaction and its locks, and has the launcher start apply again. Unlike an error, this is not counted
+/// and does not fire `disable_on_error`.
+pub fn restart() -> ! {
+    let leader = if let Some(Duty::Parallel(leader)) = duty() { leader } else { process::own_pid() };
+    role::as_superuser(|| spi::query("SELECT pg_terminate_backend($1::int)", &[&leader.to_string()]));
+    loop {
+        process::pause(Duration::from_secs(1));
+    }
+}
