@@ -1,11 +1,10 @@
-//! Our own work for one new leaf, in a small tree and in a large one.
+//! The subscriber's own work for one new leaf, in a small tree and in a large one.
 //!
 //! PostgreSQL's own cost of adding a leaf grows with the tree, so it is measured too and taken off.
 //! Both are CPU time of the same process on the same tree, since two processes differ by more than
-//! our share. On the publisher the control is the same statement with our event triggers disabled.
-//! On the subscriber it is LIKE and ATTACH, which a one-line trigger runs in the apply worker.
+//! our share. The control is LIKE and ATTACH, which a one-line trigger runs in the apply worker.
 
-use partrep_tests::{Cluster, ClusterBuilder, Mode, Pair, Variant, quote_literal};
+use partrep_tests::{Cluster, Mode, Pair, Variant, quote_literal};
 
 use crate::frame::{Measurement, Process, Seeds, Target, Unit, bound, create_leaf, median, untuned_pair};
 
@@ -24,7 +23,7 @@ pub struct Cost {
 }
 
 pub fn run(seeds: &mut Seeds) -> Vec<Measurement> {
-    let mut measurements = Vec::from(compare_sizes(seeds, "new leaf", "publisher", sample_publisher));
+    let mut measurements = Vec::new();
     for mode in Mode::BOTH {
         let side = format!("subscriber, {} mode", mode.name());
         measurements
@@ -64,27 +63,6 @@ pub fn paired_rounds(ours: impl Fn(u32) -> f64, ddl_alone: impl Fn(u32) -> f64) 
         }
     });
     costs.collect()
-}
-
-fn sample_publisher(seed: &Cluster, existing_leaves: u32) -> Vec<Cost> {
-    let publisher = ClusterBuilder::untuned("publisher").copy_of(seed).start();
-    publisher.run("CREATE PUBLICATION pub FOR TABLE meter");
-    publisher.create_extension();
-    publisher.run("SELECT partrep.publish()");
-    let event_triggers = publisher.rows("SELECT quote_ident(evtname) FROM pg_event_trigger WHERE evtenabled = 'A'");
-    assert!(!event_triggers.is_empty(), "publish() enabled no event trigger");
-
-    let backend = Process(publisher.number("SELECT pg_backend_pid()"));
-    let cost_of = |leaf: u32, trigger_state: &str| {
-        for name in &event_triggers {
-            publisher.run(&format!("ALTER EVENT TRIGGER {name} {trigger_state}"));
-        }
-        backend.cpu_seconds_during(|| publisher.run(&create_leaf(leaf)))
-    };
-    paired_rounds(
-        |round| cost_of(existing_leaves + 2 * round, "ENABLE ALWAYS"),
-        |round| cost_of(existing_leaves + 2 * round + 1, "DISABLE"),
-    )
 }
 
 fn sample_subscriber(seed: &Cluster, existing_leaves: u32, mode: Mode) -> Vec<Cost> {

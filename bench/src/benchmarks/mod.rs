@@ -1,5 +1,6 @@
 //! One module per benchmark.
 
+mod apply_rate;
 mod diff;
 mod fill;
 mod functions;
@@ -10,6 +11,7 @@ mod new_leaves;
 mod plugin;
 mod preview;
 mod publisher_writes;
+mod script_cost;
 mod stuck_subscription;
 mod subscribe;
 
@@ -21,6 +23,8 @@ pub const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("new_leaves", new_leaves::run),
     ("leaf_cost", leaf_cost::run),
     ("lifecycle", lifecycle::run),
+    ("script_cost", script_cost::run),
+    ("apply_rate", apply_rate::run),
     ("publisher_writes", publisher_writes::run),
     ("stuck_subscription", stuck_subscription::run),
     ("idle_worker", idle_worker::run),

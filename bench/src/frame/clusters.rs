@@ -17,8 +17,8 @@ pub fn create_leaf(leaf: u32) -> String {
 
 /// Two copies of `seed`, not yet subscribed.
 pub fn untuned_pair(variant: Variant, seed: &Cluster) -> Pair {
-    let [publisher, subscriber] =
-        ["publisher", "subscriber"].map(|name| ClusterBuilder::untuned(name).copy_of(seed).start());
+    let copy = |name| ClusterBuilder::untuned(name).copy_of(seed);
+    let (publisher, subscriber) = (copy("publisher").start(), copy("subscriber").preload_for(variant).start());
     Pair { subscriber, publisher, variant }
 }
 
