@@ -104,16 +104,24 @@ show subscriber "SELECT action, relation, state FROM partrep.follow('orders_sub'
 wait_until subscriber "count(*) = 3 FROM orders"
 show_orders
 
-heading "With the extension on the publisher too, a new partition arrives just before its first row."
-show publisher "CREATE EXTENSION pg_partrep"
-show publisher "SELECT partrep.publish()"
-wait_until subscriber "source = 'stream' FROM partrep.status"
+heading "With the library preloaded, a new partition is made when its first row arrives."
+show subscriber "ALTER SYSTEM SET shared_preload_libraries = pg_partrep"
+as_server_user "$bin/pg_ctl" restart -s -D subscriber -l subscriber.log
+wait_until subscriber "state = 'ok' AND last_checked > pg_postmaster_start_time() FROM partrep.status"
 errors_before=$(sql subscriber -At -c "SELECT $apply_errors")
-show publisher "CREATE TABLE orders_mar PARTITION OF orders FOR VALUES FROM ('2030-03-01') TO ('2030-04-01')"
-show publisher "INSERT INTO orders VALUES (4, '2030-03-15')"
+show publisher "CREATE TABLE orders_mar PARTITION OF orders FOR VALUES FROM ('2030-03-01') TO ('2030-04-01');
+            INSERT INTO orders VALUES (4, '2030-03-15')"
 wait_until subscriber "count(*) = 4 FROM orders"
+show_orders
+
+heading "With one SQL script on the publisher, every tree change arrives at its place in the stream."
+echo "psql subscriber -Atc 'SELECT partrep.publisher_script()' | psql publisher"
+sql subscriber -At -c "SELECT partrep.publisher_script()" | sql publisher
+wait_until subscriber "source = 'stream' AND state = 'ok' FROM partrep.status"
+show publisher "TRUNCATE orders_jan; INSERT INTO orders VALUES (1, '2030-01-15')"
+wait_until subscriber "count(*) = 3 FROM orders"
 wait_until subscriber "state = 'ok' FROM partrep.status"
 show_orders
 show subscriber "SELECT subscription, source, state FROM partrep.status"
 show subscriber "SELECT action, relation, source FROM partrep.history ORDER BY at"
-echo "Apply errors caused by orders_mar: $(sql subscriber -At -c "SELECT $apply_errors - $errors_before")"
+echo "Apply errors since the restart: $(sql subscriber -At -c "SELECT $apply_errors - $errors_before")"
