@@ -109,3 +109,18 @@ fn the_history_has_samples_from_both_sources() {
     let sources = rows.into_iter().filter_map(|[_at, _subscription, _action, _relation, _statement, source]| source);
     assert_eq!(BTreeSet::from_iter(sources), ["catalog", "stream"].map(String::from).into());
 }
+
+/// `released/2/events.jsonl` holds the script's messages while a tree was built, truncated, altered and taken apart.
+#[test]
+fn each_event_of_the_script_reads_whole() {
+    let samples = include_str!("released/2/events.jsonl").lines();
+    let events = Vec::from_iter(samples.map(|sample| Event::from_message(sample.as_bytes()).expect(sample)));
+    let [_level, leaf, truncation, column, _rename, outdated, _detach, drop] = events.as_slice() else {
+        panic!("{events:?}")
+    };
+    assert_holds_the_sample_tree(leaf.description.clone());
+    assert_eq!((leaf.complete.len(), &truncation.truncated), (1, &leaf.complete));
+    assert_eq!(column.description.tables[0].column("note").and_then(|it| it.initial_value.as_deref()), Some("none"));
+    assert_eq!((outdated.outlines.len(), &outdated.truncated), (3, &leaf.complete));
+    assert!(Forest::new(drop.description.clone()).is_ok_and(|forest| forest.table(drop.changed[0]).is_none()));
+}
