@@ -29,7 +29,7 @@ with_lock build cargo test --locked -p partrep_tests --no-run
 for major in "${majors[@]}"; do
     say "cluster tests on PostgreSQL $major"
     # The tests mostly wait, so more of them run at once than a small machine has cores.
-    PARTREP_PG=$major PARTREP_INSTALLED="${majors[*]}" RUST_TEST_THREADS=${RUST_TEST_THREADS:-4} \
+    PARTREP_PG=$major PARTREP_INSTALLED="${majors[*]}" RUST_TEST_THREADS=${RUST_TEST_THREADS:-6} \
         cargo test --locked -p partrep_tests -- "$@" || failed+=("$major")
 done
 ((${#failed[@]} == 0)) || die "tests failed on PostgreSQL ${failed[*]}"
