@@ -65,6 +65,7 @@ pub struct Forest {
     description: Description,
     position: FxHashMap<Oid, usize>,
     children: HashMap<Oid, Vec<usize>>,
+    defaults: HashMap<Oid, Oid>,
 }
 
 impl Forest {
@@ -79,7 +80,9 @@ impl Forest {
     pub fn unchecked(description: Description) -> Self {
         let position = description.tables.iter().enumerate().map(|(at, table)| (table.oid, at)).collect();
         let children = description.tables.iter().zip(0..).filter_map(|(table, at)| Some((table.parent?, at)));
-        Self { children: children.into_group_map(), description, position }
+        let defaults =
+            description.tables.iter().filter(|it| it.is_default()).filter_map(|it| Some((it.parent?, it.oid)));
+        Self { children: children.into_group_map(), defaults: defaults.collect(), description, position }
     }
 
     fn check(&self, table: &Table) -> Result<()> {
@@ -103,6 +106,10 @@ impl Forest {
 
     pub fn children(&self, parent: Oid) -> impl Iterator<Item = &Table> {
         self.children.get(&parent).into_iter().flatten().map(|&at| &self.tables[at])
+    }
+
+    pub fn default_of(&self, parent: Oid) -> Option<&Table> {
+        self.table(*self.defaults.get(&parent)?)
     }
 
     /// The table, then its ancestors up to the root.

@@ -103,7 +103,17 @@ impl<'a> Planner<'a> {
     fn must_stage(&self, table: &Table, level: &Level) -> bool {
         let unused = table.parent.is_some_and(|parent| self.request.evidence.unused_defaults.contains(&parent));
         let receives = |default: Rc<Table>| self.local.receives(&default);
-        !unused && !self.allows(Need::Passed, table.oid) && level.default_partition(&self.local).is_some_and(receives)
+        !unused
+            && !self.allows(Need::Passed, table.oid)
+            && (level.default_partition(&self.local).is_some_and(receives) || self.awaits_default(table))
+    }
+
+    /// Whether a DEFAULT beside the table, which is sent under its own name, has yet to be made here.
+    fn awaits_default(&self, table: &Table) -> bool {
+        let default = table.parent.and_then(|parent| self.request.publisher.default_of(parent));
+        default.is_some_and(|it| {
+            it.oid != table.oid && self.is_target(it) && self.mapping(it).is_none_or(|it| it.local.is_none())
+        })
     }
 
     /// Attaches the local table of this name, or leaves it staged.

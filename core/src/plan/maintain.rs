@@ -113,7 +113,8 @@ impl Planner<'_> {
         let holder = local.clone().or_else(|| self.local.table_named(&target?.name));
         let carried = target.filter(|_| table.logs_rows() && holder.is_some_and(|holder| self.may_lose_rows(&holder)));
         // From the catalogs, a truncation cannot be told from a rewrite.
-        let unreported = matches!(self.request.timing, Timing::Catalog { early, .. } if *early || !table.reports_truncate || self.request.evidence.missed_events);
+        let is_blind = matches!(self.request.timing, Timing::Catalog { early, .. } if *early || self.request.evidence.missed_events);
+        let unreported = is_blind || matches!(self.request.timing, Timing::Catalog { .. }) && !table.reports_truncate;
         match (carried, local) {
             (Some(_), Some(local)) if self.in_stream() && self.is_applying(&local) => {
                 self.local.push(Step::Empty { table: local.name.clone(), owner: local.owner.clone() });
@@ -123,6 +124,10 @@ impl Planner<'_> {
                 self.local.queue(table, Work::Fill { delete_extra: truncated })
             }
             (Some(target), None) if truncated || unreported => self.local.queue(target, Work::FILL),
+            // It may also have been unlogged for a while, and been written meanwhile.
+            (None, _) if is_blind && table.logs_rows() && self.is_published(table) => {
+                self.local.queue(table, Work::FILL)
+            }
             _ => {}
         }
         self.advance(mapping, note, Action::Remember, Need::Nothing);

@@ -61,7 +61,7 @@ pub struct ApplyStream {
     pub met: Vec<Relation>,
     met_in_blocks: FxHashMap<u32, Vec<Relation>>,
     follows_relation: bool,
-    /// The name of each table, and what its last Relation message has after the schema.
+    /// The name of each table, and what its last Relation message has after the name.
     announced: FxHashMap<Oid, (Name, Vec<u8>)>,
     /// Frames that apply is to get in place of the last one, if there are any.
     pub added: VecDeque<Vec<u8>>,
@@ -134,15 +134,15 @@ impl ApplyStream {
 
     fn read_relation(&mut self, frame: &[u8], mut message: MessageParser, servers: &dyn Servers) -> Option<Result<()>> {
         let xid = self.take_xid(&mut message)?;
-        let mut after_schema = MessageParser(message.0.get(size_of::<Oid>()..)?);
-        after_schema.string()?;
+        let mut after_name = MessageParser(message.0.get(size_of::<Oid>()..)?);
+        after_name.string().and_then(|_| after_name.string())?;
         let table = message.relation(&|name| servers.decode(name))?;
         if table.oid == INBOX_OID || table.name.schema == OWN_SCHEMA && table.name.name.starts_with(INBOX) {
             let error =
                 error!(WRONG_OBJECT_TYPE, "cannot apply changes to {}, which belongs to pg_partrep", table.name);
             return Some(Err(error.hint("Skip this transaction, and rename the table on the publisher.")));
         }
-        self.announced.insert(table.oid, (table.name.clone(), after_schema.0.to_vec()));
+        self.announced.insert(table.oid, (table.name.clone(), after_name.0.to_vec()));
         let previous = self.met.last().filter(|_| self.follows_relation).cloned();
         self.met.push(table.clone());
         self.follows_relation = true;
@@ -170,24 +170,24 @@ impl ApplyStream {
         let xid = xid.map(|top| serde_json::from_str(&text).map_or(top, |sender: Sender| sender.subtransaction));
         self.deliver(header, xid, &Delivery::Event(text.into_owned()));
         if self.within == Within::Committed {
-            self.announce_renamed_schemas(header, &Event::from_message(message.0).ok()?);
+            self.announce_new_names(header, &Event::from_message(message.0).ok()?, servers);
         }
         Some(())
     }
 
-    /// Before 16, a running sender does not announce a table again when its schema is renamed.
-    fn announce_renamed_schemas(&mut self, header: &[u8], event: &Event) {
-        for table in event.description.tables.iter().filter(|_| event.description.server_version < 160000) {
-            let Some((name, rest)) = self.announced.get_mut(&table.oid) else { continue };
-            let Name { schema, name: own_name } = &table.name;
-            // Every database encoding writes ASCII the same way.
-            if name.schema != *schema
-                && name.name == *own_name
-                && schema.is_ascii()
-                && event.changed.contains(&table.oid)
-            {
-                name.schema.clone_from(schema);
-                self.added.push_back([header, b"R", &table.oid.to_be_bytes(), schema.as_bytes(), b"\0", rest].concat());
+    /// A running sender keeps the old name of a root whose leaves it has announced, and before 16 that of a schema.
+    fn announce_new_names(&mut self, header: &[u8], event: &Event, servers: &dyn Servers) {
+        for table in event.description.tables.iter().filter(|table| event.changed.contains(&table.oid)) {
+            let Some((name, rest)) = self.announced.get_mut(&table.oid).filter(|(name, _)| *name != table.name) else {
+                continue;
+            };
+            let parts = [&table.name.schema, &table.name.name];
+            // A name that the subscriber's encoding writes differently costs one retry.
+            if parts.iter().all(|part| servers.decode(part.as_bytes()) == **part) {
+                let [schema, own_name] = parts.map(String::as_bytes);
+                self.added
+                    .push_back([header, b"R", &table.oid.to_be_bytes(), schema, b"\0", own_name, b"\0", rest].concat());
+                name.clone_from(&table.name);
             }
         }
     }
@@ -200,6 +200,10 @@ impl ApplyStream {
         if self.within != Within::Nothing {
             self.added.push_back(parts.concat());
         }
+    }
+
+    pub fn is_between_transactions(&self) -> bool {
+        self.within == Within::Nothing
     }
 
     /// For a parallel apply worker, which sees no frame and learns of tables from its inbox.

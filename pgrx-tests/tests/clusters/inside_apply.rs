@@ -67,6 +67,35 @@ fn without_the_script_a_backlog_of_changes_causes_no_error(mode: Mode) {
     assert_eq!(pair.subscriber.count(orphans), 10);
 }
 
+each_variant!(a_leaf_that_was_unlogged_for_a_while_loses_no_row);
+fn a_leaf_that_was_unlogged_for_a_while_loses_no_row(variant: Variant) {
+    let pair = following_meter(variant);
+    pair.assert_healthy();
+    pair.publisher.run(&format!("ALTER TABLE meter_0 SET UNLOGGED; {} ALTER TABLE meter_0 SET LOGGED", insert_rows(0)));
+    assert_equal_with_no_error(&pair);
+}
+
+#[test]
+fn a_new_default_takes_its_queued_rows_before_a_new_sibling_claims_them() {
+    let pair = following_meter(Variant::catalog(Mode::Leaf));
+    pair.disable();
+    pair.publisher.run("CREATE TABLE meter_default PARTITION OF meter DEFAULT; INSERT INTO meter VALUES (150)");
+    pair.publisher.run(&format!("DELETE FROM meter; {}", create_leaf_with_rows(1)));
+    pair.subscriber.wait_until("to_regclass('meter_1') IS NOT NULL");
+    pair.enable();
+    assert_equal_with_no_error(&pair);
+}
+
+#[test]
+fn a_root_is_renamed_and_renamed_back_between_writes() {
+    let pair = following_meter(Variant::stream(Mode::Root));
+    for (id, from, to) in [(1, "meter", "métre"), (2, "métre", "meter")] {
+        pair.publisher.run(&format!("ALTER TABLE {from} RENAME TO {to}"));
+        pair.publisher.run(&format!("INSERT INTO {to} VALUES ({id})"));
+    }
+    assert_equal_with_no_error(&pair);
+}
+
 each_variant!(a_synchronous_commit_that_makes_a_leaf_returns);
 fn a_synchronous_commit_that_makes_a_leaf_returns(variant: Variant) {
     let pair = meter_with(variant, "synchronous_commit = on");
@@ -235,7 +264,17 @@ fn a_stock_truncation_after_our_step_deadlocks_no_reader() {
 
 each_mode!(apply_never_waits_for_its_own_prepared_transaction);
 fn apply_never_waits_for_its_own_prepared_transaction(mode: Mode) {
-    let pair = meter_with(Variant::stream(mode), "two_phase = true");
+    reattach_beside_a_writer(mode, "two_phase = true", "PREPARE TRANSACTION 'writer'", "COMMIT PREPARED 'writer'");
+}
+
+#[test]
+fn apply_never_waits_for_its_own_parallel_worker() {
+    reattach_beside_a_writer(Mode::Root, streaming_option(), BULK, "COMMIT");
+}
+
+/// The writer's transaction reaches the subscriber with `pause`, and ends only after the leaf has come back.
+fn reattach_beside_a_writer(mode: Mode, options: &str, pause: &str, end: &str) {
+    let pair = meter_with(Variant::stream(mode), options);
     pair.publisher.run(&create_leaf_with_rows(1));
     pair.assert_in_step("meter");
     let (reader, detacher, writer) =
@@ -244,12 +283,12 @@ fn apply_never_waits_for_its_own_prepared_transaction(mode: Mode) {
     std::thread::scope(|scope| {
         scope.spawn(move || detacher.run("ALTER TABLE meter DETACH PARTITION meter_1 CONCURRENTLY"));
         pair.publisher.wait_until("EXISTS (SELECT FROM pg_locks WHERE locktype = 'virtualxid' AND NOT granted)");
-        writer.run(&format!("BEGIN; {} PREPARE TRANSACTION 'writer'", insert_rows(0)));
+        writer.run(&format!("BEGIN; {} {pause}", insert_rows(0)));
         reader.run("COMMIT");
     });
     pair.publisher.run(&format!("ALTER TABLE meter ATTACH PARTITION meter_1 {}", bound(1)));
     pair.publisher.run("UPDATE meter_1 SET reading = 'back'");
     pair.wait_caught_up();
-    pair.publisher.run("COMMIT PREPARED 'writer'");
+    writer.run(end);
     pair.assert_in_step("meter");
 }
