@@ -322,7 +322,8 @@ $$;
 
 -- Gives leaves that trigger, and returns how many it could not. Subscribers compare those when their files change.
 CREATE OR REPLACE FUNCTION partrep_publisher.watch(leaves oid[]) RETURNS int
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '200ms' AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '200ms' SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     leaf regclass;
     room int := partrep_publisher.lock_budget();

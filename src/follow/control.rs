@@ -7,7 +7,7 @@ use partrep_core::plan::{Action, Function, OnRemove, Queued};
 use super::reconcile::Reconciler;
 use super::{inbox, outbox, slots, watcher};
 use crate::catalog::{Publisher, Subscription, trees};
-use crate::pg::{Purpose, apply, compat, lock, notice, process, raise, warn, xact};
+use crate::pg::{Purpose, apply, lock, notice, process, raise, warn, xact};
 use crate::state::{Following, Report, following, store};
 
 /// With `is_stuck`, it looks into the slot for what apply is waiting for.
@@ -108,9 +108,7 @@ pub fn unfollow(oid: Oid) {
         outbox::leave(subscription, &mut following);
         following::forget(following.subscription);
     }
-    if watcher::is_apply_watched(oid) {
-        compat::stop_apply_worker(oid);
-    }
+    watcher::restart_apply_if_watched(oid);
     inbox::drop_unused();
     worker.into_iter().for_each(process::wake);
 }

@@ -1,7 +1,8 @@
 //! Our part inside PostgreSQL's workers for a followed subscription: reading the stream, and noting errors.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::time::{Duration, Instant};
 
 use partrep_core::follow::Failure;
 use partrep_core::model::{Lsn, Name, OWN_SCHEMA, Oid, Relation};
@@ -14,7 +15,9 @@ use crate::catalog::{Local, Subscription, publisher::lookup, trees};
 use crate::pg::apply::{self, Duty, Logged, Wrapper};
 use crate::pg::{Encoding, OrRaise, Purpose, SessionLock, compat, lock, log, process, xact};
 
-use crate::state::{Following, Note, relations};
+use crate::state::{Following, Note, relations, report};
+
+const LAUNCHER_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 struct Watcher {
     subscription: Subscription,
@@ -28,6 +31,7 @@ thread_local! {
     /// Leaked, since a destructor would run after the server has shut this process down.
     static WATCHER: RefCell<Option<&'static Watcher>> = const { RefCell::new(None) };
     static STREAM: RefCell<ApplyStream> = RefCell::default();
+ static LAUNCHER_CHECKED_AT: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
 pub fn register() {
@@ -58,6 +62,12 @@ pub fn restart_apply_if_unwatched(subscription: &Subscription) {
     }
 }
 
+pub fn restart_apply_if_watched(subscription: Oid) {
+    if is_apply_watched(subscription) {
+        compat::stop_apply_worker(subscription);
+    }
+}
+
 fn start(oid: Oid, duty: Duty) {
     // The worker notices that we are missing, and then reads the catalogs.
     if let Err(error) = xact::subtransaction(|| relations::is_installed().then(|| watch_if_followed(oid, duty))) {
@@ -66,8 +76,10 @@ fn start(oid: Oid, duty: Duty) {
 }
 
 fn watch_if_followed(oid: Oid, duty: Duty) -> Option<()> {
+    // `follow` and `unfollow` restart apply just before they commit. Their transaction may also go on and wait for us, so
+    // we give up soon, and the worker restarts us if that was too early.
     if duty == Duty::Leader {
-        lock::shared(Purpose::Trees, oid);
+        let _ = xact::step(|| lock::shared(Purpose::Trees, oid));
     }
     let subscription = Following::of(oid).and_then(|_| Subscription::with_oid(oid))?;
     let table = match duty {
@@ -85,8 +97,7 @@ fn watch_if_followed(oid: Oid, duty: Duty) -> Option<()> {
         let allows_parallel_apply = !Note::ParallelApplyFailure.exists(oid);
         Note::ParallelApplyFailure.remove(oid);
         apply::wrap_receiver(Wrapper { read, allows_parallel_apply });
-        // The launcher may have had to give up its slot.
-        let _ = xact::subtransaction(|| slots::ask_for_worker(oid));
+        revive_launcher(oid);
     }
     Some(())
 }
@@ -105,8 +116,21 @@ fn read(frame: &[u8]) -> VecDeque<Vec<u8>> {
     let Some(watcher) = WATCHER.with_borrow(|watcher| *watcher) else { return VecDeque::new() };
     if frame.starts_with(b"k") {
         lookup::close_if_idle();
+        if STREAM.with_borrow(ApplyStream::is_between_transactions) {
+            revive_launcher(watcher.subscription.oid);
+        }
     }
     STREAM.with_borrow_mut(|stream| stream.read(frame, watcher).map(|()| std::mem::take(&mut stream.added))).or_raise()
+}
+
+/// The launcher ends when replication needs its slot, and only apply is sure to be there when one is free again.
+fn revive_launcher(subscription: Oid) {
+    if LAUNCHER_CHECKED_AT.get().is_none_or(|at| at.elapsed() > LAUNCHER_CHECK_INTERVAL) {
+        LAUNCHER_CHECKED_AT.set(Some(Instant::now()));
+        if report::launcher().is_none() {
+            let _ = xact::step(|| slots::ask_for_worker(subscription));
+        }
+    }
 }
 
 fn note_error(Logged { error, context, table, column, constraint }: Logged) {

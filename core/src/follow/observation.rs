@@ -21,7 +21,7 @@ pub struct Observation {
     pub pending: usize,
     pub lag: Lag,
     pub lock_wait: LockWait,
-    pub is_preloaded: bool,
+
     /// Whether we see the stream inside apply, and apply's errors.
     pub is_watched: bool,
     /// Apply's last error, if apply has not got past it.

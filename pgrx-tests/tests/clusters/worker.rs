@@ -1,6 +1,6 @@
 //! The background worker's life.
 
-use partrep_tests::{Cluster, ClusterBuilder, Mode, Pair, Session, Variant, each_variant};
+use partrep_tests::{Cluster, ClusterBuilder, Mode, Pair, Session, Source, Variant, each_variant, wait_for};
 
 use crate::fixtures::{METER, attach_filled, create_leaf_with_rows, following_meter};
 
@@ -151,4 +151,37 @@ fn a_follow_that_found_no_slot_is_tried_again() {
     assert!(pair.wait_for_state("no worker").last_error.contains("slot"));
     pair.subscriber.run("DROP SUBSCRIPTION other");
     pair.assert_healthy();
+}
+
+#[test]
+fn the_launcher_gives_up_its_slot_to_replication_and_comes_back() {
+    let pair = Pair::configured(Variant::catalog(Mode::Root), |it| it, |it| it.set("max_worker_processes", "6"));
+    pair.on_both(METER);
+    pair.subscribe("TABLE meter");
+    pair.follow();
+    pair.assert_healthy();
+    let create = "CONNECTION 'dbname=none' PUBLICATION pub WITH (connect = false, slot_name = NONE)";
+    pair.subscriber.run(&format!("CREATE SUBSCRIPTION a {create}; CREATE SUBSCRIPTION b {create}"));
+    pair.subscriber.wait_until("NOT EXISTS (SELECT FROM pg_stat_activity WHERE backend_type ^@ 'pg_partrep')");
+    pair.wait_for_state("no worker");
+    pair.subscriber.run("DROP SUBSCRIPTION a; DROP SUBSCRIPTION b");
+    // Apply looks when the publisher has something to say.
+    wait_for("a worker", || {
+        pair.publisher.run("SELECT pg_logical_emit_message(true, 'other', '')");
+        pair.status().healthy.then_some(()).ok_or_else(String::new)
+    });
+}
+
+#[test]
+fn follow_and_alter_subscription_can_share_a_transaction() {
+    let pair = Pair::subscribed(Variant::stream(Mode::Root), METER, "TABLE meter");
+    pair.install();
+    let watcher = pair.subscriber.new_session();
+    let first = watcher.value("SELECT pid FROM pg_stat_subscription");
+    pair.subscriber.run("BEGIN; SELECT partrep.follow('sub')");
+    watcher.wait_until(&format!("pid <> {first} FROM pg_stat_subscription"));
+    pair.subscriber.run("ALTER SUBSCRIPTION sub SET (disable_on_error = true); COMMIT");
+    pair.wait_for_source(Source::Stream);
+    pair.publisher.run(&create_leaf_with_rows(1));
+    pair.assert_in_step("meter");
 }

@@ -10,7 +10,7 @@ use crate::state::Note;
 pub fn observe(subscription: &Subscription, seen: &mut Observation, now: &Position) {
     let (oid, is_copying) = (subscription.oid, seen.source.summary.copying > 0);
     seen.lag.observe(now, subscription.enabled);
-    let is_behind = !seen.lag.now.is_zero() || is_copying;
+    let is_behind = !seen.apply.is_caught_up || is_copying;
     seen.lock_wait.observe(now, is_behind.then(|| apply_monitor::lock_holder(oid)).flatten());
 
     let last = |note: Note| note.read(oid).filter(|_| seen.is_watched).map(with_declaring_table);

@@ -13,7 +13,7 @@ use super::reporter::Reporter;
 use super::source::Switch;
 use crate::catalog::{Publisher, Subscription, apply_monitor};
 use crate::follow::reconcile::Reconciler;
-use crate::follow::{filler, inbox};
+use crate::follow::{filler, inbox, watcher};
 use crate::pg::{Assignment, Purpose, lock, log, process, settings, step};
 use crate::state::{Following, Note, Report, following, history, relations};
 
@@ -61,6 +61,7 @@ fn assignment(oid: Oid) -> Option<(Subscription, Following)> {
         // A `follow` asks for a worker under this lock.
         lock::shared(Purpose::Trees, oid);
         read().or_else(|| {
+            watcher::restart_apply_if_watched(oid);
             Note::WorkerWanted.remove(oid);
             None
         })

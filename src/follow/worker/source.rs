@@ -13,6 +13,8 @@ use crate::state::{Following, Gap, NONE, Watched, store};
 pub struct Switch {
     /// If a restart has not brought us into apply, another would not either.
     has_restarted_apply: bool,
+    /// As stored when the round began.
+    watched: Option<Watched>,
     /// Gaps, and the publisher's next transaction when they were first seen. The transactions that caused them can be
     /// invisible until all older ones have ended.
     gaps: Option<(Vec<Gap>, u64)>,
@@ -36,14 +38,17 @@ impl Switch {
     /// Before a round's reconciliation.
     pub fn prepare(&mut self, subscription: &Subscription, seen: &mut Observation, now: &Position) -> Result<()> {
         let oid = subscription.oid;
-        seen.is_preloaded = apply::is_preloaded();
-        let can_watch = seen.is_preloaded && step(|| inbox::create_if_needed(subscription))?;
-        let is_watched = can_watch && step(|| watcher::is_apply_watched(oid))?;
+
+        let (can_watch, is_watched, was_watched) = step(|| {
+            let can_watch = apply::is_preloaded() && inbox::create_if_needed(subscription);
+            (can_watch, can_watch && watcher::is_apply_watched(oid), Watched::of(oid))
+        })?;
         // A worker that receives is past its start, unless it has just ended.
         let is_same_worker = || step(|| apply_monitor::status(oid).pid == now.apply.pid);
         let runs_unwatched = can_watch && !is_watched && now.apply.received.is_some() && is_same_worker()?;
         seen.is_watched = can_watch && !runs_unwatched;
-        if !seen.is_watched && step(|| Watched::of(oid))?.is_some() {
+        self.watched = was_watched;
+        if !seen.is_watched && self.watched.is_some() {
             locked(subscription, || store::remove::<Watched>(oid, NONE))?;
         }
         if runs_unwatched && !self.has_restarted_apply {
@@ -78,7 +83,7 @@ impl Switch {
                 (self.gaps, self.has_seen_gaps) = (None, false);
             }
             let watched = Watched::now(summary.capture.script.clone());
-            if seen.is_watched && step(|| Watched::of(oid))?.as_ref() != Some(&watched) {
+            if seen.is_watched && self.watched.as_ref() != Some(&watched) {
                 locked(subscription, || store::put(oid, NONE, &watched))?;
             }
         }
