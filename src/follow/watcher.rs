@@ -77,11 +77,12 @@ fn start(oid: Oid, duty: Duty) {
 
 fn watch_if_followed(oid: Oid, duty: Duty) -> Option<()> {
     // `follow` and `unfollow` restart apply just before they commit. Their transaction may also go on and wait for us, so
-    // we give up soon, and the worker restarts us if that was too early.
-    if duty == Duty::Leader {
-        let _ = xact::step(|| lock::shared(Purpose::Trees, oid));
+    // we soon give up and watch in any case. A worker then restarts apply if the subscription is not followed.
+    let is_undecided = duty == Duty::Leader && xact::step(|| lock::shared(Purpose::Trees, oid)).is_err();
+    if is_undecided {
+        slots::ask_for_worker(oid);
     }
-    let subscription = Following::of(oid).and_then(|_| Subscription::with_oid(oid))?;
+    let subscription = (is_undecided || Following::of(oid).is_some()).then(|| Subscription::with_oid(oid))??;
     let table = match duty {
         Duty::TableSync(table) => trees::tables(&Local, &[table]).pop().map(|table| table.name),
         _ => {

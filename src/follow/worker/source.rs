@@ -13,6 +13,8 @@ use crate::state::{Following, Gap, NONE, Watched, store};
 pub struct Switch {
     /// If a restart has not brought us into apply, another would not either.
     has_restarted_apply: bool,
+    /// It is then too early to tell whether we will see its stream.
+    is_apply_starting: bool,
     /// As stored when the round began.
     watched: Option<Watched>,
     /// Gaps, and the publisher's next transaction when they were first seen. The transactions that caused them can be
@@ -46,9 +48,10 @@ impl Switch {
         // A worker that receives is past its start, unless it has just ended.
         let is_same_worker = || step(|| apply_monitor::status(oid).pid == now.apply.pid);
         let runs_unwatched = can_watch && !is_watched && now.apply.received.is_some() && is_same_worker()?;
-        seen.is_watched = can_watch && !runs_unwatched;
+        self.is_apply_starting = can_watch && now.apply.pid.is_some() && !is_watched && !runs_unwatched;
+        seen.is_watched = can_watch && !runs_unwatched && (seen.is_watched || !self.is_apply_starting);
         self.watched = was_watched;
-        if !seen.is_watched && self.watched.is_some() {
+        if (!can_watch || runs_unwatched) && self.watched.is_some() {
             locked(subscription, || store::remove::<Watched>(oid, NONE))?;
         }
         if runs_unwatched && !self.has_restarted_apply {
@@ -89,7 +92,7 @@ impl Switch {
         }
         let is_offered = summary.capture.script.is_some() && following.wanted_source != SourceOption::Catalog;
         let source = if is_offered && seen.is_watched { Source::Stream } else { Source::Catalog };
-        if source != following.source {
+        if source != following.source && !self.is_apply_starting {
             change(following, |_, following| following.source = source)?;
         }
         let has_outbox_ended = subscription.lists_stream() && !summary.capture.has_outbox;

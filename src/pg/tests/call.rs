@@ -49,9 +49,7 @@ mod tests {
 
     #[pg_test]
     fn entry_points_check_how_they_are_called() {
-        for function in ["on_truncate", "on_ddl_end"] {
-            assert_eq!(sqlstate_of(|| rows(&format!("SELECT partrep.{function}()"))), "0A000");
-        }
+        assert_eq!(sqlstate_of(|| rows("SELECT partrep.on_event()")), "0A000");
         assert_eq!(sqlstate_of(|| spi::execute("CALL partrep.subscribe('sub', '', 'pub')")), "25001");
     }
 }
