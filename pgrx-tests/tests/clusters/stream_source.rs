@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use partrep_tests::{Mode, Pair, Source, Variant, each_mode};
+use partrep_tests::{Mode, Pair, Source, Variant, each_mode, wait_for};
 
 use crate::fixtures::{METER, create_leaf, create_leaf_with_rows, following_meter, insert_rows, subscribed_to_meter};
 
@@ -70,6 +70,11 @@ fn survives_a_crash_of_the_publisher(mode: Mode) {
     pair.publisher.start();
     pair.publisher.run(&(insert_rows(1) + &create_leaf_with_rows(2)));
     pair.enable();
+    // After a crash even reads write whole pages, and an idle server can leave one half flushed for 15 seconds.
+    wait_for("apply to catch up", || {
+        pair.publisher.run("SELECT pg_current_xact_id()");
+        (pair.subscriber.has_table("meter_2") && pair.status().state == "ok").then_some(()).ok_or_else(String::new)
+    });
     pair.assert_in_step("meter");
 }
 
