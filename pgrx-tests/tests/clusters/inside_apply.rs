@@ -58,8 +58,8 @@ fn without_the_script_a_backlog_of_changes_causes_no_error(mode: Mode) {
     pair.assert_recovered("meter");
     pair.disable();
     pair.publisher.run("ALTER TABLE meter_1 RENAME TO renamed; UPDATE meter SET reading = 'renamed'");
-    pair.publisher.run(&create_leaf_with_rows(2));
-    pair.publisher.run("DROP TABLE meter_2");
+    // In one transaction, so that the worker cannot see the leaf.
+    pair.publisher.run(&(create_leaf_with_rows(2) + "DROP TABLE meter_2"));
     pair.publisher.run(&create_leaf_with_rows(3));
     pair.enable();
     assert_equal_with_no_error(&pair);
