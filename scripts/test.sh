@@ -26,10 +26,14 @@ for major in "${majors[@]}"; do
 done
 
 with_lock build cargo test --locked -p partrep_tests --no-run
+output=$(mktemp)
+trap 'rm -f "$output"' EXIT
 for major in "${majors[@]}"; do
     say "cluster tests on PostgreSQL $major"
     # The tests mostly wait, so more of them run at once than a small machine has cores.
     PARTREP_PG=$major PARTREP_INSTALLED="${majors[*]}" RUST_TEST_THREADS=${RUST_TEST_THREADS:-6} \
-        cargo test --locked -p partrep_tests -- "$@" || failed+=("$major")
+        cargo test --locked -p partrep_tests -- "$@" | tee -a "$output" || failed+=("$major")
 done
+# The servers' logs bury the causes.
+sed -n '/ panicked at /,+2p; /^---- Status/p' "$output" | cut -c 1-500
 ((${#failed[@]} == 0)) || die "tests failed on PostgreSQL ${failed[*]}"

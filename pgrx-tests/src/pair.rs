@@ -145,7 +145,11 @@ impl Pair {
 
     /// An SQL condition for the publisher. It becomes true once all that has committed by now is applied.
     pub fn caught_up_condition(&self) -> String {
-        let lsn = self.publisher.value("SELECT pg_current_wal_flush_lsn()");
+        // The end of a page can lie within a record, whose rest is flushed only when something commits.
+        let lsn = self.publisher.value(
+            "SELECT lsn FROM pg_current_wal_flush_lsn() lsn
+             WHERE CASE WHEN (lsn - '0/0') % 8192 = 0 THEN pg_current_xact_id() IS NOT NULL ELSE true END",
+        );
         format!("bool_or(replay_lsn >= '{lsn}') IS TRUE FROM pg_stat_replication WHERE application_name = 'sub'")
     }
 

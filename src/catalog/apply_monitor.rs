@@ -45,7 +45,7 @@ pub fn lock_holder(subscription: Oid) -> Option<i32> {
     values(&Local, include_str!("sql/lock_holder.sql"), &[&subscription]).pop()
 }
 
-/// For apply itself: whether an application waits for a table that it has locked.
+/// For apply itself: whether an application waits for a table that it or a parallel worker has locked.
 pub fn holds_up_others(subscription: Oid, own_worker: Option<i32>) -> bool {
     let own_worker = own_worker.map(i32::unsigned_abs);
     !spi::query(include_str!("sql/holds_up_others.sql"), &[&subscription, &own_worker]).is_empty()

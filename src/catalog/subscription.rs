@@ -23,6 +23,7 @@ pub struct Subscription {
     pub runs_as_owner: bool,
     /// `origin = none`
     pub two_way: bool,
+    pub two_phase: bool,
 }
 
 impl Subscription {

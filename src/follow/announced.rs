@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 
 use partrep_core::follow::{NewPartitions, Source, is_local_change};
 use partrep_core::model::{Description, Forest, Oid, Relation, Table};
-use partrep_core::plan::{Evidence, Mapping, Place, Request, TableMap, Task, Timing};
+use partrep_core::plan::{Evidence, Mapping, OnRemove, Place, Request, TableMap, Task, Timing};
 
 use super::executor::Executor;
 use crate::catalog::publisher::lookup;
-use crate::catalog::{Publisher, Server, Subscription, Wanted, trees};
+use crate::catalog::{Publisher, Server, Subscription, Wanted, apply_monitor, trees};
 use crate::pg::{OrRaise, Purpose, lock, log, partition, relation, subscription, xact};
 use crate::state::{Following, Gap, Mappings, Watched, store, table_map};
 
@@ -22,12 +22,13 @@ struct Announced {
 
 /// A failure is left to the worker, since apply may well get on without us.
 pub fn follow_table(subscription: Oid, table: Relation, previous: Option<Relation>) {
-    let mapping = |table: &Relation| store::get::<Mapping>(subscription, table.oid).filter(|it| !it.dropped);
+    let mappings = Mappings::on_demand(subscription, OnRemove::default());
+    let mapping = mappings.live_mapping(table.oid);
     // Only a partitioned table has no file. One TRUNCATE also announces several roots in a row.
-    let target = previous.and_then(|it| Some((mapping(&it).filter(|it| it.filenode == 0)?, it)));
-    let target = target.filter(|_| mapping(&table).is_none_or(|it| it.parent.is_some() || it.filenode != 0));
+    let previous = previous.filter(|_| mapping.as_ref().is_none_or(|it| it.parent.is_some() || it.filenode != 0));
+    let target = previous.and_then(|it| Some((mappings.live_mapping(it.oid).filter(|it| it.filenode == 0)?, it)));
     let announced = Announced { subscription, table, target: target.map(|(mapping, target)| (target, mapping)) };
-    let outcome = xact::subtransaction(|| announced.has_place() || announced.make_place().unwrap_or(true));
+    let outcome = xact::subtransaction(|| announced.is_placed_by(mapping) || announced.make_place().unwrap_or(true));
     if !outcome.inspect_err(log).unwrap_or(false) {
         Gap::note(subscription, &BTreeSet::new());
     }
@@ -35,7 +36,10 @@ pub fn follow_table(subscription: Oid, table: Relation, previous: Option<Relatio
 
 impl Announced {
     fn has_place(&self) -> bool {
-        let mapping = store::get::<Mapping>(self.subscription, self.table.oid).filter(|it| !it.dropped);
+        self.is_placed_by(Mappings::on_demand(self.subscription, OnRemove::default()).live_mapping(self.table.oid))
+    }
+
+    fn is_placed_by(&self, mapping: Option<Mapping>) -> bool {
         let is_in_tree = |it: &Mapping| it.parent.is_some() && !matches!(it.place, Place::Detached | Place::Kept);
         let is_mirrored = |it: &Mapping| !it.own_layout && it.local.is_some_and(partition::is_partitioned);
         if self.target.as_ref().is_some_and(|(_, it)| !is_mirrored(it) || mapping.as_ref().is_some_and(is_in_tree)) {
@@ -53,6 +57,7 @@ impl Announced {
 
     /// Returns whether it is sure that its rows go where they belong. `None` if the subscription is not followed.
     fn make_place(&self) -> Option<bool> {
+        self.give_way_to_worker();
         lock::shared(Purpose::Trees, self.subscription);
         let (following, subscription) =
             Following::of(self.subscription).zip(Subscription::with_oid(self.subscription))?;
@@ -77,7 +82,7 @@ impl Announced {
             if table.is_some_and(|it| mappings.mapping(forest.root(it).oid).is_none()) && plan.tasks.is_empty() {
                 return Some(true);
             }
-            let is_known = |&oid: &Oid| mappings.mapping(oid).is_some_and(|it| !it.dropped);
+            let is_known = |&oid: &Oid| mappings.live_mapping(oid).is_some();
             if is_whole || table.is_some() && scope[1..].iter().all(is_known) && is_local_change(&plan) {
                 let redirects_rows = plan.tasks.iter().any(|task| !task.waiting && task.redirects_rows());
                 self.run(&executor, plan.tasks, table.and_then(|it| mappings.mapping(it.parent?)));
@@ -85,6 +90,20 @@ impl Announced {
             }
         }
         None
+    }
+
+    /// A leaf that we make in a prepared transaction is hidden from the next ones, which may write to it too. If the
+    /// publisher has committed it, the worker can make it in a transaction of its own.
+    fn give_way_to_worker(&self) {
+        let Some(subscription) = Subscription::with_oid(self.subscription).filter(|it| it.two_phase) else { return };
+        let read = |publisher: &Publisher| xact::subtransaction(|| trees::surroundings(publisher, self.table.oid));
+        let is_committed_leaf = || lookup::with(&subscription, read).is_ok_and(|tables| tables.len() > 1);
+        if Following::of(self.subscription).is_some_and(|it| it.source == Source::Catalog) && is_committed_leaf() {
+            apply_monitor::wait(apply_monitor::CATCH_UP_WAIT, || {
+                lock::accept_invalidations();
+                self.has_place().then_some(())
+            });
+        }
     }
 
     /// Rows that a DEFAULT can take do not wait for a lock. The worker moves them later.

@@ -7,7 +7,7 @@ use partrep_core::model::{Name, Oid};
 
 use super::steps::DDL_LOCK_TIMEOUT;
 use crate::catalog::{Local, apply_monitor, oids, trees};
-use crate::pg::{Excluding, apply, lock, log, process, relation, settings, subscription, xact};
+use crate::pg::{Excluding, apply, lock, log, process, relation, role, settings, spi, subscription, xact};
 use crate::state::{Note, Report};
 
 /// Our own transaction may hold a lock in the same tree that is not the one in the way.
@@ -16,8 +16,8 @@ const ATTEMPTS_BEFORE_GIVING_UP: u32 = 10;
 thread_local! {
     /// The roots that earlier attempts at this process's first transaction could not lock.
     static CONTENDED: OnceCell<Vec<Oid>> = const { OnceCell::new() };
- /// The last transaction in which we have run steps.
- static HAS_STEPS: Cell<Option<u32>> = const { Cell::new(None) };
+    /// The last transaction in which we have run steps.
+    static HAS_STEPS: Cell<Option<u32>> = const { Cell::new(None) };
 }
 
 /// Between two attempts at a step in the trees under `roots`. Returns false if waiting is of no use.
@@ -45,7 +45,10 @@ pub fn begin_steps(subscription: Oid) {
         let roots: Vec<Oid> = Note::LockFirst.read(subscription).unwrap_or_default();
         Note::LockFirst.remove(subscription);
         CONTENDED.with(|contended| _ = contended.set(roots.clone()));
-        lock_all(subscription, &roots, &roots);
+        // The publisher may not have locked them, so once prepared we could keep out the next transaction for ever.
+        if lock_all(subscription, &roots, &roots) {
+            roots.into_iter().for_each(lock::keep_only_while_running);
+        }
     }
 }
 
@@ -59,8 +62,26 @@ pub fn before_truncate(subscription: Oid, names: &[Name]) {
     }
 }
 
-fn lock_all(subscription: Oid, tables: &[Oid], roots: &[Oid]) {
+/// Returns whether it got the locks.
+fn lock_all(subscription: Oid, tables: &[Oid], roots: &[Oid]) -> bool {
     let lock = || tables.iter().for_each(|&table| lock::table(table, Excluding::Everyone));
-    let is_refused = || xact::subtransaction(|| settings::with_lock_timeout(DDL_LOCK_TIMEOUT, lock)).is_err();
-    let _ = (1..).find(|&attempt| tables.is_empty() || !is_refused() || !wait(subscription, roots, attempt));
+    let is_granted = || xact::subtransaction(|| settings::with_lock_timeout(DDL_LOCK_TIMEOUT, lock)).is_ok();
+    let mut attempts = 1..;
+    while !tables.is_empty() && !is_granted() {
+        if !attempts.next().is_some_and(|attempt| wait(subscription, roots, attempt)) {
+            return false;
+        }
+    }
+    true
+}
+
+/// For the worker. PostgreSQL sees no deadlock where apply waits for a session that waits for one of apply's prepared
+/// transactions, though that can only end after apply has gone on.
+pub fn break_deadlock(subscription: Oid) {
+    let sql = include_str!("../catalog/sql/deadlocked.sql");
+    if let Some(session) = spi::query(sql, &[&subscription]).pop() {
+        let error = error!(DEADLOCK_DETECTED, "canceling the statement of process {session} due to a deadlock");
+        log(&error.detail("It waits for a transaction that apply has prepared, and apply waits for it."));
+        role::as_superuser(|| spi::query("SELECT pg_cancel_backend($1::int)", &[&session]));
+    }
 }

@@ -6,7 +6,7 @@ use partrep_core::follow::Problem;
 use super::slots;
 use crate::catalog::Subscription;
 use crate::pg::{Assignment, Purpose, SessionLock, Worker, WorkerGroup, process, xact};
-use crate::state::{NONE, copying, progress, store};
+use crate::state::{NONE, Note, copying, progress, store};
 
 const FILLER: Worker = Worker { function: "partrep_filler_main", kind: "pg_partrep filler", restart: false };
 
@@ -18,10 +18,13 @@ pub fn start_if_due(subscription: &Subscription) -> Option<Problem> {
     let retry = store::get::<RetryState>(subscription.oid, NONE);
     let is_due = retry.as_ref().is_none_or(|retry| retry.is_due(xact::now(), last_queued_at));
     let assignment = Assignment { database: process::own_database(), subscription: subscription.oid };
-    if !is_running && is_due && subscription.enabled && !WorkerGroup::start(&FILLER, assignment, 1).release() {
-        slots::ask_for_slot(subscription.oid);
-        return (!slots::could_get_slot())
-            .then(|| fill_problem(&process::no_worker_slot().context("could not start filling")));
+    if !is_running && is_due && subscription.enabled {
+        if !WorkerGroup::start(&FILLER, assignment, 1).release() {
+            slots::ask_for_slot(subscription.oid);
+            return (!slots::could_get_slot())
+                .then(|| fill_problem(&process::no_worker_slot().context("could not start filling")));
+        }
+        Note::SlotWanted.remove(subscription.oid);
     }
     retry?.blocking_problem(progress::of_running_fill(subscription.oid).map(|progress| progress.phase))
 }

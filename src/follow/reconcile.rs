@@ -1,7 +1,7 @@
 //! One reconciliation with a publisher's catalogs: read, plan, and run what apply has come far enough for.
 
 use partrep_core::checks::diff::with_fixes_of_diff;
-use partrep_core::follow::{Barrier, Hints, NewPartitions, Position, Reconciled, Source, TaskResult};
+use partrep_core::follow::{Barrier, Hints, NewPartitions, Position, Reconciled, Source, Stall, TaskResult};
 use partrep_core::model::{Forest, Oid};
 use partrep_core::plan::{self, Evidence, Mapping, OnRemove, Overlay, Request};
 
@@ -75,10 +75,14 @@ impl<'a> Reconciler<'a> {
             now.apply.pid.is_none().then(|| xact::subtransaction(peek).ok())?
         });
         // If apply has passed and a leaf is missing all the same, its rows went into a table that may be gone.
-        let at_stall = met.unwrap_or_default();
+        let met = met.unwrap_or_default();
         // Only a person can say that a leaf which the publisher no longer has is what apply fails on.
-        let duplicate_in = at_stall.last().filter(|_| is_stuck).map(|met| met.name.clone());
-        Hints { at_stall, duplicate_in, was_away: read.passed && !self.is_followed, ..hints }
+        let duplicate_in = met.last().filter(|_| is_stuck).map(|met| met.name.clone());
+        Hints {
+            stall: Stall { met, duplicate_in, in_step: false },
+            was_away: read.passed && !self.is_followed,
+            ..hints
+        }
     }
 
     fn run(&self, hints: &mut Hints, acting: bool) -> Reconciled {

@@ -29,12 +29,11 @@ fn partrep_on_event(call: Call) {
     if !role::has_rights_of(role::current(), owner) && !role::is_superuser(role::current()) {
         return;
     }
-    let follow = |event| Subscription::with_oid(oid).map(|subscription| stream::follow_event(&subscription, event));
     // Apply ignores default_transaction_read_only too.
     xact::writable(|| {
         if call.trigger_table() == outbox() {
-            if Subscription::with_oid(oid).is_some_and(|subscription| subscription.lists_stream()) {
-                follow(Event::from_outbox(&row));
+            if let Some(subscription) = Subscription::with_oid(oid).filter(Subscription::lists_stream) {
+                stream::follow_event(&subscription, Event::from_outbox(&row));
             }
         } else if watcher::is_watching() {
             match serde_json::from_slice(&row) {
@@ -43,7 +42,11 @@ fn partrep_on_event(call: Call) {
                     announced::follow_table(oid, table, previous);
                 }
                 Ok(Delivery::Truncate(tables)) => contention::before_truncate(oid, &tables),
-                Ok(Delivery::Event(text)) => _ = follow(Event::from_message(text.as_bytes())),
+                Ok(Delivery::Event(text)) => {
+                    if let Some(subscription) = Subscription::with_oid(oid) {
+                        stream::follow_event(&subscription, Event::from_message(text.as_bytes()));
+                    }
+                }
                 Ok(Delivery::Unconfirmed) | Err(_) => Gap::note(oid, &BTreeSet::new()),
             }
         }

@@ -7,14 +7,12 @@ use std::time::{Duration, Instant};
 use partrep_core::follow::Failure;
 use partrep_core::model::{Lsn, Name, OWN_SCHEMA, Oid, Relation};
 use partrep_core::wire::apply_stream::{ApplyStream, INBOX, INBOX_OID, Servers};
-
 use partrep_core::wire::pgoutput::format_lsn;
 
 use super::{inbox, slots};
 use crate::catalog::{Local, Subscription, publisher::lookup, trees};
 use crate::pg::apply::{self, Duty, Logged, Wrapper};
 use crate::pg::{Encoding, OrRaise, Purpose, SessionLock, compat, lock, log, process, xact};
-
 use crate::state::{Following, Note, relations, report};
 
 const LAUNCHER_CHECK_INTERVAL: Duration = Duration::from_secs(5);
@@ -31,7 +29,7 @@ thread_local! {
     /// Leaked, since a destructor would run after the server has shut this process down.
     static WATCHER: RefCell<Option<&'static Watcher>> = const { RefCell::new(None) };
     static STREAM: RefCell<ApplyStream> = RefCell::default();
- static LAUNCHER_CHECKED_AT: Cell<Option<Instant>> = const { Cell::new(None) };
+    static LAUNCHER_CHECKED_AT: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
 pub fn register() {
@@ -94,8 +92,9 @@ fn watch_if_followed(oid: Oid, duty: Duty) -> Option<()> {
     apply::call_on_error(note_error);
     if duty == Duty::Leader {
         std::mem::forget(SessionLock::acquire(Purpose::Watcher, oid));
-        // A transaction that failed in a parallel worker has no position to skip, unless the leader tries it.
-        let allows_parallel_apply = !Note::ParallelApplyFailure.exists(oid);
+        // A transaction that failed in a parallel worker has no position to skip, unless the leader tries it. And after a
+        // restart over locks, no parallel worker may hold any while the leader waits.
+        let allows_parallel_apply = !Note::ParallelApplyFailure.exists(oid) && !Note::LockFirst.exists(oid);
         Note::ParallelApplyFailure.remove(oid);
         apply::wrap_receiver(Wrapper { read, allows_parallel_apply });
         revive_launcher(oid);
@@ -148,14 +147,11 @@ fn note_error(Logged { error, context, table, column, constraint }: Logged) {
         return;
     }
     let failure = STREAM.with_borrow(|stream| {
-        let inbox = Name::new(OWN_SCHEMA, INBOX);
-        let in_step = context.contains(&inbox.unquoted());
-        let inbox = in_step.then(|| Relation { oid: INBOX_OID, name: inbox, columns: Vec::new() });
+        let in_step = [INBOX, "outbox"].iter().any(|own| context.contains(&Name::new(OWN_SCHEMA, own).unquoted()));
         // The context names the transaction only if the error came from applying it.
         let lsn = stream.finish_lsn.filter(|&lsn| context.contains(&format_lsn(lsn)));
         let table = table.or_else(|| watcher.table.clone()).or_else(|| stream.table_in(&context).filter(|_| !in_step));
-        let met = stream.met.iter().cloned().chain(inbox).collect();
-        Failure { worker, error, table, column, constraint, lsn, met }
+        Failure { worker, error, table, column, constraint, lsn, met: stream.met.clone(), in_step }
     });
     // Without the note, `status` only says less.
     let _ = note.write(oid, &failure);

@@ -1,7 +1,9 @@
 //! Our own heavyweight locks, which the deadlock detector sees.
 
+use std::cell::Cell;
+
 use partrep_core::model::Oid;
-use pgrx::pg_sys;
+use pgrx::{PgXactCallbackEvent, pg_sys, register_xact_callback};
 
 use super::error::in_drop;
 use super::process::own_database;
@@ -53,6 +55,12 @@ fn acquire(purpose: Purpose, object: Oid, mode: u32, for_session: bool, wait: bo
         pg_sys::AcceptInvalidationMessages();
         result != pg_sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL
     }
+}
+
+/// Makes what others have committed visible to catalog lookups, as taking a lock does.
+pub fn accept_invalidations() {
+    // SAFETY: takes no argument.
+    unsafe { pg_sys::AcceptInvalidationMessages() }
 }
 
 pub fn shared(purpose: Purpose, object: Oid) {
@@ -111,6 +119,27 @@ pub fn table(table: Oid, excluding: Excluding) {
 pub fn unlock_table(table: Oid, excluding: Excluding) {
     // SAFETY: takes any OID. A lock that is not held gives a warning.
     unsafe { pg_sys::UnlockRelationOid(table.into(), excluding as pg_sys::LOCKMODE) }
+}
+
+/// Turns a lock that excludes everyone, and was just taken, into one that ends before the transaction commits or is
+/// prepared. A prepared transaction keeps its other locks.
+pub fn keep_only_while_running(table: Oid) {
+    thread_local! {
+        static KEPT: Cell<Vec<pg_sys::LockRelId>> = const { Cell::new(Vec::new()) };
+    }
+    const MODE: pg_sys::LOCKMODE = Excluding::Everyone as pg_sys::LOCKMODE;
+    let mut id = pg_sys::LockRelId { relId: table.into(), dbId: own_database().into() };
+    // SAFETY: the ID is only read.
+    unsafe { pg_sys::LockRelationIdForSession(&mut id, MODE) };
+    KEPT.set([KEPT.take(), vec![id]].concat());
+    unlock_table(table, Excluding::Everyone);
+    for event in [PgXactCallbackEvent::PreCommit, PgXactCallbackEvent::PrePrepare] {
+        // SAFETY: as above.
+        let release = |mut id| unsafe { pg_sys::UnlockRelationIdForSession(&mut id, MODE) };
+        register_xact_callback(event, move || KEPT.take().into_iter().for_each(release));
+    }
+    // An abort releases them by itself.
+    register_xact_callback(PgXactCallbackEvent::Abort, || KEPT.set(Vec::new()));
 }
 
 /// Whether another process waits for this lock of ours.

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Moment;
 use super::waitlist::Waitlist;
-use super::{ApplyMonitor, BackOff, Position, Source, Summary};
-use crate::model::{Forest, Lsn, Name, OWN_SCHEMA, Relation};
+use super::{ApplyMonitor, BackOff, Position, Source, Stall, Summary};
+use crate::model::{Forest, Lsn};
 use crate::plan::Timing;
 
 /// The least pause before a blocked step is tried again, or a finding checked again.
@@ -25,10 +25,7 @@ const RETRYING_SHARE: u32 = 20;
 #[derive(Default, Serialize, Deserialize)]
 pub struct Hints {
     pub waitlist: Waitlist,
-    /// What the stream had met when apply got stuck.
-    pub at_stall: Vec<Relation>,
-    /// The local table in which it fails on a duplicate key.
-    pub duplicate_in: Option<Name>,
+    pub stall: Stall,
     /// Nobody has been watching, so leaves may have come and gone unseen.
     pub was_away: bool,
 }
@@ -36,13 +33,9 @@ pub struct Hints {
 impl Hints {
     pub fn timing(&mut self, source: Source, publisher: &Forest, now: &Position) -> Timing {
         // If apply is stuck on an event, trying its steps here finds the cause, or gets past it.
-        let is_stuck_on_event = self.at_stall.last().is_some_and(|met| met.name.schema == OWN_SCHEMA);
-        Timing::Catalog {
-            early: source == Source::Catalog || is_stuck_on_event,
-            passed: self.waitlist.passed(publisher, now),
-            at_stall: self.at_stall.clone(),
-            duplicate_in: self.duplicate_in.clone(),
-        }
+        let Stall { met, duplicate_in, in_step } = self.stall.clone();
+        let (early, passed) = (source == Source::Catalog || in_step, self.waitlist.passed(publisher, now));
+        Timing::Catalog { early, passed, at_stall: met, duplicate_in }
     }
 }
 
@@ -81,7 +74,7 @@ impl CatalogSource {
         let has_obstacle = self.summary.blocked.is_some() || self.summary.attention.is_some();
         let freed = !apply.is_stalled() && self.stalled_at.take().is_some();
         if freed {
-            (self.hints.at_stall, self.hints.duplicate_in) = (Vec::new(), None);
+            self.hints.stall = Stall::default();
         }
         let retry = has_obstacle && self.retry.is_over();
         self.is_current &= !(catalogs_changed || retry || freed || self.hints.waitlist.newly_passed(now));
@@ -93,10 +86,9 @@ impl CatalogSource {
     }
 
     /// Returns whether that is news.
-    pub fn note_stall(&mut self, at: Lsn, met: Vec<Relation>, duplicate_in: Option<Name>) -> bool {
-        let is_known =
-            (self.stalled_at, &self.hints.at_stall, &self.hints.duplicate_in) == (Some(at), &met, &duplicate_in);
-        (self.stalled_at, self.hints.at_stall, self.hints.duplicate_in) = (Some(at), met, duplicate_in);
+    pub fn note_stall(&mut self, at: Lsn, stall: Stall) -> bool {
+        let is_known = self.stalled_at == Some(at) && self.hints.stall == stall;
+        (self.stalled_at, self.hints.stall) = (Some(at), stall);
         !is_known
     }
 
@@ -128,10 +120,10 @@ mod tests {
     fn a_stall_is_looked_into_once_and_forgotten_when_apply_moves() {
         let (mut source, mut apply) = (CatalogSource::default(), ApplyMonitor::default());
         source.note_reconciled(Summary::default(), Moment::now(), false);
-        let (now, table) = (round(&mut source, &mut apply, 1, 100), Some(Name::new("s", "t")));
-        assert!(source.should_peek(&apply, &now) && source.note_stall(100, Vec::new(), table.clone()));
-        assert!(!source.should_peek(&apply, &now) && !source.note_stall(100, Vec::new(), table));
+        let (now, stall) = (round(&mut source, &mut apply, 1, 100), Stall { in_step: true, ..Stall::default() });
+        assert!(source.should_peek(&apply, &now) && source.note_stall(100, stall.clone()));
+        assert!(!source.should_peek(&apply, &now) && !source.note_stall(100, stall));
         round(&mut source, &mut apply, 1, 200);
-        assert!(source.hints.duplicate_in.is_none() && source.stalled_at.is_none() && !source.is_current);
+        assert!(!source.hints.stall.in_step && source.stalled_at.is_none() && !source.is_current);
     }
 }

@@ -20,11 +20,24 @@ pub struct Failure {
     pub lsn: Option<Lsn>,
     /// The tables that the transaction had announced.
     pub met: Vec<Relation>,
+    /// Whether one of our steps has raised it, and not a row.
+    pub in_step: bool,
+}
+
+/// What apply cannot get past.
+#[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stall {
+    /// The tables that the transaction has announced.
+    pub met: Vec<Relation>,
+    /// The local table in which it fails on a duplicate key.
+    pub duplicate_in: Option<Name>,
+    pub in_step: bool,
 }
 
 impl Failure {
-    pub fn duplicate_in(&self) -> Option<Name> {
-        self.table.clone().filter(|_| self.error.is(sqlstate::UNIQUE_VIOLATION))
+    pub fn stall(&self) -> Stall {
+        let duplicate_in = self.table.clone().filter(|_| self.error.is(sqlstate::UNIQUE_VIOLATION));
+        Stall { met: self.met.clone(), duplicate_in, in_step: self.in_step }
     }
 
     /// `finding` is what a comparison of the two sides has found, which may have nothing to do with this error.
@@ -83,6 +96,7 @@ mod tests {
             constraint: constraint.map(String::from),
             lsn: None,
             met: Vec::new(),
+            in_step: false,
         };
         failure.problem("apply", "sub", finding)
     }

@@ -10,7 +10,7 @@ use super::{Barrier, Position};
 use crate::model::Lsn;
 
 /// Apply counts as caught up while it is no further behind than this.
-pub const TOLERATED_LAG: Duration = Duration::from_secs(2);
+const TOLERATED_LAG: Duration = Duration::from_secs(2);
 const LAGGING_AFTER: Duration = Duration::from_secs(60);
 const BLOCKED_AFTER: Duration = Duration::from_secs(30);
 /// Our own steps wait for a lock in short turns, and apply may restart between them.
@@ -26,6 +26,7 @@ pub struct Lag {
     /// The lag over the last minute, if apply has been behind all that time.
     history: VecDeque<(Moment, Duration)>,
     pub now: Duration,
+    pub is_caught_up: bool,
 }
 
 impl Lag {
@@ -33,8 +34,11 @@ impl Lag {
         if self.marks.back().is_none_or(|last| now.at - last.set_at >= self.now / PRECISION) {
             self.marks.push_back(Barrier::new(now));
         }
-        while self.marks.pop_front_if(|oldest| oldest.is_passed(now)).is_some() {}
+        while let Some(passed) = self.marks.pop_front_if(|oldest| oldest.is_passed(now)) {
+            self.is_caught_up |= now.at - passed.set_at <= TOLERATED_LAG;
+        }
         self.now = self.marks.front().map_or(Duration::ZERO, |oldest| now.at - oldest.set_at);
+        self.is_caught_up &= self.now <= TOLERATED_LAG;
         if self.now <= TOLERATED_LAG || !is_enabled {
             return self.history.clear();
         }
@@ -73,9 +77,14 @@ impl LockWait {
         };
     }
 
+    /// How long apply has been seen to wait.
+    pub fn duration(&self) -> Duration {
+        self.0.as_ref().map_or(Duration::ZERO, |it| it.last_seen - it.since)
+    }
+
     /// Who has held up apply for too long.
     pub fn holder(&self) -> Option<i32> {
-        self.0.as_ref().filter(|it| it.last_seen - it.since >= BLOCKED_AFTER).map(|it| it.holder)
+        self.0.as_ref().filter(|_| self.duration() >= BLOCKED_AFTER).map(|it| it.holder)
     }
 }
 
@@ -102,6 +111,15 @@ mod tests {
         assert_eq!(after(70, half_speed).now, Duration::from_secs(34));
         assert!(!after(200, |second| second.saturating_sub(20) * 100).has_grown_for_long());
         assert_eq!(after(200, |second| second * 100).now, Duration::ZERO);
+    }
+
+    #[test]
+    fn a_short_lag_is_tolerated_once_apply_has_been_seen_to_keep_up() {
+        assert!(after(9, |second| second.saturating_sub(2) * 100).is_caught_up);
+        assert!(!after(9, |second| second.min(5) * 100).is_caught_up);
+        let mut lag = Lag::default();
+        lag.observe(&position(Moment::now(), 200, 200, 100), true);
+        assert!(!lag.is_caught_up);
     }
 
     #[test]

@@ -15,11 +15,12 @@ mod position;
 mod results;
 mod slots;
 mod waitlist;
+mod watching;
 
 pub use back_off::BackOff;
 pub use catalog_source::{CatalogSource, Hints};
 pub use evidence::NewPartitions;
-pub use failure::Failure;
+pub use failure::{Failure, Stall};
 pub use health::{Problem, State, Verdict};
 pub use lag::{Lag, LockWait};
 pub use moment::Moment;
@@ -30,3 +31,4 @@ pub use outline::complete_outline;
 pub use position::{ApplyStatus, Barrier, LogPosition, Position};
 pub use results::{Capture, Reconciled, Summary, TaskResult, TaskState, is_local_change, run_tasks};
 pub use slots::{Seat, Slots, TURN, Turns, take_turns};
+pub use watching::{ApplyWorker, Visibility, Watching};

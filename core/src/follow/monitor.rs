@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::Moment;
-use super::lag::TOLERATED_LAG;
+
+use super::Position;
 use super::position::SlotPosition;
-use super::{Barrier, Position};
 use crate::model::Lsn;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -13,9 +13,7 @@ pub struct ApplyMonitor {
     errors: Option<u64>,
     /// Where it is stuck, and since when.
     stall: Option<(Lsn, Moment)>,
-    /// The oldest point that it had not passed when last observed.
-    ahead: Option<Barrier>,
-    pub is_caught_up: bool,
+
     slot: Option<SlotPosition>,
     /// Nothing before this is sent again, whichever server crashes. It holds only if all observations
     /// came over one connection, so that no crash lay between them.
@@ -25,7 +23,6 @@ pub struct ApplyMonitor {
 impl ApplyMonitor {
     /// Returns whether apply has got stuck at a new place.
     pub fn observe(&mut self, now: &Position) -> bool {
-        self.observe_lag(now);
         self.observe_slot(now);
         // Errors from before the first look count only if they still keep the worker down.
         let earlier = self.errors.replace(now.apply.errors);
@@ -37,17 +34,6 @@ impl ApplyMonitor {
             self.stall = None;
         }
         failed && moved
-    }
-
-    fn observe_lag(&mut self, now: &Position) {
-        let ahead = self.ahead.get_or_insert_with(|| Barrier::new(now));
-        let in_time = now.at - ahead.set_at <= TOLERATED_LAG;
-        if ahead.is_passed(now) {
-            *ahead = Barrier::new(now);
-            self.is_caught_up |= in_time || ahead.is_passed(now);
-        } else {
-            self.is_caught_up &= in_time;
-        }
     }
 
     /// The slot is saved whenever its restart position moves, with what was confirmed by then.
@@ -87,16 +73,6 @@ mod tests {
         assert!(apply.is_stalled());
         apply.observe(&behind(start, 150, 5, true));
         assert!(!apply.is_stalled());
-    }
-
-    #[test]
-    fn a_short_lag_is_tolerated() {
-        let (start, mut apply) = (Moment::now(), ApplyMonitor::default());
-        apply.observe(&position(start, 100, 100, 100));
-        apply.observe(&behind(start, 100, 0, true));
-        assert!(apply.is_caught_up);
-        apply.observe(&behind(start + 2 * TOLERATED_LAG, 100, 0, true));
-        assert!(!apply.is_caught_up);
     }
 
     #[test]

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{ApplyMonitor, CatalogSource, Failure, Lag, LockWait, Position, Problem, SourceOption, State, Verdict};
+use super::{
+    ApplyMonitor, CatalogSource, Failure, Lag, LockWait, Position, Problem, SourceOption, State, Verdict, Watching,
+};
 use crate::error::Error;
 use crate::model::Lsn;
 use crate::plan::{Function, Queued, Statement, Work};
@@ -22,8 +24,7 @@ pub struct Observation {
     pub lag: Lag,
     pub lock_wait: LockWait,
 
-    /// Whether we see the stream inside apply, and apply's errors.
-    pub is_watched: bool,
+    pub watching: Watching,
     /// Apply's last error, if apply has not got past it.
     pub apply_failure: Option<Failure>,
     /// Set while a table sync keeps failing, with its error if that is known.
@@ -66,7 +67,7 @@ impl Observation {
             (State::Lagging, Some(Problem::with_advice("apply has been falling further behind for a minute", advice)))
         } else if filling || source.summary.copying > 0 {
             (State::Filling, None)
-        } else if !source.is_current || self.pending > 0 || !apply.is_caught_up {
+        } else if !source.is_current || self.pending > 0 || !self.lag.is_caught_up {
             (State::CatchingUp, None)
         } else {
             (State::Ok, None)
@@ -110,7 +111,11 @@ fn failing(who: &str, failure: Option<&Failure>, subscription: &str, cause: Opti
 
 fn waiting_for(holder: i32) -> Problem {
     let (who, advice) = match holder {
-        0 => ("a prepared transaction".to_owned(), "Commit it or roll it back. pg_prepared_xacts lists it.".to_owned()),
+        0 => {
+            let advice = "pg_prepared_xacts lists it. Commit it or roll it back. If its name begins with pg_gid_, do as \
+                          the publisher did, and then prepare an empty transaction of that name for apply to end.";
+            ("a prepared transaction".to_owned(), advice.to_owned())
+        }
         _ => {
             (format!("process {holder}"), format!("Let its transaction end, or: SELECT pg_terminate_backend({holder})"))
         }
@@ -136,6 +141,7 @@ mod tests {
     fn verdict_after(change: impl FnOnce(&mut Observation)) -> Verdict {
         let mut seen = Observation { position: Some(position(0)), ..Observation::default() };
         seen.apply.observe(&position(0));
+        seen.lag.observe(&position(0), true);
         seen.source.is_current = true;
         change(&mut seen);
         seen.verdict("s", true, SourceOption::Auto)
@@ -151,7 +157,7 @@ mod tests {
         assert_eq!(state(|_| {}), State::Ok);
         assert_eq!(state(|seen| seen.pending = 1), State::CatchingUp);
         assert_eq!(state(|seen| seen.source.hasten()), State::CatchingUp);
-        assert_eq!(state(|seen| seen.apply.is_caught_up = false), State::CatchingUp);
+        assert_eq!(state(|seen| seen.lag.is_caught_up = false), State::CatchingUp);
         assert_eq!(state(|seen| seen.source.summary.copying = 1), State::Filling);
         assert_eq!(state(|seen| seen.backlog.push(queued(Work::FILL))), State::Filling);
         assert_eq!(state(|seen| seen.backlog.push(queued(Work::decide("?".into(), &[])))), State::NeedsAttention);

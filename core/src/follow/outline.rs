@@ -13,7 +13,7 @@ pub fn complete_outline(
     local_bound: &dyn Fn(Oid) -> Option<Bound>,
 ) -> Option<Table> {
     let &Outline { oid, parent, filenode, .. } = outline;
-    let mapping = mappings.mapping(oid).filter(|mapping| !mapping.dropped);
+    let mapping = mappings.live_mapping(oid);
     let (attached_by, bound) = match (&outline.attachment, parent) {
         (Some((transaction, bound)), _) => (Some(*transaction), Some(bound.parse().ok()?)),
         (None, Some(_)) => {

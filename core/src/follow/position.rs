@@ -47,6 +47,15 @@ pub struct LogPosition {
     pub slot: Option<SlotPosition>,
 }
 
+impl LogPosition {
+    /// Until something commits, the publisher flushes only whole pages. No sender can then reach the flush position.
+    pub fn may_end_within_record(&self) -> bool {
+        // The smallest page that a server can be built with.
+        const PAGE: Lsn = 1024;
+        self.inserted > self.flushed && self.flushed.is_multiple_of(PAGE)
+    }
+}
+
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct SlotPosition {
     pub confirmed: Lsn,

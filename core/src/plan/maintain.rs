@@ -102,7 +102,8 @@ impl Planner<'_> {
     pub(super) fn follow_truncation(&mut self, table: &Table, mapping: &mut Mapping) {
         let truncated = self.request.evidence.truncated.contains(&table.oid);
         // A new file is left for the worker to judge, since only it knows whether events were missed.
-        if if self.in_stream() { !truncated } else { mapping.filenode == table.filenode } {
+        let has_news = if self.in_stream() { truncated } else { mapping.filenode != table.filenode };
+        if !has_news {
             return;
         }
         let forest = self.request.publisher;

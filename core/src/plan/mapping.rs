@@ -11,6 +11,11 @@ use crate::sql::literal;
 pub trait TableMap {
     fn mapping(&self, remote_oid: Oid) -> Option<Mapping>;
 
+    /// `None` also if the publisher has dropped the table, whose OID it can then use again.
+    fn live_mapping(&self, remote_oid: Oid) -> Option<Mapping> {
+        self.mapping(remote_oid).filter(|mapping| !mapping.dropped)
+    }
+
     fn mapping_of_local(&self, local: Oid) -> Option<Mapping>;
 
     fn on_remove(&self, root: Oid) -> OnRemove;
@@ -22,7 +27,7 @@ pub trait TableMap {
     fn add_key_expressions(&self, tables: &mut [Table]) -> Vec<Oid> {
         let still_lacks = |table: &mut Table| {
             let key = table.key.as_mut().filter(|key| key.lacks_expressions())?;
-            key.expressions = self.mapping(table.oid).filter(|it| !it.dropped).and_then(|it| it.key?.expressions);
+            key.expressions = self.live_mapping(table.oid).and_then(|it| it.key?.expressions);
             key.expressions.is_none().then_some(table.oid)
         };
         tables.iter_mut().filter_map(still_lacks).collect()

@@ -85,8 +85,7 @@ impl ApplyStream {
             b'R' => return self.read_relation(frame, message, servers),
             b'T' => {
                 let xid = self.take_xid(&mut message)?;
-                let (count, [_options]) = (u32::from_be_bytes(message.take()?), message.take()?);
-                let oids: Vec<_> = (0..count).map(|_| message.take().map(u32::from_be_bytes)).collect::<Option<_>>()?;
+                let oids = message.truncated()?;
                 let names = oids.iter().filter_map(|oid| Some(self.announced.get(oid)?.0.clone())).collect();
                 self.deliver(header, xid, &Delivery::Truncate(names));
                 self.added.push_back(frame.to_vec());
@@ -153,8 +152,10 @@ impl ApplyStream {
 
     fn read_logical_message(&mut self, header: &[u8], mut message: MessageParser, servers: &dyn Servers) -> Option<()> {
         #[derive(Deserialize)]
-        struct Sender {
+        struct Summary {
             subtransaction: u32,
+            #[serde(default)]
+            changed: Vec<Oid>,
         }
         let xid = self.take_xid(&mut message)?;
         let ([is_transactional], lsn) = (message.take()?, u64::from_be_bytes(message.take()?));
@@ -166,10 +167,11 @@ impl ApplyStream {
             self.deliver(header, xid, &Delivery::Unconfirmed);
             return Some(());
         };
+        let summary = serde_json::from_str::<Summary>(&text).ok();
         // A streamed message bears the ID of the top transaction, and so would outlive its savepoint.
-        let xid = xid.map(|top| serde_json::from_str(&text).map_or(top, |sender: Sender| sender.subtransaction));
+        let xid = xid.map(|top| summary.as_ref().map_or(top, |it| it.subtransaction));
         self.deliver(header, xid, &Delivery::Event(text.into_owned()));
-        if self.within == Within::Committed {
+        if self.within == Within::Committed && summary?.changed.iter().any(|oid| self.announced.contains_key(oid)) {
             self.announce_new_names(header, &Event::from_message(message.0).ok()?, servers);
         }
         Some(())

@@ -87,13 +87,15 @@ impl<'a> MessageParser<'a> {
             [b'I'] => self.change(Action::Insert)?,
             [b'U'] => self.change(Action::Update)?,
             [b'D'] => self.change(Action::Delete)?,
-            [b'T'] => {
-                let count = u32::from_be_bytes(self.take()?);
-                let [_options] = self.take()?;
-                Message::Truncate((0..count).map(|_| self.take().map(u32::from_be_bytes)).collect::<Option<_>>()?)
-            }
+            [b'T'] => Message::Truncate(self.truncated()?),
             _ => Message::Other,
         })
+    }
+
+    pub fn truncated(&mut self) -> Option<Vec<Oid>> {
+        let count = u32::from_be_bytes(self.take()?);
+        let [_options] = self.take()?;
+        (0..count).map(|_| self.take().map(u32::from_be_bytes)).collect()
     }
 
     /// `decode` turns a name in the connection's encoding into text.

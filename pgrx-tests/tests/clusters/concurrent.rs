@@ -77,8 +77,10 @@ fn run(pair: &Pair, seed: u64) {
             reader.run("SET lock_timeout = '20s'");
             while !is_over.load(Ordering::Relaxed) {
                 let read = reader.try_query("SELECT count(*) FROM a; SELECT pg_sleep(0.01); SELECT count(*) FROM b");
-                // Two of PostgreSQL's own truncations can deadlock with a reader, and in root mode there are none.
-                assert!(read.as_ref().err().is_none_or(|it| mode == Mode::Leaf && it.sqlstate == "40P01"), "{read:?}");
+                // It is canceled in a deadlock with apply through a prepared transaction. Two of PostgreSQL's own
+                // truncations can also deadlock with it, and in root mode there are none.
+                let is_deadlock = |code: &str| code == "57014" || mode == Mode::Leaf && code == "40P01";
+                assert!(read.as_ref().err().is_none_or(|it| is_deadlock(&it.sqlstate)), "{read:?}");
                 reader.run("SELECT pg_sleep(0.01)");
             }
         });

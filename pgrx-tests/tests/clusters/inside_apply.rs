@@ -1,6 +1,8 @@
 //! Following from inside the apply worker: every way in which a transaction can reach it.
 
-use partrep_tests::{Mode, Pair, Source, Variant, each_mode, each_variant, major_under_test};
+use std::time::Duration;
+
+use partrep_tests::{Mode, Pair, Source, Variant, each_mode, each_variant, major_under_test, wait_within};
 
 use crate::fixtures::{
     METER, bound, create_leaf, create_leaf_with_rows, follow_with, following_meter, insert_rows, subscribed_to_meter,
@@ -260,6 +262,68 @@ fn a_stock_truncation_after_our_step_deadlocks_no_reader() {
     pair.subscriber.wait_until("EXISTS (SELECT FROM pg_locks WHERE relation = 'bulk'::regclass AND NOT granted)");
     report.run("TABLE meter; COMMIT");
     pair.assert_in_step("meter");
+}
+
+#[test]
+fn a_transaction_that_is_prepared_after_a_restart_over_locks_keeps_out_no_other() {
+    let pair = meter_with(Variant::stream(Mode::Leaf), "two_phase = true");
+    pair.publisher.run(&create_leaf_with_rows(1));
+    pair.assert_in_step("meter");
+    let report = pair.subscriber.new_session();
+    report.run("BEGIN; TABLE meter_1");
+    pair.publisher
+        .run("BEGIN; ALTER TABLE meter_0 RENAME TO a; ALTER TABLE meter_1 RENAME TO b; PREPARE TRANSACTION 'it'");
+    pair.subscriber.wait_until("EXISTS (SELECT FROM pg_locks WHERE relation = 'meter_1'::regclass AND NOT granted)");
+    report.run("TABLE meter_0; COMMIT");
+    pair.subscriber.wait_for_log("apply will restart");
+    pair.subscriber.wait_until("count(*) = 1 FROM pg_prepared_xacts");
+    pair.publisher
+        .run(&format!("CREATE TABLE meter_2 (LIKE meter); ALTER TABLE meter ATTACH PARTITION meter_2 {}", bound(2)));
+    pair.publisher.run("COMMIT PREPARED 'it'");
+    pair.assert_in_step("meter");
+}
+
+#[test]
+fn a_reader_between_apply_and_its_prepared_transaction_is_canceled() {
+    let pair = meter_with(Variant::stream(Mode::Root), "two_phase = true");
+    let report = pair.subscriber.new_session();
+    report.run("BEGIN; TABLE bulk");
+    pair.publisher.run("BEGIN; ALTER TABLE meter_0 RENAME TO a; PREPARE TRANSACTION 'it'");
+    pair.publisher.new_session().run("TRUNCATE bulk");
+    pair.publisher.run("COMMIT PREPARED 'it'");
+    pair.subscriber.wait_until("count(*) = 1 FROM pg_prepared_xacts");
+    report.expect_error("57014", "TABLE meter_0");
+    pair.subscriber.wait_for_log("due to a deadlock");
+    pair.assert_in_step("meter");
+}
+
+each_mode!(without_the_script_a_prepared_transaction_hides_no_leaf_from_the_next);
+fn without_the_script_a_prepared_transaction_hides_no_leaf_from_the_next(mode: Mode) {
+    let pair = meter_with(Variant::catalog(mode), "two_phase = true");
+    pair.subscriber.run("ALTER SYSTEM SET partrep.poll_interval = '1s'");
+    pair.subscriber.run("SELECT pg_reload_conf()");
+    pair.wait_for_next_check();
+    pair.publisher.run(&create_leaf(1));
+    pair.publisher.run("BEGIN; INSERT INTO meter VALUES (150); PREPARE TRANSACTION 'it'");
+    pair.publisher.run(&insert_rows(1));
+    pair.publisher.run("COMMIT PREPARED 'it'");
+    assert_equal_with_no_error(&pair);
+}
+
+#[test]
+fn a_record_that_the_publisher_has_flushed_in_part_is_no_lag() {
+    let pair = following_meter(Variant::stream(Mode::Root));
+    // Otherwise its snapshot flushes the log every 15 seconds.
+    pair.publisher.run("ALTER SYSTEM SET bgwriter_delay = '10s'");
+    pair.publisher.run("SELECT pg_reload_conf()");
+    let writer = pair.publisher.new_session();
+    writer.run("BEGIN");
+    let end = writer.value("SELECT pg_logical_emit_message(true, 'other', repeat('x', 100000))");
+    let is_sent = format!("SELECT bool_or(sent_lsn >= '{end}') FROM pg_stat_replication");
+    wait_within(Duration::from_secs(10), "the rest of the record", || {
+        (pair.publisher.value(&is_sent) == "t").then_some(()).ok_or_else(String::new)
+    });
+    pair.assert_healthy();
 }
 
 each_mode!(apply_never_waits_for_its_own_prepared_transaction);

@@ -69,6 +69,11 @@ impl Publisher {
         self.identity.get_or_init(read).clone()
     }
 
+    /// Has the log flushed soon, by committing a transaction that changes nothing.
+    pub fn ask_for_flush(&self) {
+        self.query("SELECT pg_current_xact_id() WHERE NOT pg_is_in_recovery()", &[]);
+    }
+
     /// Those of the leaves that are empty or, given a subscription, whose every row it has yet to receive.
     pub fn complete_leaves(&self, leaves: &[Oid], subscription: Option<&Subscription>) -> BTreeSet<Oid> {
         let slot = subscription.and_then(|subscription| subscription.slot.as_deref());

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use partrep_core::error::Result;
 use partrep_core::follow::{
-    BackOff, CatalogSource, Moment, Observation, Position, Problem, Reconciled, Source, TaskState,
+    BackOff, CatalogSource, Moment, Observation, Position, Problem, Reconciled, Source, Stall, TaskState,
 };
 use partrep_core::plan::Severity;
 use serde::{Deserialize, Serialize};
@@ -65,12 +65,14 @@ impl Poller {
         }
         // Without preloading only the slot shows what apply has met. It cannot be read while apply has it.
         let is_free = || apply_monitor::status(subscription.oid).pid.is_none();
-        let peek = || is_free().then(|| (publisher.tables_at_stall(subscription, now.applied()), None));
+        let peek = || {
+            is_free().then(|| Stall { met: publisher.tables_at_stall(subscription, now.applied()), ..Stall::default() })
+        };
         let stall = match apply_failure.as_ref().filter(|_| apply.is_stalled() && state.is_current) {
-            Some(failure) => Some((failure.met.clone(), failure.duplicate_in())),
+            Some(failure) => Some(failure.stall()),
             None => state.should_peek(apply, now).then(|| step(peek).ok().flatten()).flatten(),
         };
-        if stall.is_some_and(|(met, duplicate_in)| state.note_stall(now.applied(), met, duplicate_in)) {
+        if stall.is_some_and(|stall| state.note_stall(now.applied(), stall)) {
             reconcile(state, reconciler)?;
         }
         if !apply.is_stalled() && state.is_current && state.summary.pending == 0 {

@@ -4,16 +4,21 @@ use partrep_core::follow::{Failure, Observation, Position};
 
 use crate::catalog::{Local, Subscription, apply_monitor, rows};
 use crate::checks::health;
-use crate::pg::relation;
+use crate::follow::contention;
+use crate::pg::{relation, settings};
 use crate::state::Note;
 
 pub fn observe(subscription: &Subscription, seen: &mut Observation, now: &Position) {
     let (oid, is_copying) = (subscription.oid, seen.source.summary.copying > 0);
     seen.lag.observe(now, subscription.enabled);
-    let is_behind = !seen.apply.is_caught_up || is_copying;
-    seen.lock_wait.observe(now, is_behind.then(|| apply_monitor::lock_holder(oid)).flatten());
+    let is_behind = !seen.lag.is_caught_up || is_copying;
+    let holder = is_behind.then(|| apply_monitor::lock_holder(oid)).flatten();
+    seen.lock_wait.observe(now, holder);
+    if holder.is_some() && seen.lock_wait.duration() >= settings::deadlock_timeout() {
+        contention::break_deadlock(oid);
+    }
 
-    let last = |note: Note| note.read(oid).filter(|_| seen.is_watched).map(with_declaring_table);
+    let last = |note: Note| note.read(oid).filter(|_| seen.watching.is_on).map(with_declaring_table);
     let is_ahead = |failure: &Failure| failure.lsn.is_some_and(|lsn| lsn >= now.applied());
     let is_stopped = seen.apply.is_stalled() || !subscription.enabled;
     let apply_failure = is_stopped.then(|| last(Note::ApplyFailure)).flatten();

@@ -138,6 +138,9 @@ impl Follower {
         };
         self.switch.read_gaps(subscription, &mut self.seen)?;
         let position = step(|| apply_monitor::position(&publisher, subscription))?;
+        if position.log.may_end_within_record() && !self.seen.lag.now.is_zero() {
+            step(|| publisher.ask_for_flush())?;
+        }
         let failed_anew = self.seen.apply.observe(&position);
 
         if failed_anew {

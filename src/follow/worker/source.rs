@@ -1,7 +1,7 @@
 //! Where tree changes come from, and whether any have gone by unnoticed.
 
 use partrep_core::error::Result;
-use partrep_core::follow::{Barrier, Observation, Position, Source, SourceOption};
+use partrep_core::follow::{ApplyWorker, Barrier, Observation, Position, SourceOption, Visibility};
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::{Subscription, apply_monitor};
@@ -11,17 +11,10 @@ use crate::state::{Following, Gap, NONE, Watched, store};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Switch {
-    /// If a restart has not brought us into apply, another would not either.
-    has_restarted_apply: bool,
-    /// It is then too early to tell whether we will see its stream.
-    is_apply_starting: bool,
     /// As stored when the round began.
     watched: Option<Watched>,
-    /// Gaps, and the publisher's next transaction when they were first seen. The transactions that caused them can be
-    /// invisible until all older ones have ended.
-    gaps: Option<(Vec<Gap>, u64)>,
-    /// Whether the last reconciliation began after that.
-    has_seen_gaps: bool,
+    /// The gaps that are being closed, and whether the catalogs show the transactions that caused them.
+    gaps: Option<(Vec<Gap>, Visibility)>,
     /// After the last event that the outbox can bring.
     outbox_end: Option<Barrier>,
 }
@@ -30,8 +23,8 @@ impl Switch {
     /// Before the publisher's position is read.
     pub fn read_gaps(&mut self, subscription: &Subscription, seen: &mut Observation) -> Result<()> {
         if self.gaps.is_none() {
-            self.gaps =
-                Some((step(|| store::all::<Gap>(subscription.oid))?, u64::MAX)).filter(|(gaps, _)| !gaps.is_empty());
+            self.gaps = Some((step(|| store::all::<Gap>(subscription.oid))?, Visibility::Unknown))
+                .filter(|(gaps, _)| !gaps.is_empty());
             seen.source.is_current &= self.gaps.is_none();
         }
         Ok(())
@@ -40,30 +33,16 @@ impl Switch {
     /// Before a round's reconciliation.
     pub fn prepare(&mut self, subscription: &Subscription, seen: &mut Observation, now: &Position) -> Result<()> {
         let oid = subscription.oid;
-
-        let (can_watch, is_watched, was_watched) = step(|| {
-            let can_watch = apply::is_preloaded() && inbox::create_if_needed(subscription);
-            (can_watch, can_watch && watcher::is_apply_watched(oid), Watched::of(oid))
-        })?;
-        // A worker that receives is past its start, unless it has just ended.
-        let is_same_worker = || step(|| apply_monitor::status(oid).pid == now.apply.pid);
-        let runs_unwatched = can_watch && !is_watched && now.apply.received.is_some() && is_same_worker()?;
-        self.is_apply_starting = can_watch && now.apply.pid.is_some() && !is_watched && !runs_unwatched;
-        seen.is_watched = can_watch && !runs_unwatched && (seen.is_watched || !self.is_apply_starting);
-        self.watched = was_watched;
-        if (!can_watch || runs_unwatched) && self.watched.is_some() {
+        let (worker, watched) = step(|| (apply_worker(subscription, now), Watched::of(oid)))?;
+        self.watched = watched;
+        if worker.goes_unseen() && self.watched.is_some() {
             locked(subscription, || store::remove::<Watched>(oid, NONE))?;
         }
-        if runs_unwatched && !self.has_restarted_apply {
+        if seen.watching.observe(worker) {
             step(|| watcher::restart_apply_if_unwatched(subscription))?;
         }
-        self.has_restarted_apply = runs_unwatched || self.has_restarted_apply && !is_watched;
-
-        if let Some((_, next)) = &mut self.gaps {
-            *next = (*next).min(now.log.next_transaction);
-            if !self.has_seen_gaps && now.log.oldest_running >= *next {
-                (self.has_seen_gaps, seen.source.is_current) = (true, false);
-            }
+        if self.gaps.as_mut().is_some_and(|(_, visibility)| visibility.observe(&now.log)) {
+            seen.source.is_current = false;
         }
         Ok(())
     }
@@ -81,18 +60,17 @@ impl Switch {
             return Ok(());
         }
         if summary.pending == 0 {
-            if let Some((gaps, _)) = self.gaps.as_ref().filter(|_| self.has_seen_gaps) {
+            if let Some((gaps, _)) = self.gaps.as_ref().filter(|(_, visibility)| *visibility == Visibility::Visible) {
                 locked(subscription, || gaps.iter().for_each(|gap| gap.remove(oid)))?;
-                (self.gaps, self.has_seen_gaps) = (None, false);
+                self.gaps = None;
             }
             let watched = Watched::now(summary.capture.script.clone());
-            if seen.is_watched && self.watched.as_ref() != Some(&watched) {
+            if seen.watching.is_on && self.watched.as_ref() != Some(&watched) {
                 locked(subscription, || store::put(oid, NONE, &watched))?;
             }
         }
         let is_offered = summary.capture.script.is_some() && following.wanted_source != SourceOption::Catalog;
-        let source = if is_offered && seen.is_watched { Source::Stream } else { Source::Catalog };
-        if source != following.source && !self.is_apply_starting {
+        if let Some(source) = seen.watching.source(is_offered).filter(|&source| source != following.source) {
             change(following, |_, following| following.source = source)?;
         }
         let has_outbox_ended = subscription.lists_stream() && !summary.capture.has_outbox;
@@ -101,6 +79,21 @@ impl Switch {
             change(following, outbox::leave)?;
         }
         Ok(())
+    }
+}
+
+fn apply_worker(subscription: &Subscription, now: &Position) -> ApplyWorker {
+    if !apply::is_preloaded() || !inbox::create_if_needed(subscription) {
+        ApplyWorker::Unwatchable
+    } else if watcher::is_apply_watched(subscription.oid) {
+        ApplyWorker::Watched
+    // A worker that receives is past its start, unless it has just ended.
+    } else if now.apply.received.is_some() && apply_monitor::status(subscription.oid).pid == now.apply.pid {
+        ApplyWorker::Unwatched
+    } else if now.apply.pid.is_some() {
+        ApplyWorker::Starting
+    } else {
+        ApplyWorker::Absent
     }
 }
 

@@ -32,7 +32,13 @@ fn crashes_kills_and_cuts(variant: Variant) {
         (0..rng.u32(1..6)).for_each(|_| pair.publisher.run(&workload.next_transaction()));
         match fault % 6 {
             0 | 3 => crash_and_start(&pair.subscriber),
-            1 | 4 => crash_and_start(&pair.publisher),
+            1 | 4 => {
+                // The crash takes the receipts of events with it, and the workload has more than the catalogs can show.
+                if variant.source == Source::Stream {
+                    pair.wait_caught_up();
+                }
+                crash_and_start(&pair.publisher);
+            }
             2 => terminate(&pair.subscriber, "backend_type ~ 'pg_partrep|logical replication (apply )?worker'"),
             _ => terminate(&pair.publisher, "backend_type = 'walsender' OR application_name = 'pg_partrep'"),
         }
