@@ -257,7 +257,7 @@ impl Drop for Pair {
             eprintln!("---- {status:?}");
             eprintln!("---- open steps: {:?}", self.subscriber.new_session().try_query("SELECT s::text FROM partrep.sync('sub', dry_run => true) s UNION ALL SELECT kind || value FROM partrep.stored_state WHERE kind <> 'following'"));
             let history =
-                "SELECT concat_ws(' ', source, action, relation) FROM partrep.history ORDER BY at DESC LIMIT 12";
+                "SELECT concat_ws(' ', source, action, relation) FROM partrep.history ORDER BY at DESC LIMIT 120";
             eprintln!(
                 "---- latest history: {:?}",
                 self.subscriber

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use partrep_core::follow::{NewPartitions, Source, is_local_change};
 use partrep_core::model::{Description, Forest, Oid, Relation, Table};
-use partrep_core::plan::{Evidence, Mapping, OnRemove, Place, Request, TableMap, Task, Timing};
+use partrep_core::plan::{Backlog, Evidence, Mapping, OnRemove, Place, Request, TableMap, Task, Timing, Work};
 
 use super::executor::Executor;
 use crate::catalog::publisher::lookup;
@@ -31,6 +31,7 @@ pub fn follow_table(subscription: Oid, table: Relation, previous: Option<Relatio
     let outcome = xact::subtransaction(|| announced.is_placed_by(mapping) || announced.make_place().unwrap_or(true));
     if !outcome.inspect_err(log).unwrap_or(false) {
         Gap::note(subscription, &BTreeSet::new());
+        let _ = xact::step(|| announced.doubt_if_misplaced());
     }
 }
 
@@ -53,6 +54,16 @@ impl Announced {
         is_its_twin
             && subscription::is_registered(self.subscription, local)
             && self.table.columns.iter().all(|column| relation::has_column(local, &column.name))
+    }
+
+    /// Apply goes by names. If the table gets its earlier name back, the catalogs will not show that rows went elsewhere.
+    fn doubt_if_misplaced(&self) {
+        lock::shared(Purpose::Trees, self.subscription);
+        let mapping = Mappings::on_demand(self.subscription, OnRemove::default()).live_mapping(self.table.oid);
+        let is_misplaced = |it: &Mapping| it.published && it.local != relation::named(&self.table.name);
+        if let Some(Mapping { remote_oid, name, .. }) = mapping.filter(|it| self.target.is_none() && is_misplaced(it)) {
+            table_map::queue(self.subscription, Backlog { remote_oid, relation: name, work: Work::FILL });
+        }
     }
 
     /// Returns whether it is sure that its rows go where they belong. `None` if the subscription is not followed.

@@ -117,5 +117,7 @@ fn sessions_with_savepoints_streaming_and_two_phase_end_equal(mode: Mode) {
     run(&pair, 2 * seed + 1);
     let log = pair.subscriber.log();
     let errors = log.lines().filter(|line| line.contains("logical replication") && line.contains("ERROR:"));
-    assert_eq!(Vec::from_iter(errors.filter(|line| mode == Mode::Root || !line.contains("deadlock"))), [""; 0]);
+    // After a deadlock, PostgreSQL can start the next worker before the last has let go of its origin.
+    let is_of_deadlock = |line: &&str| line.contains("deadlock") || line.contains("is already active");
+    assert_eq!(Vec::from_iter(errors.filter(|line| mode == Mode::Root || !is_of_deadlock(line))), [""; 0]);
 }

@@ -69,6 +69,17 @@ fn without_the_script_a_backlog_of_changes_causes_no_error(mode: Mode) {
     assert_eq!(pair.subscriber.count(orphans), 10);
 }
 
+#[test]
+fn rows_that_came_under_a_passing_name_are_not_lost_to_a_namesake() {
+    let pair = following_meter(Variant::catalog(Mode::Leaf));
+    pair.subscriber.run("CREATE TABLE passing (LIKE meter)");
+    pair.assert_healthy();
+    pair.publisher.run(
+        "ALTER TABLE meter_0 RENAME TO passing; INSERT INTO meter VALUES (1); ALTER TABLE passing RENAME TO meter_0",
+    );
+    pair.assert_recovered("meter");
+}
+
 each_variant!(a_leaf_that_was_unlogged_for_a_while_loses_no_row);
 fn a_leaf_that_was_unlogged_for_a_while_loses_no_row(variant: Variant) {
     let pair = following_meter(variant);
