@@ -9,7 +9,7 @@ use super::executor::Executor;
 use super::steps::{self, DDL_LOCK_TIMEOUT};
 use crate::catalog::{LocalTables, Publisher, Subscription, apply_monitor, trees};
 use crate::checks::diff;
-use crate::pg::{OrRaise, Purpose, lock, xact};
+use crate::pg::{OrRaise, Purpose, lock, process, xact};
 use crate::state::{Following, Gap, Mappings, StandIn, Watched, history, store, table_map};
 
 #[derive(Clone, Copy)]
@@ -88,7 +88,8 @@ impl<'a> Reconciler<'a> {
     fn run(&self, hints: &mut Hints, acting: bool) -> Reconciled {
         let &Self { subscription, publisher, on_remove, .. } = self;
         let Subscription { oid, name, publications, .. } = subscription;
-        let (capture, identity) = (trees::capture(publisher), publisher.identity());
+        let activity = process::catalog_activity();
+let (capture, identity) = (trees::capture(publisher), publisher.identity());
         if acting {
             table_map::adopt_publisher(*oid, name, &identity);
         }
@@ -117,11 +118,12 @@ impl<'a> Reconciler<'a> {
             let made = store::all::<StandIn>(*oid).into_iter().filter(|stand_in| stand_in.needed_until.is_none());
             made.for_each(|stand_in| StandIn::store(*oid, stand_in.table, Some(position.log.flushed)));
         }
-        if !findings.is_empty() {
+        let is_torn = !acting && !self.asked && activity != process::catalog_activity();
+ if !findings.is_empty() && !is_torn {
             with_fixes_of_diff(&mut findings, &diff::diff(subscription, publisher));
         }
         let missing_publications = trees::missing_publications(publications, &forest.publications);
-        Reconciled { tasks, findings, capture, missing_publications }
+        Reconciled { tasks, findings, capture, missing_publications, is_torn }
     }
 
     fn evidence(&self, forest: &Forest, mappings: &[Mapping], was_away: bool) -> Evidence {

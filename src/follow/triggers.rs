@@ -35,18 +35,14 @@ fn partrep_on_event(call: Call) {
             if let Some(subscription) = Subscription::with_oid(oid).filter(Subscription::lists_stream) {
                 stream::follow_event(&subscription, Event::from_outbox(&row));
             }
-        } else if watcher::is_watching() {
+        } else if let Some(subscription) = watcher::watched_subscription() {
             match serde_json::from_slice(&row) {
                 Ok(Delivery::Table { table, previous }) => {
                     watcher::note_table(&table);
                     announced::follow_table(oid, table, previous);
                 }
                 Ok(Delivery::Truncate(tables)) => contention::before_truncate(oid, &tables),
-                Ok(Delivery::Event(text)) => {
-                    if let Some(subscription) = Subscription::with_oid(oid) {
-                        stream::follow_event(&subscription, Event::from_message(text.as_bytes()));
-                    }
-                }
+                Ok(Delivery::Event(text)) => stream::follow_event(subscription, Event::from_message(text.as_bytes())),
                 Ok(Delivery::Unconfirmed) | Err(_) => Gap::note(oid, &BTreeSet::new()),
             }
         }

@@ -17,6 +17,7 @@ use crate::plan::Timing;
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// How soon apply is expected to reach a step that waits for it.
 const EXPECTED_WAIT: Duration = Duration::from_secs(1);
+const LONGEST_POSTPONEMENT: Duration = Duration::from_secs(10);
 /// A reconciliation that only checks, or only retries, may take one part in this many of the time.
 const CHECKING_SHARE: u32 = 30;
 const RETRYING_SHARE: u32 = 20;
@@ -49,6 +50,7 @@ pub struct CatalogSource {
     pub stalled_at: Option<Lsn>,
 
     reconciled_at: Option<Moment>,
+ postponed_since: Option<Moment>,
     pause: BackOff,
     retry: BackOff,
 }
@@ -92,8 +94,14 @@ impl CatalogSource {
         !is_known
     }
 
+    /// After a check that events have got in the way of. Returns false if it must not be put off any longer.
+    pub fn postpone(&mut self, started: Moment) -> bool {
+        self.pause = BackOff::after(started, CHECKING_SHARE, Duration::ZERO);
+        self.postponed_since.get_or_insert(started).elapsed() < LONGEST_POSTPONEMENT && self.stalled_at.is_none()
+    }
+
     pub fn note_reconciled(&mut self, summary: Summary, started: Moment, only_checked: bool) {
-        self.is_current = !summary.has_acted;
+        (self.is_current, self.postponed_since) = (!summary.has_acted, None);
 
         (self.summary, self.reconciled_at) = (summary, Some(Moment::now()));
         self.pause = BackOff::after(started, if only_checked { CHECKING_SHARE } else { 1 }, Duration::ZERO);

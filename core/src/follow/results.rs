@@ -108,6 +108,8 @@ pub struct Reconciled {
     pub capture: Capture,
     /// The subscription's publications that the publisher does not have.
     pub missing_publications: Vec<String>,
+    /// It took no lock, and the catalogs here changed meanwhile. So it may have seen half of an event.
+    pub is_torn: bool,
 }
 
 /// What the last reconciliation left open.

@@ -87,10 +87,11 @@ fn reconcile(state: &mut CatalogSource, reconciler: Reconciler) -> Result<()> {
     // On the stream there is seldom anything to do, and acting would hold up apply.
     let looked = (source == Source::Stream).then(|| step(|| reconciler.look(&mut state.hints))).transpose()?;
     // A look takes no lock, so it can see half of an event. A new finding is therefore confirmed under the lock.
-    let is_known = |result: &Reconciled| result.findings.is_empty() || state.summary.attention.is_some();
-    let (result, only_checked) = match looked.filter(|result| !result.has(&TaskState::Planned) && is_known(result)) {
-        Some(result) => (result, true),
-        None => (step(|| act(state, reconciler))?, false),
+    let is_known = |it: &Reconciled| it.findings.is_empty() || state.summary.attention.is_some() && !it.is_torn;
+    let (result, only_checked) = match looked {
+        Some(result) if !result.has(&TaskState::Planned) && is_known(&result) => (result, true),
+        Some(result) if result.is_torn && state.postpone(started) => return Ok(()),
+        _ => (step(|| act(state, reconciler))?, false),
     };
     let mut summary = result.summary(step(|| subscription.tables_being_copied())?);
     // The planner knows of trees only. A type, a key or a right can stop apply too.
