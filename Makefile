@@ -2,7 +2,7 @@
 # make package [PG_CONFIG=path]                 a .deb and a tarball for that server
 # make demo [PG=18]                             the stall and the cure, on two throwaway clusters
 # make test [PG=15] [ARGS='filter']             unit tests, then #[pg_test] and cluster tests on 15 and 18
-# make test-all                                 the same on 15, 16, 17 and 18
+# make test-all                                 the same on 15, 16, 17 and 18, and each scenario also without preloading
 # make test-packages [PG=18]                    the main job, installed from a clone, a tarball and a .deb
 # make bench [PG=18] [ONLY=name]                benchmarks, on a release build
 # make check [PG=18]                            a quick `cargo check` of the extension
@@ -35,7 +35,7 @@ test:
 	@scripts/test.sh '$(MAJORS)' $(ARGS)
 
 test-all:
-	@scripts/test.sh '15 16 17 18' $(ARGS)
+	@PARTREP_POLLING=1 scripts/test.sh '15 16 17 18' $(ARGS)
 
 test-packages:
 	@scripts/test_packages.sh $(MAJOR)

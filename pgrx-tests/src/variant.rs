@@ -57,26 +57,29 @@ impl Variant {
     }
 }
 
-/// Makes four tests of `fn scenario(variant: Variant)`: `scenario::root_stream` and so on.
-/// With `and_polling`, two more run without preloading.
+/// Makes tests of `fn scenario(variant: Variant)`: `scenario::root_stream` and so on.
+///
+/// The two without preloading run only with `--include-ignored`, or always with `and_polling`. With `needs_preload`
+/// there are none.
 #[macro_export]
 macro_rules! each_variant {
     ($scenario:ident) => {
-        $crate::scenario_tests! { $scenario:
-            root_stream = $crate::Variant::stream($crate::Mode::Root),
-            root_catalog = $crate::Variant::catalog($crate::Mode::Root),
-            leaf_stream = $crate::Variant::stream($crate::Mode::Leaf),
-            leaf_catalog = $crate::Variant::catalog($crate::Mode::Leaf)
-        }
+        $crate::each_variant!($scenario, with [#[ignore = "run by make test-all"]]);
     };
     ($scenario:ident, and_polling) => {
+        $crate::each_variant!($scenario, with []);
+    };
+    ($scenario:ident, needs_preload) => {
+        $crate::each_variant!($scenario, with [#[cfg(false)]]);
+    };
+    ($scenario:ident, with [$($attribute:tt)*]) => {
         $crate::scenario_tests! { $scenario:
             root_stream = $crate::Variant::stream($crate::Mode::Root),
             root_catalog = $crate::Variant::catalog($crate::Mode::Root),
-            root_polling = $crate::Variant::polling($crate::Mode::Root),
             leaf_stream = $crate::Variant::stream($crate::Mode::Leaf),
             leaf_catalog = $crate::Variant::catalog($crate::Mode::Leaf),
-            leaf_polling = $crate::Variant::polling($crate::Mode::Leaf)
+            $($attribute)* root_polling = $crate::Variant::polling($crate::Mode::Root),
+            $($attribute)* leaf_polling = $crate::Variant::polling($crate::Mode::Leaf)
         }
     };
 }
@@ -103,10 +106,11 @@ macro_rules! each_source {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! scenario_tests {
-    ($scenario:ident: $($test:ident = $argument:expr),+) => {
+    ($scenario:ident: $($(#[$attribute:meta])* $test:ident = $argument:expr),+) => {
         mod $scenario {
             $(
                 #[test]
+                $(#[$attribute])*
                 fn $test() {
                     super::$scenario($argument);
                 }

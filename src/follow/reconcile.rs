@@ -89,7 +89,7 @@ impl<'a> Reconciler<'a> {
         let &Self { subscription, publisher, on_remove, .. } = self;
         let Subscription { oid, name, publications, .. } = subscription;
         let activity = process::catalog_activity();
-let (capture, identity) = (trees::capture(publisher), publisher.identity());
+        let (capture, identity) = (trees::capture(publisher), publisher.identity());
         if acting {
             table_map::adopt_publisher(*oid, name, &identity);
         }
@@ -119,7 +119,7 @@ let (capture, identity) = (trees::capture(publisher), publisher.identity());
             made.for_each(|stand_in| StandIn::store(*oid, stand_in.table, Some(position.log.flushed)));
         }
         let is_torn = !acting && !self.asked && activity != process::catalog_activity();
- if !findings.is_empty() && !is_torn {
+        if !findings.is_empty() && !is_torn {
             with_fixes_of_diff(&mut findings, &diff::diff(subscription, publisher));
         }
         let missing_publications = trees::missing_publications(publications, &forest.publications);

@@ -39,7 +39,8 @@ pub fn register() {
 /// Set if the rows that reach an inbox in this process are those that we have added to the stream. PostgreSQL restarts its
 /// workers after any change to the subscription that matters here.
 pub fn watched_subscription() -> Option<&'static Subscription> {
-    WATCHER.with_borrow(|watcher| watcher.filter(|it| !matches!(it.duty, Duty::TableSync(_))).map(|it| &it.subscription))
+    WATCHER
+        .with_borrow(|watcher| watcher.filter(|it| !matches!(it.duty, Duty::TableSync(_))).map(|it| &it.subscription))
 }
 
 /// So that an error of a parallel apply worker names its table too.

@@ -50,7 +50,7 @@ pub struct CatalogSource {
     pub stalled_at: Option<Lsn>,
 
     reconciled_at: Option<Moment>,
- postponed_since: Option<Moment>,
+    postponed_since: Option<Moment>,
     pause: BackOff,
     retry: BackOff,
 }

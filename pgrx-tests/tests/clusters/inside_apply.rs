@@ -35,7 +35,7 @@ fn assert_equal_with_no_error(pair: &Pair) {
     assert_eq!(pair.apply_errors(), 0);
 }
 
-each_variant!(a_leaf_that_is_written_at_once_causes_no_error);
+each_variant!(a_leaf_that_is_written_at_once_causes_no_error, needs_preload);
 fn a_leaf_that_is_written_at_once_causes_no_error(variant: Variant) {
     let pair = meter_with(variant, "disable_on_error = true");
     // The worker cannot be the one who is in time.
@@ -109,7 +109,7 @@ fn a_root_is_renamed_and_renamed_back_between_writes() {
     assert_equal_with_no_error(&pair);
 }
 
-each_variant!(a_synchronous_commit_that_makes_a_leaf_returns);
+each_variant!(a_synchronous_commit_that_makes_a_leaf_returns, needs_preload);
 fn a_synchronous_commit_that_makes_a_leaf_returns(variant: Variant) {
     let pair = meter_with(variant, "synchronous_commit = on");
     pair.publisher.run("ALTER SYSTEM SET synchronous_standby_names = 'sub'");
@@ -123,7 +123,7 @@ fn a_synchronous_commit_that_makes_a_leaf_returns(variant: Variant) {
     assert_equal_with_no_error(&pair);
 }
 
-each_variant!(a_prepared_transaction_makes_its_leaf_or_leaves_none);
+each_variant!(a_prepared_transaction_makes_its_leaf_or_leaves_none, needs_preload);
 fn a_prepared_transaction_makes_its_leaf_or_leaves_none(variant: Variant) {
     let pair = meter_with(variant, "two_phase = true");
     for (leaf, end) in [(1, "COMMIT"), (2, "ROLLBACK"), (3, "COMMIT")] {
@@ -135,7 +135,7 @@ fn a_prepared_transaction_makes_its_leaf_or_leaves_none(variant: Variant) {
     assert_equal_with_no_error(&pair);
 }
 
-each_variant!(a_streamed_transaction_makes_its_leaf);
+each_variant!(a_streamed_transaction_makes_its_leaf, needs_preload);
 fn a_streamed_transaction_makes_its_leaf(variant: Variant) {
     let pair = meter_with(variant, streaming_option());
     pair.publisher.run(&format!("BEGIN; {} {BULK}", create_leaf_with_rows(1)));
@@ -228,7 +228,7 @@ fn an_old_snapshot_undoes_nothing() {
     assert_eq!(pair.subscriber.count("partrep.history WHERE action = 'rename'"), 1);
 }
 
-each_variant!(a_read_only_default_does_not_stop_our_steps);
+each_variant!(a_read_only_default_does_not_stop_our_steps, needs_preload);
 fn a_read_only_default_does_not_stop_our_steps(variant: Variant) {
     let pair = following_meter(variant);
     pair.subscriber.run("ALTER DATABASE postgres SET default_transaction_read_only = on");
