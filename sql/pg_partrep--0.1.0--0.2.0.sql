@@ -78,6 +78,30 @@ COMMENT ON FUNCTION partrep.read_status() IS 'Internal: the rows of partrep.stat
 CREATE OR REPLACE VIEW partrep.status AS SELECT * FROM partrep.read_status();
 DROP FUNCTION partrep.read_earlier_status();
 
+DROP FUNCTION partrep.resync;
+CREATE FUNCTION partrep.resync(
+    subscription text, relation regclass, delete_extra boolean DEFAULT false, dry_run boolean DEFAULT false
+) RETURNS TABLE (
+    relation regclass, missing bigint, different bigint, extra bigint, inserted bigint, deleted bigint, detail text,
+    updated bigint
+)
+LANGUAGE c AS 'MODULE_PATHNAME', 'partrep_resync_wrapper';
+COMMENT ON FUNCTION partrep.resync(text, regclass, boolean, boolean) IS 'Gives a table the publisher''s rows, while replication goes on';
+
+CREATE FUNCTION partrep.read_doubts()
+RETURNS TABLE (subscription text, relation regclass, since timestamptz, cause text, state text, fix text)
+LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'partrep_read_doubts_wrapper';
+
+CREATE VIEW partrep.doubts AS SELECT * FROM partrep.read_doubts();
+GRANT SELECT ON partrep.doubts TO PUBLIC;
+
+CREATE FUNCTION partrep.accept(subscription text, relation regclass) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'partrep_accept_wrapper';
+
+COMMENT ON FUNCTION partrep.read_doubts() IS 'Internal: the rows of partrep.doubts';
+COMMENT ON VIEW partrep.doubts IS 'The tables whose rows may differ from the publisher''s, and why';
+COMMENT ON FUNCTION partrep.accept(text, regclass) IS 'Allows a table to differ from the publisher''s, until its next resync';
+
 -- A publisher now sends its tree changes by the script. The publication "partrep" stays, since followers may list it.
 DROP EVENT TRIGGER partrep_ddl_start, partrep_ddl_end;
 DROP FUNCTION partrep.on_ddl_end(), partrep.on_truncate();

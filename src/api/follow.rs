@@ -2,7 +2,7 @@
 
 use partrep_core::follow::{Problem, Reconciled, TaskResult, TaskState, parse_option};
 use partrep_core::model::Name;
-use partrep_core::plan::{Action, Backlog, Finding, Function, Work};
+use partrep_core::plan::{Action, Doubt, Finding, Function, Work};
 use pgrx::pg_extern;
 
 use super::arguments::owned_subscription;
@@ -81,13 +81,13 @@ fn of_task(TaskResult { task, state }: &TaskResult, subscription: &str, dry_run:
         let detail = "Changes for the DEFAULT may still be queued. The worker or the next sync() attaches it.";
         rows.push(row(Action::Attach, Some(&task.relation), None, "waiting", Some(detail)));
     }
-    for Backlog { relation, work, .. } in task.backlog() {
+    for Doubt { relation, cause, work, .. } in task.doubts() {
         let resync = Function::resync(relation, false).on(subscription);
         let (statement, detail) = match work {
-            Work::Fill { .. } => (resync.to_string(), "It may hold rows that were never sent."),
-            Work::Decide { problem, fix } => (fix.clone(), problem.as_str()),
+            Work::Decide { problem, fix } => (fix.clone(), problem.clone()),
+            _ => (resync.to_string(), format!("Its rows may differ, since {cause}.")),
         };
-        rows.push(row(Action::Fill, Some(relation), Some(statement), "waiting", Some(detail)));
+        rows.push(row(Action::Fill, Some(relation), Some(statement), "waiting", Some(&detail)));
     }
     rows
 }

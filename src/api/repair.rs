@@ -10,13 +10,16 @@ use crate::catalog::{Subscription, trees};
 use crate::copy::fill;
 use crate::pg::{Call, Text, Value, process, raise, required, xact};
 
+/// `resync` has this many in a database that is still at version 0.1.0.
+const RELEASED_COLUMNS: usize = 7;
+
 #[pg_extern(sql = false)]
 fn partrep_verify(call: Call, subscription: Option<Text>, relation: Option<Oid>) {
     let subscription = on_primary(subscription);
     let request = RepairRequest { relation: relation.map(table), delete_extra: false };
     call.return_rows(fill::verify(&subscription, request).into_iter().map(|result| {
         let equal = result.equal.map(Value::Bool).into();
-        let [relation, missing, different, extra, _, _, detail] = resync_row(result);
+        let [relation, missing, different, extra, _, _, detail, _] = resync_row(result);
         [relation, equal, missing, different, extra, detail]
     }));
 }
@@ -32,7 +35,11 @@ fn partrep_resync(call: Call, name: Option<Text>, relation: Option<Oid>, delete:
         xact::require_writable("resync()");
         fill::resync(&subscription, request)
     };
-    call.return_rows(results.into_iter().map(resync_row));
+    let rows = results.into_iter().map(resync_row);
+    if call.declared_columns() == RELEASED_COLUMNS {
+        return call.return_rows(rows.filter_map(|row| row.first_chunk::<RELEASED_COLUMNS>().cloned()));
+    }
+    call.return_rows(rows);
 }
 
 fn on_primary(name: Option<Text>) -> Subscription {
@@ -48,7 +55,7 @@ fn table(oid: Oid) -> model::Oid {
     trees::user_table(oid.into()).oid
 }
 
-fn resync_row(result: TableResult) -> [Value<'static>; 7] {
+fn resync_row(result: TableResult) -> [Value<'static>; 8] {
     let count = |pick: fn(RepairSummary) -> u64| result.summary.map(pick).map(Value::count).into();
     [
         result.relation.map(Value::Oid).into(),
@@ -58,5 +65,6 @@ fn resync_row(result: TableResult) -> [Value<'static>; 7] {
         count(|summary| summary.inserted),
         count(|summary| summary.deleted),
         Value::printable(result.detail),
+        count(|summary| summary.updated),
     ]
 }

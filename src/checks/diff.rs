@@ -60,7 +60,7 @@ fn run(remote: Description, mut local: Vec<Table>, publisher: Option<&Publisher>
     let oid = subscription.map_or(store::NONE, |subscription| subscription.oid);
     let following = Following::of(oid);
     let table_map = Mappings::of(mappings.to_vec(), oid, following.as_ref().map_or(OnRemove::Keep, |it| it.on_remove));
-    let backlog = &store::all::<Queued>(oid).into_iter().map(|queued| queued.backlog).collect::<Vec<_>>();
+    let backlog = &store::all::<Queued>(oid).into_iter().map(|queued| queued.doubt).collect::<Vec<_>>();
     let known = local.iter().map(|table| table.oid).sorted_unstable().collect();
     let mut server = LocalTables::new(owner, &table_map);
     server.preload(local);

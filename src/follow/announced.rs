@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 
 use partrep_core::follow::{NewPartitions, Source, is_local_change};
 use partrep_core::model::{Description, Forest, Oid, Relation, Table};
-use partrep_core::plan::{Backlog, Evidence, Mapping, OnRemove, Place, Request, TableMap, Task, Timing, Work};
+use partrep_core::plan::{Cause, Doubt, Evidence, Mapping, OnRemove, Place, Request, TableMap, Task, Timing};
 
 use super::executor::Executor;
 use crate::catalog::publisher::lookup;
 use crate::catalog::{Publisher, Server, Subscription, Wanted, apply_monitor, trees};
 use crate::pg::{OrRaise, Purpose, lock, log, partition, relation, subscription, xact};
-use crate::state::{Following, Gap, Mappings, Watched, store, table_map};
+use crate::state::{Following, Gap, Mappings, Watched, doubts, store, table_map};
 
 struct Announced {
     subscription: Oid,
@@ -31,7 +31,7 @@ pub fn follow_table(subscription: Oid, table: Relation, previous: Option<Relatio
     let outcome = xact::subtransaction(|| announced.is_placed_by(mapping) || announced.make_place().unwrap_or(true));
     if !outcome.inspect_err(log).unwrap_or(false) {
         Gap::note(subscription, &BTreeSet::new());
-        let _ = xact::step(|| announced.doubt_if_misplaced());
+        announced.doubt_if_misplaced();
     }
 }
 
@@ -58,11 +58,10 @@ impl Announced {
 
     /// Apply goes by names. If the table gets its earlier name back, the catalogs will not show that rows went elsewhere.
     fn doubt_if_misplaced(&self) {
-        lock::shared(Purpose::Trees, self.subscription);
         let mapping = Mappings::on_demand(self.subscription, OnRemove::default()).live_mapping(self.table.oid);
         let is_misplaced = |it: &Mapping| it.published && it.local != relation::named(&self.table.name);
         if let Some(Mapping { remote_oid, name, .. }) = mapping.filter(|it| self.target.is_none() && is_misplaced(it)) {
-            table_map::queue(self.subscription, Backlog { remote_oid, relation: name, work: Work::FILL });
+            doubts::raise(self.subscription, [Doubt::new(remote_oid, &name, Cause::OtherName)]);
         }
     }
 

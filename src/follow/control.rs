@@ -1,14 +1,16 @@
-//! `sync`, `follow` and `unfollow`: what a user's call does.
+//! `sync`, `follow`, `accept` and `unfollow`: what a user's call does.
 
-use partrep_core::follow::{Hints, Problem, Reconciled, SourceOption, State, Verdict};
-use partrep_core::model::Oid;
-use partrep_core::plan::{Action, Function, OnRemove, Queued};
+use itertools::Itertools;
+use partrep_core::error::Error;
+use partrep_core::follow::{Hints, Problem, Reconciled, Source, SourceOption, State, Verdict};
+use partrep_core::model::{Oid, Table};
+use partrep_core::plan::{Action, Function, Mapping, OnRemove, Queued};
 
 use super::reconcile::Reconciler;
-use super::{inbox, outbox, slots, watcher};
-use crate::catalog::{Publisher, Subscription, trees};
+use super::{inbox, outbox, slots, stream, watcher};
+use crate::catalog::{Local, Publisher, Subscription, trees};
 use crate::pg::{Purpose, apply, lock, notice, process, raise, warn, xact};
-use crate::state::{Following, Report, following, store};
+use crate::state::{Following, Report, doubts, following, history, store};
 
 /// With `is_stuck`, it looks into the slot for what apply is waiting for.
 pub fn sync(subscription: &Subscription, dry_run: bool, is_stuck: bool) -> Reconciled {
@@ -20,7 +22,7 @@ pub fn sync(subscription: &Subscription, dry_run: bool, is_stuck: bool) -> Recon
     if !dry_run && result.tasks.iter().all(|it| it.task.action == Action::Remember) && result.findings.is_empty() {
         reconciler.retire_stand_ins(&reconciler.position());
     }
-    result.findings.extend(backlog.iter().filter_map(|queued| queued.backlog.undecided()));
+    result.findings.extend(backlog.iter().filter_map(|queued| queued.doubt.undecided()));
     result
 }
 
@@ -56,7 +58,7 @@ pub fn follow(
     if is_first {
         following.begin(subscription);
     }
-    following.accept_decisions();
+    store::remove::<Queued>(subscription.oid, stream::UNREAD_EVENT);
     following.store();
     let result = Reconciler { source: following.source, ..reconciler }.act(&mut hints);
     ensure_worker(subscription, &following);
@@ -96,6 +98,24 @@ pub fn ensure_worker(subscription: &Subscription, following: &Following) {
     }
 }
 
+/// Allows the table and its partitions to differ, until they are repaired.
+pub fn accept(subscription: &Subscription, table: &Table) {
+    let tables = trees::with_descendants(&Local, &[table.oid]).into_iter().sorted().collect_vec();
+    let tree = trees::local_forest(&[table.oid]);
+    let mut related = tree.lineage(tree.table(table.oid).unwrap_or(table)).map(|it| it.oid).chain(tables.clone());
+    let is_known =
+        |local| subscription.is_registered(local) || store::of_local::<Mapping>(subscription.oid, local).is_some();
+    if !related.any(is_known) {
+        let message = format!("subscription \"{}\" receives nothing for table {}", subscription.name, table.name);
+        raise(Error::invalid(message).hint("The view partrep.doubts lists the tables that are in doubt."));
+    }
+    lock::exclusive(Purpose::Trees, subscription.oid);
+    doubts::accept(subscription.oid, &tables);
+    let source = Following::of(subscription.oid).map_or(Source::Catalog, |following| following.source);
+    history::add(&subscription.name, "accept", &table.name, None, source);
+    Report::running_worker(subscription.oid).into_iter().for_each(process::wake);
+}
+
 /// Leaves the subscription as it was before it was followed.
 pub fn unfollow(oid: Oid) {
     lock::exclusive(Purpose::Trees, oid);
@@ -106,7 +126,7 @@ pub fn unfollow(oid: Oid) {
         let stored = Following::of(oid).or_else(|| Following::outdated(subscription));
         let mut following = stored.unwrap_or_else(|| Following::new(subscription));
         outbox::leave(subscription, &mut following);
-        following::forget(following.subscription);
+        following::end(following.subscription);
     }
     watcher::restart_apply_if_watched(oid);
     inbox::drop_unused();

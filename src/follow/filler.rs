@@ -6,13 +6,13 @@ use partrep_core::follow::Problem;
 use super::slots;
 use crate::catalog::Subscription;
 use crate::pg::{Assignment, Purpose, SessionLock, Worker, WorkerGroup, process, xact};
-use crate::state::{NONE, Note, copying, progress, store};
+use crate::state::{NONE, Note, doubts, progress, store};
 
 const FILLER: Worker = Worker { function: "partrep_filler_main", kind: "pg_partrep filler", restart: false };
 
 /// Returns what blocks filling, if anything does.
 pub fn start_if_due(subscription: &Subscription) -> Option<Problem> {
-    let last_queued_at = copying::queued_fills(subscription.oid).iter().map(|queued| queued.at).max()?;
+    let last_queued_at = doubts::due(subscription.oid).iter().map(|queued| queued.at).max()?;
     // The lock is tested first, since a filler stores its retry state before it ends.
     let is_running = SessionLock::try_acquire(Purpose::Filler, subscription.oid).is_none();
     let retry = store::get::<RetryState>(subscription.oid, NONE);

@@ -7,6 +7,7 @@ pub mod executor;
 mod filler;
 mod inbox;
 pub mod launcher;
+mod omissions;
 mod outbox;
 pub mod reconcile;
 pub mod registration;

@@ -107,7 +107,8 @@ impl<'a> Reconciler<'a> {
             nothing_skipped: gaps.is_empty() && watched.is_some(),
             ..self.evidence(&forest, &mappings, hints.was_away || !gaps.is_empty())
         };
-        let (asked, native_copy, two_way) = (self.asked, !self.is_followed, subscription.two_way);
+        let (asked, native_copy, two_way) =
+            (self.asked, !self.is_followed && !subscription.two_phase, subscription.two_way);
         let request = Request::new(&forest, &scope, &timing, &evidence);
         let request = Request { subscription_name: name, asked, native_copy, two_way, ..request };
         let executor = Executor { subscription, on_remove, request, source: Source::Catalog };

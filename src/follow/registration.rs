@@ -20,6 +20,11 @@ fn writable_table(oid: Oid) -> Table {
 pub fn register(subscription: &Subscription, table: Oid, copy: bool) {
     lock::exclusive(Purpose::Trees, subscription.oid);
     if writable_table(table).registration(subscription.oid).is_none() {
+        // As a refresh does. A transaction that is prepared during the copy would be lost.
+        if copy && subscription.two_phase {
+            let error = error!(NOT_IN_PREREQUISITE_STATE, "cannot copy a table for a subscription that has two_phase");
+            raise(error.hint("Register it with copy_data => false, and then call partrep.resync()."));
+        }
         subscription::register(subscription.oid, table, copy);
     }
 }

@@ -10,7 +10,7 @@ use partrep_core::sql::{identifier, identifiers};
 
 use crate::catalog::Subscription;
 use crate::pg::{raise, relation, role, settings, spi, subscription as pg_subscription, xact};
-use crate::state::{StandIn, history, store, table_map};
+use crate::state::{StandIn, doubts, history, store, table_map};
 
 /// Readers queue behind a lock that is waited for, so waits are short and repeated.
 pub const DDL_LOCK_TIMEOUT: Duration = Duration::from_millis(100);
@@ -57,7 +57,7 @@ fn run_step(subscription: &Subscription, step: &Step, task: &Task) {
             table_map::remember(own, &Mapping { local, ..*mapping.clone() });
         }
         Step::Forget { remote_oid } => store::remove::<Mapping>(own, *remote_oid),
-        Step::Queue(backlog) => table_map::queue(own, backlog.clone()),
+        Step::Queue(doubt) => doubts::record(own, doubt.clone()),
         Step::StandIn { table } => StandIn::store(own, existing(table), None),
         Step::Dequeue { remote_oid } => store::remove::<Queued>(own, *remote_oid),
     }

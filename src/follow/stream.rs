@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use partrep_core::error::{Error, Result};
 use partrep_core::follow::{Source, SourceOption, complete_outline};
 use partrep_core::model::{Event, Forest, Name, OWN_SCHEMA};
-use partrep_core::plan::{Backlog, Evidence, Function, Request, Statement, TableMap, Timing, Work};
+use partrep_core::plan::{Cause, Doubt, Evidence, Function, Request, Statement, TableMap, Timing, Work};
 
 use super::executor::Executor;
 use crate::catalog::{Local, Subscription, trees};
 use crate::pg::{Purpose, lock, raise, relation, warn, xact};
-use crate::state::{Following, Gap, Mappings, NONE, table_map};
+use crate::state::{Following, Gap, Mappings, NONE, doubts};
 
 pub fn follow_event(subscription: &Subscription, event: Result<Event>) {
     lock::shared(Purpose::Trees, subscription.oid);
@@ -46,7 +46,7 @@ pub fn follow_event(subscription: &Subscription, event: Result<Event>) {
     executor.run_in_apply(plan.tasks);
 }
 
-/// The backlog entry under this key says that an event could not be read.
+/// The doubt under this key says that an event could not be read.
 pub const UNREAD_EVENT: u32 = NONE;
 
 fn note_unreadable(subscription: &Subscription, error: &Error) {
@@ -54,7 +54,7 @@ fn note_unreadable(subscription: &Subscription, error: &Error) {
     let problem = format!("{}. The publisher's catalogs are read in its place.", error.summary().trim_end_matches('.'));
     let when = Statement::Comment("After upgrading pg_partrep to the publisher's release:".to_owned());
     let work = Work::decide(problem, &[when, Function::Follow.on(&subscription.name)]);
-    let relation = Name::new(OWN_SCHEMA, "inbox");
-    table_map::queue(subscription.oid, Backlog { remote_oid: UNREAD_EVENT, relation, work });
+    let doubt = Doubt::new(UNREAD_EVENT, &Name::new(OWN_SCHEMA, "inbox"), Cause::UnreadEvent);
+    doubts::record(subscription.oid, Doubt { work, ..doubt });
     Gap::note(subscription.oid, &BTreeSet::new());
 }

@@ -9,9 +9,9 @@ use partrep_core::model::{Lsn, Name, OWN_SCHEMA, Oid, Relation};
 use partrep_core::wire::apply_stream::{ApplyStream, INBOX, INBOX_OID, Servers};
 use partrep_core::wire::pgoutput::format_lsn;
 
-use super::{inbox, slots};
+use super::{inbox, omissions, slots};
 use crate::catalog::{Local, Subscription, publisher::lookup, trees};
-use crate::pg::apply::{self, Duty, Logged, Wrapper};
+use crate::pg::apply::{self, Duty, Listener, Logged, Omission, Wrapper};
 use crate::pg::{Encoding, OrRaise, Purpose, SessionLock, compat, lock, log, process, xact};
 use crate::state::{Following, Note, relations, report};
 
@@ -91,7 +91,7 @@ fn watch_if_followed(oid: Oid, duty: Duty) -> Option<()> {
         }
     };
     WATCHER.set(Some(Box::leak(Box::new(Watcher { subscription, duty, table, encoding: Encoding::of_database() }))));
-    apply::call_on_error(note_error);
+    apply::listen(Listener { error: note_error, omission: note_omission });
     if duty == Duty::Leader {
         std::mem::forget(SessionLock::acquire(Purpose::Watcher, oid));
         // A transaction that failed in a parallel worker has no position to skip, unless the leader tries it. And after a
@@ -132,6 +132,16 @@ fn revive_launcher(subscription: Oid) {
         if report::launcher().is_none() {
             let _ = xact::step(|| slots::ask_for_worker(subscription));
         }
+    }
+}
+
+fn note_omission(omission: Omission) {
+    if omissions::note(omission) {
+        apply::call_before_commit(|| {
+            let Some(watcher) = WATCHER.with_borrow(|watcher| *watcher) else { return };
+            let announced = STREAM.with_borrow(ApplyStream::announced_tables);
+            xact::writable(|| omissions::record(watcher.subscription.oid, &announced));
+        });
     }
 }
 

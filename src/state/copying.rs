@@ -4,11 +4,11 @@ use std::collections::HashSet;
 
 use partrep_core::copy::{LoadPlan, Progress, RetryState, UnfinishedSubscribe};
 use partrep_core::model::Oid;
-use partrep_core::plan::{Backlog, Mapping, Queued, Work};
+use partrep_core::plan::Queued;
 
 use super::store::Stored;
 use super::{NONE, store};
-use crate::pg::{Purpose, lock, relation};
+use crate::pg::{Purpose, lock};
 
 stored_as!(UnfinishedSubscribe: "subscribing", LoadPlan: "load", Progress: "fill progress", RetryState: "fill setback");
 
@@ -21,17 +21,12 @@ pub fn replace<T: Stored>(subscription: Oid, change: impl FnOnce(Option<T>) -> O
     }
 }
 
-/// The entries of the backlog that the filler can do without a person.
+/// The doubts for which rows are to be copied.
 pub fn queued_fills(subscription: Oid) -> Vec<Queued> {
-    store::all::<Queued>(subscription).into_iter().filter(|it| matches!(it.backlog.work, Work::Fill { .. })).collect()
+    store::all::<Queued>(subscription).into_iter().filter(|it| it.doubt.work.is_fill()).collect()
 }
 
 /// The publisher's tables that those entries name.
 pub fn unfilled_tables(subscription: Oid) -> HashSet<Oid> {
-    queued_fills(subscription).iter().map(|queued| queued.backlog.remote_oid).collect()
-}
-
-pub fn local_table(subscription: Oid, backlog: &Backlog) -> Option<Oid> {
-    let mapped = store::get::<Mapping>(subscription, backlog.remote_oid).and_then(|mapping| mapping.local);
-    mapped.or_else(|| relation::named(&backlog.relation))
+    queued_fills(subscription).iter().map(|queued| queued.doubt.remote_oid).collect()
 }

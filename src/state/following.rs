@@ -2,10 +2,12 @@
 
 use partrep_core::follow::{Source, SourceOption};
 use partrep_core::model::Oid;
-use partrep_core::plan::{Backlog, Mapping, OnRemove, Place, Queued, Work};
+use partrep_core::plan::{Mapping, OnRemove, Place};
 use serde::{Deserialize, Serialize};
 
-use super::{NONE, Note, store};
+use super::store::Stored;
+use super::table_map::PublisherIdentity;
+use super::{NONE, Note, doubts, store};
 use crate::catalog::Subscription;
 use crate::pg::{Purpose, lock, process, xact};
 
@@ -62,7 +64,11 @@ impl Following {
     /// staged table would never be attached without its own.
     pub fn begin(&self, subscription: &Subscription) {
         if let Some(earlier) = Self::outdated(subscription) {
-            forget(earlier.subscription);
+            end(earlier.subscription);
+            if earlier.subscription != self.subscription {
+                lasting_kinds().for_each(|kind| store::hand_over(kind, earlier.subscription, self.subscription));
+                forget(earlier.subscription);
+            }
         }
         for mapping in store::all::<Mapping>(self.subscription) {
             if mapping.place != Place::Staged {
@@ -70,20 +76,23 @@ impl Following {
             }
         }
     }
-
-    /// The user has seen what was left for them to decide, and wants things as they are.
-    pub fn accept_decisions(&self) {
-        for Queued { backlog: Backlog { remote_oid, work, .. }, .. } in store::all(self.subscription) {
-            if matches!(work, Work::Decide { .. }) {
-                store::remove::<Queued>(self.subscription, remote_oid);
-            }
-        }
-    }
 }
 
+/// The doubts, and the publisher whose OIDs they have.
+fn lasting_kinds() -> impl Iterator<Item = &'static str> {
+    doubts::KINDS.into_iter().chain([PublisherIdentity::KIND])
+}
+
+/// For a subscription that has been dropped.
 pub fn forget(subscription: Oid) {
+    end(subscription);
+    store::clear(subscription, &[]);
+}
+
+/// Ends following.
+pub fn end(subscription: Oid) {
     lock::exclusive(Purpose::Report, subscription);
     store::remove::<Following>(NONE, subscription);
-    store::clear(subscription);
+    store::clear(subscription, &Vec::from_iter(lasting_kinds()));
     [Note::ApplyFailure, Note::TableSyncFailure, Note::Handover].into_iter().for_each(|note| note.remove(subscription));
 }

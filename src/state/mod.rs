@@ -4,7 +4,7 @@
 pub mod store;
 
 pub mod copying;
-
+pub mod doubts;
 pub mod following;
 pub mod gaps;
 pub mod history;

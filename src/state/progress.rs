@@ -6,7 +6,7 @@ use itertools::Itertools;
 use partrep_core::copy::{LeafCopy, LoadPlan, Phase, Progress};
 use partrep_core::model::Oid;
 
-use super::{NONE, copying, store};
+use super::{NONE, copying, doubts, store};
 use crate::catalog::{Local, rows};
 use crate::pg::{cache, notice, process, role, xact};
 
@@ -29,7 +29,7 @@ pub fn of_load(subscription: Oid) -> Vec<(LeafCopy, Progress)> {
 /// All that is unfinished. If a table occurs more than once, its last entry is the most telling.
 pub fn of_unfinished(subscription: Oid) -> Vec<Progress> {
     let queued = copying::queued_fills(subscription);
-    let waiting = queued.iter().filter_map(|queued| copying::local_table(subscription, &queued.backlog));
+    let waiting = queued.iter().filter_map(|queued| doubts::local_table(subscription, &queued.doubt));
     let loading = of_load(subscription).into_iter().map(|(_, progress)| progress);
     let loading = loading.filter(|it| it.phase != Phase::Done).sorted_by_key(|it| it.pid.is_some());
     let waiting = waiting.map(|table| Progress::idle(table, Phase::Waiting));

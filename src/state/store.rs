@@ -82,7 +82,21 @@ pub fn remove<T: Stored>(subscription: Oid, key: Oid) {
     heap::delete(state_relation(), by_key::<T>("ctid", subscription, key).as_slice());
 }
 
-/// Removes all that is stored for a subscription.
-pub fn clear(subscription: Oid) {
-    heap::delete(state_relation(), &select("ctid", "subscription = $1::oid", &[&subscription]));
+/// Removes all that is stored for a subscription, but for these kinds.
+pub fn clear(subscription: Oid, kept: &[&str]) {
+    let condition = "subscription = $1::oid AND kind NOT IN (SELECT json_array_elements_text($2::json))";
+    heap::delete(state_relation(), &select("ctid", condition, &[&subscription, &to_json(&kept)]));
+}
+
+/// Gives another subscription all values of one kind.
+pub fn hand_over(kind: &str, from: Oid, to: Oid) {
+    let columns = "json_build_array(ctid, key::int8, value)";
+    for row in select(columns, "subscription = $1::oid AND kind = $2", &[&from, &kind]) {
+        let (place, key, value): (String, Oid, String) = from_json(&row);
+        let condition = "subscription = $1::oid AND kind = $2 AND key = $3::oid";
+        if select("ctid", condition, &[&to, &kind, &key]).is_empty() {
+            let row = vec![Value::Oid(to), Value::word(kind), Value::Oid(key), Value::Null, value.into()];
+            heap::write(state_relation(), Some(&place), row);
+        }
+    }
 }

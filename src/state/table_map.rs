@@ -1,13 +1,13 @@
-//! What a subscription stores about single tables: its mappings, its backlog and its stand-ins.
+//! What a subscription stores about single tables: its mappings and its stand-ins.
 
 use std::collections::HashMap;
 
 use partrep_core::model::{Lsn, Oid};
-use partrep_core::plan::{Backlog, Function, Mapping, OnRemove, Queued, TableMap, Work};
+use partrep_core::plan::{Doubt, Mapping, OnRemove, Queued, TableMap, Work};
 use serde::{Deserialize, Serialize};
 
 use super::store::{self, Stored};
-use super::{NONE, TreeOptions};
+use super::{NONE, TreeOptions, doubts};
 
 impl Stored for Mapping {
     const KIND: &str = "record";
@@ -17,7 +17,7 @@ impl Stored for Mapping {
     }
 }
 
-stored_as!(Queued: "backlog", PublisherIdentity: "publisher", NewLeavesInDoubt: "doubt", StandIn: "stand-in");
+stored_as!( PublisherIdentity: "publisher", NewLeavesInDoubt: "doubt", StandIn: "stand-in");
 
 /// The publisher's database that the mappings' OIDs are from.
 #[derive(PartialEq, Eq, Serialize, Deserialize)]
@@ -74,18 +74,8 @@ pub fn remember(subscription: Oid, mapping: &Mapping) {
         store::remove::<Mapping>(subscription, earlier.remote_oid);
         store::remove::<Queued>(subscription, earlier.remote_oid);
     }
-    let misnamed =
-        store::get::<Queued>(subscription, mapping.remote_oid).filter(|queued| queued.backlog.relation != mapping.name);
-    if let Some(Queued { backlog, at }) = misnamed {
-        store::put(subscription, mapping.remote_oid, &Queued { backlog: backlog.renamed(&mapping.name), at });
-    }
+    doubts::rename(subscription, mapping.remote_oid, &mapping.name);
     store::put(subscription, mapping.remote_oid, mapping);
-}
-
-pub fn queue(subscription: Oid, backlog: Backlog) {
-    let earlier = store::get::<Queued>(subscription, backlog.remote_oid);
-    let backlog = backlog.merged_with(earlier.map(|queued| queued.backlog.work));
-    store::put(subscription, backlog.remote_oid, &Queued { backlog, at: crate::pg::xact::now() });
 }
 
 /// The mappings, unless they are of another database: after an upgrade by dump or a change of
@@ -107,10 +97,10 @@ pub fn adopt_publisher(subscription: Oid, name: &str, identity: &str) {
     for mapping in store::all::<Mapping>(subscription) {
         store::remove::<Mapping>(subscription, mapping.remote_oid);
     }
-    for Queued { backlog, .. } in store::all(subscription) {
-        let problem = format!("Table {} was not yet filled when the publisher changed.", backlog.relation);
-        let work = Work::decide(problem, &[Function::resync(&backlog.relation, false).on(name)]);
-        queue(subscription, Backlog { work, ..backlog });
+    for Queued { doubt, .. } in store::all(subscription) {
+        let problem = format!("Table {} was still in doubt when the publisher changed.", doubt.relation);
+        let work = Work::accept_or_resync(problem, name, &doubt.relation, false);
+        doubts::record(subscription, Doubt { work, ..doubt });
     }
     store::put(subscription, NONE, &identity);
 }

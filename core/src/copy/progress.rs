@@ -42,7 +42,7 @@ impl Progress {
             Phase::Waiting if !is_followed => "It may lack rows, and waits for a call of partrep.resync().",
             Phase::Waiting => "It is waiting to be filled.",
             Phase::Comparing => "It is comparing with the publisher.",
-            Phase::Deleting => "It is deleting wrong rows.",
+            Phase::Deleting => "It is correcting wrong rows.",
             Phase::Inserting => "It is inserting missing rows.",
             phase => &format!("partrep.subscribe() is loading it: {phase}."),
         };

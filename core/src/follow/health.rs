@@ -14,6 +14,7 @@ pub enum State {
     #[strum(to_string = "catching up")]
     CatchingUp,
     Filling,
+    Verifying,
     Blocked,
     Lagging,
     Stalled,
@@ -30,7 +31,7 @@ pub enum State {
 impl State {
     /// Whether the subscriber will become equal with nobody's help.
     pub fn is_healthy(self) -> bool {
-        matches!(self, Self::Ok | Self::CatchingUp | Self::Filling)
+        matches!(self, Self::Ok | Self::CatchingUp | Self::Filling | Self::Verifying)
     }
 }
 

@@ -34,11 +34,12 @@ pub struct Observation {
 impl Observation {
     pub fn verdict(&self, subscription: &str, enabled: bool, wanted: SourceOption) -> Verdict {
         let Self { apply, source, backlog, .. } = self;
-        let filling = backlog.iter().any(|queued| matches!(queued.backlog.work, Work::Fill { .. }));
+        let filling = backlog.iter().any(|queued| queued.doubt.work.is_fill());
+        let verifying = backlog.iter().any(|queued| queued.doubt.work == Work::Compare);
         let failure = self.failure.as_ref().map(|error| Problem::from_error(error, "It is tried again by itself."));
         // A fill fails because of a stall, whose own cause says more.
         let stall_has_cause = apply.is_stalled() && source.summary.attention.is_some();
-        let fill_problem = self.fill_problem.clone().filter(|_| filling && !stall_has_cause);
+        let fill_problem = self.fill_problem.clone().filter(|_| (filling || verifying) && !stall_has_cause);
         let (blocked, attention) =
             (failure.or(source.summary.blocked.clone()).or(fill_problem), self.attention(wanted));
 
@@ -67,6 +68,8 @@ impl Observation {
             (State::Lagging, Some(Problem::with_advice("apply has been falling further behind for a minute", advice)))
         } else if filling || source.summary.copying > 0 {
             (State::Filling, None)
+        } else if verifying {
+            (State::Verifying, None)
         } else if !source.is_current || self.pending > 0 || !self.lag.is_caught_up {
             (State::CatchingUp, None)
         } else {
@@ -91,7 +94,7 @@ impl Observation {
 
     /// Something that only a person can put right.
     fn attention(&self, wanted: SourceOption) -> Option<Problem> {
-        let undecided = self.backlog.iter().find_map(|queued| Some(Problem::from(&queued.backlog.undecided()?)));
+        let undecided = self.backlog.iter().find_map(|queued| Some(Problem::from(&queued.doubt.undecided()?)));
         let no_stream =
             wanted == SourceOption::Stream && !self.source.summary.capture.is_on() && self.source.is_current;
         let advice = "On the publisher, run the script that partrep.publisher_script() prints.";
@@ -130,7 +133,7 @@ mod tests {
     use crate::follow::position::SlotPosition;
     use crate::follow::{ApplyStatus, LogPosition};
     use crate::model::Name;
-    use crate::plan::Backlog;
+    use crate::plan::Doubt;
 
     fn position(errors: u64) -> Position {
         let slot = Some(SlotPosition { confirmed: 10, restart: 10, active: true });
@@ -148,7 +151,7 @@ mod tests {
     }
 
     fn queued(work: Work) -> Queued {
-        Queued { backlog: Backlog { remote_oid: 1, relation: Name::new("public", "t"), work }, at: 0 }
+        Queued::new(Doubt { work, ..Doubt::new(1, &Name::new("public", "t"), Default::default()) }, 0)
     }
 
     #[test]
@@ -161,6 +164,7 @@ mod tests {
         assert_eq!(state(|seen| seen.source.summary.copying = 1), State::Filling);
         assert_eq!(state(|seen| seen.backlog.push(queued(Work::FILL))), State::Filling);
         assert_eq!(state(|seen| seen.backlog.push(queued(Work::decide("?".into(), &[])))), State::NeedsAttention);
+        assert_eq!(state(|seen| seen.backlog.push(queued(Work::Compare))), State::Verifying);
         assert_eq!(state(|seen| seen.failure = Some(Error::invalid("no"))), State::Blocked);
         assert_eq!(state(|seen| seen.failure = Some(error!(CONNECTION_FAILURE, "no"))), State::Unreachable);
         assert_eq!(state(|seen| seen.position.as_mut().unwrap().log.slot = None), State::SlotLost);

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::level::Site;
 use super::planner::{Need, Obstructed, Planner};
-use super::{Action, Finding, FindingKind, Function, Level, Mapping, Place, Work, report};
+use super::{Action, Cause, Finding, FindingKind, Function, Level, Mapping, Place, Work, report};
 use crate::model::{Column, Table, resolve};
 
 impl<'a> Planner<'a> {
@@ -153,7 +153,8 @@ impl<'a> Planner<'a> {
         if let Some(kept) = self.local.table(kept.oid).filter(|kept| is_anew && self.local.holds_rows(kept)) {
             let name = &table.name;
             let problem = format!("Partition {name} was made anew on the publisher, and keeps its earlier rows here.");
-            self.local.queue(table, Work::keep_or_delete(problem, self.request.subscription_name, &kept.name));
+            let work = Work::accept_or_resync(problem, self.request.subscription_name, &kept.name, true);
+            self.local.leave(table, Cause::MadeAnew, work);
             self.finish(table.oid, Action::Keep, &kept.name, Need::Reached);
         }
         Ok(placed)

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::planner::{Need, Planner};
-use super::{Action, Alteration, Function, Mapping, Work, report};
+use super::{Action, Alteration, Cause, Function, Mapping, Work, report};
 use crate::model::{Column, ColumnDefault, Table};
 use crate::sql::identifier;
 
@@ -31,7 +31,7 @@ impl Planner<'_> {
         }
         let missing_columns: Vec<_> = other.iter().map(|column| column.name.clone()).collect();
         if mapping.missing_columns.iter().any(|name| !missing_columns.contains(name)) {
-            self.local.queue(root, Work::FILL);
+            self.local.doubt(root, Cause::AddedColumn);
         }
         let note = |it: &mut Mapping| (it.last_column, it.missing_columns) = (last_column, missing_columns);
         self.advance(mapping, note, action, Need::Nothing);
@@ -62,10 +62,14 @@ impl Planner<'_> {
             let (column, table) = (identifier(&column.name), &local.name);
             let problem =
                 format!("Column {column} was added to {table}, but its values in the older rows could not be carried.");
-            self.local.queue(root, Work::decide(problem, &[self.call(Function::resync(&local.name, true))]));
+            self.local.leave(
+                root,
+                Cause::AddedColumn,
+                Work::decide(problem, &[self.call(Function::resync(&local.name, true))]),
+            );
         } else if !self.in_stream() && column.initial_value.is_none() && (value.is_some() || self.was_rewritten(root)) {
             // The catalogs no longer say what the older rows were given.
-            self.local.queue(root, Work::FILL);
+            self.local.doubt(root, Cause::AddedColumn);
         }
         true
     }

@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::planner::{Need, Obstructed, Planner};
 use super::statement::TableOptions;
 use super::{
-    Action, Alteration, FindingKind, Level, Mapping, Place, Statement, Step, Template, Timing, Work, bound_text,
+    Action, Alteration, Cause, FindingKind, Level, Mapping, Place, Statement, Step, Template, Timing, bound_text,
 };
 use crate::model::{Bound, Kind, Name, Table};
 
@@ -181,10 +181,10 @@ impl<'a> Planner<'a> {
                 None => self.local.push(Step::Register { table: table.name.clone(), copy }),
             }
             if !complete && !copy {
-                self.local.queue(table, Work::FILL);
+                self.local.doubt(table, Cause::UnsentRows);
             }
         } else if may_lack_rows && table.logs_rows() && self.is_published(table) && !self.awaits_copy(table) {
-            self.local.queue(table, Work::FILL);
+            self.local.doubt(table, Cause::UnsentRows);
         }
     }
 

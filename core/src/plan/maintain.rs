@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::planner::{Need, Planner};
-use super::{Action, FindingKind, Function, Keys, Mapping, Step, Timing, Work, report};
+use super::{Action, Cause, FindingKind, Function, Keys, Mapping, Step, Timing, report};
 use crate::model::Table;
 
 impl Planner<'_> {
@@ -32,7 +32,7 @@ impl Planner<'_> {
                 && self.is_published(table)
                 && self.local.table_of(&mapping).is_some_and(|local| self.local.holds_rows(&local));
             if is_due {
-                self.local.queue(table, Work::FILL);
+                self.local.doubt(table, Cause::EarlierLeaf);
             }
             let need = if is_due { Need::Reached } else { Need::Passed };
             self.advance(&mut mapping, |mapping| mapping.unchecked = false, Action::Remember, need);
@@ -63,7 +63,7 @@ impl Planner<'_> {
             Ok((_, freeing)) => {
                 // Changes that came under the new name went to the table that had it, or were skipped.
                 if freeing > Need::Nothing && is_target && !self.in_stream() {
-                    self.local.queue(table, Work::FILL);
+                    self.local.doubt(table, Cause::OtherName);
                 }
                 self.advance(mapping, |mapping| mapping.name = table.name.clone(), Action::Rename, need)
             }
@@ -122,12 +122,12 @@ impl Planner<'_> {
                 return self.advance(mapping, note, Action::Truncate, Need::Nothing);
             }
             (Some(_), Some(_)) if truncated || unreported => {
-                self.local.queue(table, Work::Fill { delete_extra: truncated })
+                self.local.doubt(table, if truncated { Cause::Truncated } else { Cause::NewFile })
             }
-            (Some(target), None) if truncated || unreported => self.local.queue(target, Work::FILL),
+            (Some(target), None) if truncated || unreported => self.local.doubt(target, Cause::NewFile),
             // It may also have been unlogged for a while, and been written meanwhile.
             (None, _) if is_blind && table.logs_rows() && self.is_published(table) => {
-                self.local.queue(table, Work::FILL)
+                self.local.doubt(table, Cause::NewFile)
             }
             _ => {}
         }

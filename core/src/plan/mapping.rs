@@ -3,9 +3,7 @@
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantNames};
 
-use super::{Finding, FindingKind, Function, Statement, script};
 use crate::model::{Identity, Key, Name, Oid, Table};
-use crate::sql::literal;
 
 /// What is stored for one subscription.
 pub trait TableMap {
@@ -136,75 +134,5 @@ impl Mapping {
     /// Whether the publisher's table is still where it was when last followed.
     pub fn is_current(&self, table: &Table) -> bool {
         !self.dropped && self.parent == table.parent && self.attached_by == table.attached_by
-    }
-}
-
-/// Work on a table's rows that the planner leaves to others.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Backlog {
-    /// A partitioned table stands for all its leaves.
-    #[serde(rename = "publisher")]
-    pub remote_oid: Oid,
-    pub relation: Name,
-    pub work: Work,
-}
-
-/// A stored backlog entry. Its time keeps work that began earlier from clearing it.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Queued {
-    pub backlog: Backlog,
-    pub at: i64,
-}
-
-impl Backlog {
-    /// Adds work that was queued earlier. A decision outranks a fill, since the `resync` that settles it fills too.
-    pub fn merged_with(self, earlier: Option<Work>) -> Self {
-        let work = match (earlier, self.work) {
-            (Some(earlier @ (Work::Decide { .. } | Work::Fill { delete_extra: true })), Work::Fill { .. }) => earlier,
-            (_, work) => work,
-        };
-        Self { work, ..self }
-    }
-
-    /// What a person has to decide, if anything.
-    pub fn undecided(&self) -> Option<Finding> {
-        let Work::Decide { problem, fix } = self.work.clone() else { return None };
-        Some(FindingKind::MissingRows.warning(&self.relation, problem).fix([Statement::Stored(fix)]))
-    }
-
-    /// The same after the table has been renamed.
-    pub fn renamed(self, name: &Name) -> Self {
-        let (old, new) = (self.relation.to_string(), name.to_string());
-        let work = match self.work {
-            Work::Decide { problem, fix } => {
-                Work::Decide { problem: problem.replace(&old, &new), fix: fix.replace(&literal(&old), &literal(&new)) }
-            }
-            fill @ Work::Fill { .. } => fill,
-        };
-        Self { relation: name.clone(), work, ..self }
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Work {
-    /// The local rows may differ from the publisher's. Rows that the publisher lacks are deleted
-    /// only where it is known to have removed them.
-    Fill { delete_extra: bool },
-    /// Only a person can decide. A `resync` of the table, or `follow` again, clears it.
-    Decide { problem: String, fix: String },
-}
-
-impl Work {
-    pub const FILL: Self = Self::Fill { delete_extra: false };
-
-    pub fn decide(problem: String, fix: &[Statement]) -> Self {
-        Self::Decide { problem, fix: script(fix) }
-    }
-
-    /// For rows that only the subscriber has.
-    pub fn keep_or_delete(problem: String, subscription: &str, table: &Name) -> Self {
-        let choice = Statement::Comment("To keep them, call partrep.follow() again. To delete them:".to_owned());
-        Self::decide(problem, &[choice, Function::resync(table, true).on(subscription)])
     }
 }

@@ -7,6 +7,7 @@
 mod added;
 mod columns;
 mod create;
+mod doubt;
 pub mod extent;
 pub mod finding;
 mod keys;
@@ -26,10 +27,11 @@ mod template;
 mod unstick;
 mod walk;
 
+pub use doubt::{Cause, Doubt, Queued, Work};
 pub use extent::{Extent, Layout};
 pub use finding::{Finding, FindingKind, Severity, Side, distinct};
 pub use level::Level;
-pub use mapping::{Backlog, Keys, Mapping, OnRemove, Place, Queued, TableMap, Work};
+pub use mapping::{Keys, Mapping, OnRemove, Place, TableMap};
 pub use overlay::Overlay;
 pub use report::{bound_text, unsent_leaf};
 pub use request::{Evidence, Plan, Request, Timing};

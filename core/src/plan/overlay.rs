@@ -5,7 +5,7 @@ use std::hash::Hash;
 use std::rc::Rc;
 
 use super::statement::NewColumn;
-use super::{Action, Alteration, Backlog, Mapping, OnRemove, Role, Statement, Step, Subscriber, Task, Work};
+use super::{Action, Alteration, Cause, Doubt, Mapping, OnRemove, Role, Statement, Step, Subscriber, Task, Work};
 use crate::error::Result;
 use crate::model::{Bound, Column, Name, Oid, Registration, Table, parents_first};
 
@@ -377,7 +377,12 @@ impl<'a> Overlay<'a> {
         self.push(Step::Dequeue { remote_oid });
     }
 
-    pub fn queue(&mut self, table: &Table, work: Work) {
-        self.push(Step::Queue(Backlog { remote_oid: table.oid, relation: table.name.clone(), work }));
+    pub fn doubt(&mut self, table: &Table, cause: Cause) {
+        self.leave(table, cause, cause.work());
+    }
+
+    /// A doubt with other work than its cause has by itself.
+    pub fn leave(&mut self, table: &Table, cause: Cause, work: Work) {
+        self.push(Step::Queue(Doubt { work, ..Doubt::new(table.oid, &table.name, cause) }));
     }
 }

@@ -137,6 +137,8 @@ pub enum Function {
     },
     #[display(", {}", quoted(_0))]
     Unregister(Name),
+    #[display(", {}", quoted(_0))]
+    Accept(Name),
 }
 
 /// What follows `ALTER TABLE name`.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Backlog, Mapping, Place, Statement, script};
+use super::{Doubt, Mapping, Place, Statement, script};
 use crate::model::{Name, Oid};
 
 /// Steps that succeed or fail together.
@@ -76,9 +76,9 @@ pub enum Step {
     Remember { mapping: Box<Mapping>, made: Option<Name> },
     /// Removes a mapping.
     Forget { remote_oid: Oid },
-    /// Adds to the backlog.
-    Queue(Backlog),
-    /// Removes a table's entry from the backlog.
+    /// Records a doubt.
+    Queue(Doubt),
+    /// Removes a table's doubt.
     Dequeue { remote_oid: Oid },
     /// Notes a table that is needed only until apply has caught up.
     StandIn { table: Name },
@@ -132,7 +132,7 @@ impl Task {
         self.steps.iter().filter_map(|it| if let Step::Remember { mapping, .. } = it { Some(&**mapping) } else { None })
     }
 
-    pub fn backlog(&self) -> impl Iterator<Item = &Backlog> {
-        self.steps.iter().filter_map(|step| if let Step::Queue(backlog) = step { Some(backlog) } else { None })
+    pub fn doubts(&self) -> impl Iterator<Item = &Doubt> {
+        self.steps.iter().filter_map(|step| if let Step::Queue(doubt) = step { Some(doubt) } else { None })
     }
 }

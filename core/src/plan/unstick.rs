@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::planner::{Need, Planner};
 use super::statement::TableOptions;
-use super::{Action, Alteration, Mapping, OnRemove, Overlay, Place, Step, Task, Timing, Work};
+use super::{Action, Alteration, Cause, Mapping, OnRemove, Overlay, Place, Step, Task, Timing};
 use crate::model::{Bound, Identity, OWN_SCHEMA, Oid, Relation, Table};
 
 impl Planner<'_> {
@@ -99,7 +99,7 @@ impl Planner<'_> {
         self.local.push(Step::Register { table: met.name.clone(), copy: false });
         self.local.push(Step::StandIn { table: met.name.clone() });
         if let Some(renamed) = self.request.publisher.table(met.oid).filter(|table| self.is_published(table)) {
-            self.local.queue(renamed, Work::FILL);
+            self.local.doubt(renamed, Cause::OtherName);
         }
         self.finish(met.oid, Action::Unstick, &met.name, Need::Stuck);
     }

@@ -213,6 +213,10 @@ impl ApplyStream {
         self.announced.entry(table.oid).or_insert_with(|| (table.name.clone(), Vec::new())).0.clone_from(&table.name);
     }
 
+    pub fn announced_tables(&self) -> Vec<(Oid, Name)> {
+        self.announced.iter().map(|(&oid, (name, _))| (oid, name.clone())).collect()
+    }
+
     /// The announced table that the context of an error names, in whatever language.
     pub fn table_in(&self, context: &str) -> Option<Name> {
         let names = self.announced.values().map(|(name, _)| name).filter(|name| context.contains(&name.unquoted()));

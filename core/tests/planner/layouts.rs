@@ -64,7 +64,7 @@ fn the_truncate_of_one_published_leaf_does_not_empty_it() {
     let mut pair = following(Root, one_wide_leaf);
     pair.truncate("t_0");
     assert_eq!(pair.apply(), NOTHING);
-    assert_eq!(pair.subscriber.queued(), ["fill t"]);
+    assert_eq!(pair.subscriber.queued(), ["compare t"]);
 }
 
 #[test]

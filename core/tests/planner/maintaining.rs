@@ -179,7 +179,7 @@ fn a_new_file_node_in_the_catalogs_may_be_a_rewrite_and_deletes_nothing() {
     let mut pair = Pair::following(Root, Catalog);
     pair.truncate("t_0");
     assert_eq!(pair.poll(), NOTHING);
-    assert_eq!(pair.subscriber.queued(), ["fill t_0"]);
+    assert_eq!(pair.subscriber.queued(), ["compare t_0"]);
 }
 
 #[test]

@@ -6,6 +6,7 @@ use partrep_tests::{Mode, Pair, Source, Variant, each_mode, each_variant, major_
 
 use crate::fixtures::{
     METER, bound, create_leaf, create_leaf_with_rows, follow_with, following_meter, insert_rows, subscribed_to_meter,
+    wait_for_complaint,
 };
 
 /// More than `logical_decoding_work_mem`, so that the transaction is streamed.
@@ -85,6 +86,10 @@ fn a_leaf_that_was_unlogged_for_a_while_loses_no_row(variant: Variant) {
     let pair = following_meter(variant);
     pair.assert_healthy();
     pair.publisher.run(&format!("ALTER TABLE meter_0 SET UNLOGGED; {} ALTER TABLE meter_0 SET LOGGED", insert_rows(0)));
+    // The catalogs show only a new file, as after VACUUM FULL.
+    if variant.source != Source::Stream {
+        pair.subscriber.run(&wait_for_complaint(&pair, "lacks 10 rows").fix);
+    }
     assert_equal_with_no_error(&pair);
 }
 

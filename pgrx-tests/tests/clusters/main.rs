@@ -6,6 +6,7 @@ mod bounds;
 mod catalog_source;
 mod concurrent;
 mod default_leaf;
+mod doubts;
 mod field_cases;
 mod filling;
 mod fixtures;

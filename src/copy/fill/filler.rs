@@ -1,17 +1,16 @@
-//! The filler: a worker that fills the tables which the planner has queued. `follow::filler` starts it.
+//! The filler: a worker that fills the tables which are in doubt. `follow::filler` starts it.
 
 use std::time::{Duration, Instant};
 
 use partrep_core::copy::{FillQueue, Grouping, RepairSummary, RetryState, WorkItem};
 use partrep_core::error::{Error, Result};
 use partrep_core::model::{Forest, Oid};
-use partrep_core::plan::Queued;
 
 use super::job::JobKind;
 use super::run::{JobClient, run};
 use crate::catalog::{Local, Subscription, trees};
 use crate::pg::{Assignment, Purpose, SessionLock, lock, log, settings, xact};
-use crate::state::{Following, copying, relations, store, table_map};
+use crate::state::{Following, copying, doubts, relations, store};
 
 /// Removing entries from the backlog keeps apply's tree changes waiting, so several go at a time.
 const DEQUEUE_INTERVAL: Duration = Duration::from_millis(250);
@@ -31,9 +30,10 @@ fn fill_queued(oid: Oid) {
     let began_at = xact::now();
     let read_queue = || {
         relations::is_installed().then(|| Following::of(oid))??;
-        Some((Subscription::with_oid(oid)?, FillQueue::new(copying::queued_fills(oid))))
+        Some((Subscription::with_oid(oid)?, doubts::due(oid)))
     };
-    let Ok(Some((subscription, queue))) = xact::step(read_queue) else { return };
+    let Ok(Some((subscription, due))) = xact::step(read_queue) else { return };
+    let (is_paced, queue) = (due.iter().any(doubts::is_paced), FillQueue::new(due));
     let mut filler = Filler { subscription: &subscription, queue, dequeued_at: Instant::now(), first_failure: None };
     if let Err(error) = run(JobKind::Fill, &subscription, &mut filler) {
         filler.fail("the queued tables", error);
@@ -44,7 +44,12 @@ fn fill_queued(oid: Oid) {
             RetryState::new(earlier, filler.first_failure.as_ref(), began_at, xact::now(), settings::poll_interval())
         })
     };
-    let _ = xact::step(|| copying::replace(oid, retry_state));
+    let _ = xact::step(|| {
+        copying::replace(oid, retry_state);
+        if is_paced {
+            doubts::pause_comparisons(oid, began_at);
+        }
+    });
 }
 
 impl Filler<'_> {
@@ -62,10 +67,7 @@ impl Filler<'_> {
             xact::step(|| {
                 lock::exclusive(Purpose::Trees, oid);
                 for (queued, undecided) in self.queue.done() {
-                    if store::get::<Queued>(oid, queued.backlog.remote_oid).as_ref() == Some(queued) {
-                        store::remove::<Queued>(oid, queued.backlog.remote_oid);
-                        undecided.iter().for_each(|backlog| table_map::queue(oid, backlog.clone()));
-                    }
+                    doubts::settle(oid, queued, undecided);
                 }
             })?;
             self.queue.forget_done();
@@ -76,13 +78,13 @@ impl Filler<'_> {
 
 impl JobClient for Filler<'_> {
     fn work_items(&mut self, forest: &Forest, mut grouping: Grouping) -> Vec<WorkItem> {
-        let (wanted, delete_extra_under) = self.queue.resolve(forest, |table| store::get(self.subscription.oid, table));
-        grouping.add(wanted.iter().filter_map(|&oid| forest.table(oid)));
-        if let Some(error) = FillQueue::obstacle(grouping.uncomparable, &wanted) {
+        let wanted = self.queue.resolve(forest, |table| store::get(self.subscription.oid, table));
+        grouping.add(wanted.leaves.iter().filter_map(|&oid| forest.table(oid)));
+        if let Some(error) = wanted.obstacle(grouping.uncomparable) {
             self.fail("a table", error);
         }
-        let delete_extra_in = trees::with_descendants(&Local, &delete_extra_under).into_iter().collect();
-        FillQueue::work_items(grouping.groups, &wanted, &delete_extra_in)
+        let delete_extra_in = trees::with_descendants(&Local, &wanted.delete_extra_under).into_iter().collect();
+        wanted.work_items(grouping.groups, &delete_extra_in)
     }
 
     fn finished(&mut self, item: &WorkItem, result: Result<RepairSummary>) {

@@ -1,25 +1,26 @@
-//! The local tables of a group: locking out apply and other writers, and reading and deleting rows.
+//! The local tables of a group: locking out apply and other writers, and reading, updating and deleting rows.
 
 use std::time::{Duration, Instant};
 
-use partrep_core::copy::{LeafGroup, Resources, RowVersion, RowsToDelete};
-use partrep_core::error::{Error, Result};
+use partrep_core::copy::{LeafGroup, Resources, RowVersion, WrongRow, WrongRows};
+use partrep_core::error::{Error, Result, sqlstate};
 use partrep_core::model::{Oid, Table};
 
 use crate::catalog::Subscription;
 use crate::copy::access::{as_owner, as_replica};
-use crate::pg::{Deleted, Excluding, Snapshot, TemporaryFile, allow_cancel, lock, process, rows, settings, spi, xact};
+use crate::pg::{
+    Deleted, Excluding, Snapshot, TemporaryFile, allow_cancel, lock, process, raise, rows, settings, spi, xact,
+};
 
 /// Apply queues behind a lock that we wait for. It may also hold that lock itself, through a prepared transaction,
 /// where the deadlock detector would not see it. So one attempt is short.
 pub const TABLE_LOCK_TIMEOUT: Duration = Duration::from_millis(50);
 /// How long attempts on one group may fail before that is an error.
 pub const GIVE_UP_AFTER: Duration = Duration::from_secs(60);
-/// How long a round of deletes or inserts goes on once it has the lock. The last rows and the commit come on top.
+/// How long a round of writes goes on once it has the lock. The last rows and the commit come on top.
 pub const ROUND_TIME: Duration = Duration::from_millis(60);
 /// With more leaves than this, only the table that apply goes through is locked.
 const MAX_LEAF_LOCKS: usize = 32;
-const DELETE_BATCH: usize = 200;
 
 pub fn resources() -> Resources {
     Resources { memory: rows::maintenance_memory(), create_file: TemporaryFile::create, allow_cancel }
@@ -83,15 +84,60 @@ pub fn write<T>(subscription: &Subscription, table: &Table, body: impl FnOnce() 
     settings::with_lock_timeout(TABLE_LOCK_TIMEOUT, || as_replica(|| as_owner(subscription, &table.owner, body)))
 }
 
-/// Deletes rows for one round. Returns `None` if it got no lock. `follow` is as for [`rows::delete`].
-pub fn delete_round(own: &Subscription, group: &LeafGroup, rest: &mut RowsToDelete, follow: bool) -> Option<Deleted> {
+/// Returns `None` if it got no lock. `change` runs as the leaf's owner.
+fn round(
+    own: &Subscription,
+    group: &LeafGroup,
+    rest: &mut WrongRows,
+    mut change: impl FnMut(&Table, &[WrongRow]),
+) -> Option<()> {
     try_lock(group)?;
-    let (deadline, mut deleted) = (Instant::now() + ROUND_TIME, Deleted::default());
+    let deadline = Instant::now() + ROUND_TIME;
     while !rest.is_empty() && Instant::now() < deadline {
-        let batch = rest.take(DELETE_BATCH);
-        if let Some(leaf) = group.leaves.iter().find(|leaf| leaf.oid == batch[0].table) {
-            write(own, leaf, || rows::delete(leaf.oid, &batch, follow, &mut deleted));
+        let batch = rest.take_batch();
+        if let Some(leaf) = group.leaves.iter().find(|leaf| leaf.oid == batch[0].0.table) {
+            write(own, leaf, || change(leaf, &batch));
         }
     }
-    Some(deleted)
+    Some(())
+}
+
+/// `follow` is as for [`rows::delete`].
+pub fn delete_round(own: &Subscription, group: &LeafGroup, rest: &mut WrongRows, follow: bool) -> Option<Deleted> {
+    let mut deleted = Deleted::default();
+    round(own, group, rest, |leaf, batch| delete(leaf, batch, follow, &mut deleted)).map(|()| deleted)
+}
+
+fn delete(leaf: &Table, batch: &[WrongRow], follow: bool, deleted: &mut Deleted) {
+    rows::delete(leaf.oid, &Vec::from_iter(batch.iter().map(|&(version, _)| version)), follow, deleted);
+}
+
+/// Returns how many rows it has updated. One that cannot be, as when two rows swap a unique value, is deleted, and the
+/// next comparison finds it missing.
+pub fn update_round(own: &Subscription, group: &LeafGroup, rest: &mut WrongRows) -> Option<(u64, Deleted)> {
+    let (mut updated, mut deleted) = (0, Deleted::default());
+    let update = |leaf: &Table, rows: &[WrongRow]| {
+        let statement = group.update_statement(&leaf.name, rows)?;
+        match xact::subtransaction(|| spi::execute(&statement)) {
+            Err(error) if error.is(sqlstate::LOCK_NOT_AVAILABLE) || error.is(sqlstate::DEADLOCK_DETECTED) => {
+                raise(error)
+            }
+            result => result.ok(),
+        }
+    };
+    round(own, group, rest, |leaf, batch| {
+        let one_by_one = || {
+            let mut update_or_delete = |row| {
+                update(leaf, row).or_else(|| {
+                    delete(leaf, row, false, &mut deleted);
+                    None
+                })
+            };
+            batch.chunks(1).filter_map(&mut update_or_delete).sum()
+        };
+        let count = update(leaf, batch).unwrap_or_else(one_by_one);
+        updated += count;
+        deleted.were_changed |= count < batch.len() as u64;
+    })?;
+    Some((updated, deleted))
 }

@@ -1,11 +1,11 @@
-//! Deleting the wrong rows and inserting the missing ones, in rounds that each lock apply out briefly.
+//! Deleting or updating the wrong rows and inserting the missing ones, in rounds that each lock apply out briefly.
 //!
 //! Apply skips a change to a row that is missing, and may get that change again after a crash. A row is therefore
 //! inserted only when no change to it can be replayed any more.
 
 use std::time::{Duration, Instant};
 
-use partrep_core::copy::{ChangeKind, Cursor, Phase, RepairSummary, ReplayableKeys, RowsToDelete};
+use partrep_core::copy::{ChangeKind, Cursor, Phase, RepairSummary, Repairs, ReplayableKeys};
 use partrep_core::error::{Result, sqlstate};
 use partrep_core::model::Lsn;
 
@@ -22,6 +22,8 @@ const SLOT_SAVE_INTERVAL: Duration = Duration::from_millis(250);
 /// How long replayable changes may keep every row back before apply is restarted and its origin advanced.
 const ADVANCE_ORIGIN_AFTER: Duration = Duration::from_secs(2);
 const MAX_COMPARISONS: u32 = 20;
+/// After these, a row that apply keeps changing and that still differs is deleted and inserted again.
+const COMPARISONS_IN_PLACE: u32 = 4;
 
 /// Why a round inserted nothing.
 enum Obstacle {
@@ -33,10 +35,11 @@ type Attempt<T> = std::result::Result<T, Obstacle>;
 
 impl ShadowTask<'_, '_> {
     pub fn repair(&mut self) -> Result<RepairSummary> {
-        let result = self.delete_wrong_rows().and_then(|()| self.insert_missing_rows());
-        let RepairSummary { found, inserted, deleted } = self.summary;
-        if inserted + deleted > 0 {
-            xact::step(|| self.job.add_history(self.group, format!("-- {inserted} inserted, {deleted} deleted")))?;
+        let result = self.correct_wrong_rows().and_then(|()| self.insert_missing_rows());
+        let RepairSummary { found, inserted, deleted, updated } = self.summary;
+        if inserted + deleted + updated > 0 {
+            let counts = format!("-- {inserted} inserted, {deleted} deleted, {updated} updated");
+            xact::step(|| self.job.add_history(self.group, counts))?;
         }
         match result {
             Err(error) if error.is(sqlstate::UNIQUE_VIOLATION) && found.kept > 0 => {
@@ -47,15 +50,16 @@ impl ShadowTask<'_, '_> {
         }
     }
 
-    /// If apply changes a wrong row before it is deleted, the tables are compared again.
-    fn delete_wrong_rows(&mut self) -> Result<()> {
+    /// If apply changes a wrong row before it is corrected, the tables are compared again.
+    fn correct_wrong_rows(&mut self) -> Result<()> {
         let (subscription, group) = (self.job.subscription, self.group);
         for comparison in 0..MAX_COMPARISONS {
-            let (mut rest, mut first_round) = (RowsToDelete::new(resources()), None);
-            let found = self.compare(|_, to_delete| {
-                rest = to_delete;
-                if !rest.is_empty() {
-                    first_round = local::delete_round(subscription, group, &mut rest, !group.key.is_whole_row());
+            let (mut rest, mut first_round) = (Repairs::none(resources()), None);
+            let found = self.compare(comparison < COMPARISONS_IN_PLACE, |repairs| {
+                rest = repairs;
+                if !rest.to_delete.is_empty() {
+                    first_round =
+                        local::delete_round(subscription, group, &mut rest.to_delete, !group.key.is_whole_row());
                 }
             })?;
             if comparison == 0 {
@@ -64,17 +68,22 @@ impl ShadowTask<'_, '_> {
             self.summary.found.kept = found.kept;
             let Deleted { rows, mut were_changed } = first_round.unwrap_or_default();
             self.summary.deleted += rows;
-            while !rest.is_empty() {
-                let round = local::retry(group, || {
+            // Deletes go first, since they can free a unique value.
+            while !rest.to_delete.is_empty() || !rest.to_update.is_empty() {
+                let (updated, deleted) = local::retry(group, || {
                     self.report(Phase::Deleting);
                     self.let_apply_catch_up()?;
                     xact::step(|| {
                         self.require_no_ddl();
-                        local::delete_round(subscription, group, &mut rest, false)
+                        if rest.to_delete.is_empty() {
+                            return local::update_round(subscription, group, &mut rest.to_update);
+                        }
+                        local::delete_round(subscription, group, &mut rest.to_delete, false).map(|deleted| (0, deleted))
                     })
                 })?;
-                self.summary.deleted += round.rows;
-                were_changed |= round.were_changed;
+                self.summary.updated += updated;
+                self.summary.deleted += deleted.rows;
+                were_changed |= deleted.were_changed;
             }
             if !were_changed {
                 return Ok(());
@@ -118,7 +127,8 @@ impl ShadowTask<'_, '_> {
         xact::step(|| self.require_no_ddl())?;
         // Rows that went straight into an empty table were not counted by the comparison.
         let found = &mut self.summary.found;
-        found.missing = found.missing.max(self.summary.inserted.saturating_sub(found.different));
+        found.missing =
+            found.missing.max((self.summary.inserted + self.summary.updated).saturating_sub(found.different));
         Ok(())
     }
 

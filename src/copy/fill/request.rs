@@ -3,7 +3,7 @@
 use partrep_core::copy::{Grouping, RepairRequest, RepairSummary, RequestResults, TableResult, WorkItem};
 use partrep_core::error::{Result, sqlstate};
 use partrep_core::model::{Forest, Oid};
-use partrep_core::plan::{Mapping, Place, Queued};
+use partrep_core::plan::{Cause, Mapping, Place, Queued};
 
 use super::job::JobKind;
 use super::run::{JobClient, run};
@@ -11,7 +11,7 @@ use crate::catalog::{Local, Subscription, from_json, to_json, trees};
 use crate::follow::slots;
 use crate::follow::stream::UNREAD_EVENT;
 use crate::pg::{Assignment, OrRaise, Worker, lock, process, raise, spi, xact};
-use crate::state::{copying, store};
+use crate::state::{NONE, doubts, store};
 
 const RESYNC: Worker = Worker { function: "partrep_resync_main", kind: "pg_partrep resync", restart: false };
 
@@ -86,17 +86,22 @@ fn resync_in_worker(oid: Oid, request: RepairRequest) -> Result<Vec<TableResult>
     results.repair_failure().map_or_else(|| results.into_rows(&subscription.name), Err)
 }
 
-/// Removes the entries of the backlog that were queued before the `resync` began, and that it has dealt with.
+/// Clears the doubts that arose before the `resync` began, and that it has dealt with. Its tables may no longer differ.
 fn dequeue_repaired(subscription: Oid, results: &RequestResults, began_at: i64) {
-    let is_repaired = |Queued { backlog, at }: &Queued| {
-        *at < began_at
-            && backlog.remote_oid != UNREAD_EVENT
-            && results.has_repaired(backlog.remote_oid, copying::local_table(subscription, backlog))
+    // Apply goes on missing rows while they are being repaired.
+    let is_repaired = |Queued { doubt, at, .. }: &Queued| {
+        (*at < began_at || doubt.cause == Cause::RowNotFound)
+            && doubt.remote_oid != UNREAD_EVENT
+            && results.has_repaired(doubt.remote_oid, doubts::local_table(subscription, doubt))
     };
-    if store::all(subscription).iter().any(is_repaired) {
+    let accepted = doubts::accepted(subscription).into_iter();
+    let accepted = Vec::from_iter(accepted.filter(|&table| results.has_repaired(NONE, Some(table))));
+    if doubts::all(subscription).iter().any(is_repaired) || !accepted.is_empty() {
         lock::exclusive(lock::Purpose::Trees, subscription);
+        doubts::record_raised(subscription);
         for queued in store::all(subscription).into_iter().filter(is_repaired) {
-            store::remove::<Queued>(subscription, queued.backlog.remote_oid);
+            store::remove::<Queued>(subscription, queued.doubt.remote_oid);
         }
+        accepted.into_iter().for_each(|table| doubts::withdraw_acceptance(subscription, table));
     }
 }

@@ -86,7 +86,7 @@ fn run_task(job: &mut ShadowJob, number: usize, item: &WorkItem, left_mid_copy: 
         }
     }
     let mut task = xact::step(|| ShadowTask::begin(job, number, item))?;
-    let result = if repairs { task.repair() } else { task.compare(|_, _| {}).map(RepairSummary::of_dry_run) };
+    let result = if repairs { task.repair() } else { task.compare(false, |_| {}).map(RepairSummary::of_dry_run) };
     *left_mid_copy = task.source.is_copying;
     task.job.reporter.clear();
     // A table that was dropped or altered causes all sorts of errors. The DDL is then reported, and so retried.

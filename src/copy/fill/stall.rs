@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use partrep_core::copy::{ApplyWait, ChangeQueue, Expecting, LeafGroup, PendingChanges, RowsToDelete, WorkItem};
+use partrep_core::copy::{ApplyWait, ChangeQueue, Expecting, LeafGroup, PendingChanges, WorkItem, WrongRows};
 use partrep_core::error::{Error, Result};
 use partrep_core::follow::Moment;
 use partrep_core::model::Lsn;
@@ -66,17 +66,17 @@ fn delete_collisions(job: &mut ShadowJob, number: usize, item: &WorkItem) -> Res
 }
 
 /// Returns `None` if it got no lock.
-fn find_collisions(job: &mut ShadowJob, number: usize, WorkItem { group, policy }: &WorkItem) -> Option<RowsToDelete> {
+fn find_collisions(job: &mut ShadowJob, number: usize, WorkItem { group, policy }: &WorkItem) -> Option<WrongRows> {
     local::try_lock(group)?;
     Snapshot::with(|snapshot| {
         let unapplied = job.apply.applied()..job.snapshot_at;
         local::unlock(group);
         let mut pending = PendingChanges::new(resources(), group.key.clone(), group.unique_indexes());
         pending.read(&mut job.stream.queue, number, unapplied);
-        let mut to_delete = RowsToDelete::new(resources());
+        let mut to_delete = WrongRows::new(resources());
         local::scan(job.subscription, group, snapshot, |line, version| {
             if pending.collision(line).is_some_and(|collision| policy.deletes(collision, version.table)) {
-                to_delete.push(version);
+                to_delete.push(version, &[]);
             }
         });
         Some(to_delete)

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use partrep_core::copy::{
-    ChangeQueue, Cursor, Differences, LeafGroup, LocalRows, Phase, RepairPolicy, RepairSummary, RowsToDelete, Shadow,
+    ChangeQueue, Cursor, Differences, LeafGroup, LocalRows, Phase, RepairPolicy, RepairSummary, Repairs, Shadow,
     WorkItem,
 };
 use partrep_core::error::Result;
@@ -81,14 +81,14 @@ impl<'t, 'j> ShadowTask<'t, 'j> {
     }
 
     /// `act` gets the wrong rows, and runs under the snapshot that the local rows were read with.
-    pub fn compare(&mut self, mut act: impl FnMut(&mut Self, RowsToDelete)) -> Result<Differences> {
+    pub fn compare(&mut self, in_place: bool, mut act: impl FnMut(Repairs)) -> Result<Differences> {
         local::retry(self.group, || {
             self.report(Phase::Comparing);
-            xact::step(|| self.try_compare(&mut act))
+            xact::step(|| self.try_compare(in_place, &mut act))
         })
     }
 
-    fn try_compare(&mut self, act: &mut impl FnMut(&mut Self, RowsToDelete)) -> Option<Differences> {
+    fn try_compare(&mut self, in_place: bool, act: &mut impl FnMut(Repairs)) -> Option<Differences> {
         local::try_lock(self.group)?;
         Snapshot::with(|snapshot| {
             let applied = self.job.apply.applied();
@@ -96,16 +96,16 @@ impl<'t, 'j> ShadowTask<'t, 'j> {
             self.require_applied_up_to_snapshot(applied);
             let local = self.read_local_rows(snapshot);
             // Into an empty table, rows can be inserted while more are on their way.
-            if local.count() > 0 || !self.job.repairs() {
+            if local.count() > 0 || !self.job.repairs() || !self.policy.insert {
                 self.load(u64::MAX);
             }
             self.roll(applied, None);
             self.require_no_ddl();
-            let (found, to_delete) = self.shadow.compare(local, self.policy);
+            let (found, repairs) = self.shadow.compare(local, self.policy, in_place);
             if found.extra + found.different > 0 && self.group.whole {
                 ddl::require_no_new_leaf(self.job, self.group);
             }
-            act(self, to_delete);
+            act(repairs);
             Some(found)
         })
     }

@@ -6,13 +6,13 @@ use partrep_core::copy::{Batch, CopyPurpose, Grouping, LeafCopy, PendingTasks, R
 use partrep_core::error::sqlstate;
 use partrep_core::follow::{self, TaskState};
 use partrep_core::model::{Forest, Oid, Table};
-use partrep_core::plan::{self, Backlog, Evidence, OnRemove, Request, Subscriber, Task, Timing, Work};
+use partrep_core::plan::{self, Cause, Doubt, Evidence, OnRemove, Request, Subscriber, Task, Timing};
 
 use crate::catalog::{LocalTables, Reader, Subscription, trees};
 use crate::copy::access::read_access;
 use crate::follow::executor::Executor;
 use crate::pg::{OrRaise, Purpose, lock, raise, relation, subscription};
-use crate::state::{Mappings, store, table_map};
+use crate::state::{Mappings, doubts, store};
 
 /// The publisher's trees, as of the slot's snapshot.
 pub struct PublishedTables {
@@ -39,8 +39,7 @@ impl PublishedTables {
     /// Queues every leaf that has rows, registers the plain tables, and makes the first missing partitions.
     pub fn begin(&self, subscription: &Subscription) -> PendingTasks {
         for leaf in self.filled_leaves() {
-            let backlog = Backlog { remote_oid: leaf.oid, relation: leaf.name.clone(), work: Work::FILL };
-            table_map::queue(subscription.oid, backlog);
+            doubts::record(subscription.oid, Doubt::new(leaf.oid, &leaf.name, Cause::UnsentRows));
         }
         let plain = self.targets().filter(|table| table.parent.is_none() && !table.is_partitioned());
         for local in plain.filter_map(|table| relation::named(&table.name)) {

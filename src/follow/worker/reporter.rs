@@ -6,7 +6,7 @@ use partrep_core::follow::Observation;
 
 use crate::catalog::Subscription;
 use crate::pg::{Purpose, lock, process, xact};
-use crate::state::{Following, Report, StandIn, report, store};
+use crate::state::{Following, Report, StandIn, doubts, report, store};
 
 #[derive(Default)]
 pub struct Reporter {
@@ -16,7 +16,7 @@ pub struct Reporter {
 impl Reporter {
     /// Each report is a write, so one that says nothing new is seldom made.
     pub fn report(&mut self, subscription: &Subscription, following: &Following, seen: &mut Observation) {
-        seen.backlog = store::all(subscription.oid);
+        seen.backlog = doubts::all(subscription.oid);
         seen.pending = seen.source.summary.pending + seen.backlog.len() + store::all::<StandIn>(subscription.oid).len();
         let position = seen.position.as_ref();
         let stalled_for = seen.apply.stalled_since().map(|since| since.elapsed().as_micros() as i64);

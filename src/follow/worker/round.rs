@@ -15,7 +15,7 @@ use crate::catalog::{Publisher, Subscription, apply_monitor};
 use crate::follow::reconcile::Reconciler;
 use crate::follow::{filler, inbox, watcher};
 use crate::pg::{Assignment, Purpose, lock, log, process, settings, step};
-use crate::state::{Following, Note, Report, following, history, relations};
+use crate::state::{Following, Note, Report, doubts, following, history, relations};
 
 /// The pause while something is about to happen.
 const EAGER_INTERVAL: Duration = Duration::from_millis(50);
@@ -75,6 +75,13 @@ fn assignment(oid: Oid) -> Option<(Subscription, Following)> {
     Some((subscription?, following))
 }
 
+fn record_raised_doubts(subscription: Oid) {
+    if !doubts::raised(subscription).is_empty() {
+        lock::exclusive(Purpose::Trees, subscription);
+        doubts::record_raised(subscription);
+    }
+}
+
 /// It is handed from one turn to the next in a file, which holds no password.
 #[derive(Default, Serialize, Deserialize)]
 struct Follower {
@@ -112,6 +119,8 @@ impl Follower {
         if self.seen.position.is_some() {
             self.seen.failure = None;
         }
+        // While apply keeps the lock, they stay where they are and are reported from there.
+        let _ = step(|| record_raised_doubts(subscription.oid));
         let started = step(|| filler::start_if_due(subscription));
         self.seen.fill_problem = started.map_err(|error| self.note_failure(error)).unwrap_or_default();
         if let Err(error) = step(|| self.reporter.report(subscription, &following, &mut self.seen)) {

@@ -1,9 +1,11 @@
 //! Hooks inside PostgreSQL's own logical replication workers. Each is installed in one process, when that asks for it.
 
-mod errors;
+mod log;
+mod omissions;
 mod receiver;
 mod start;
 
-pub use errors::{Logged, call_on_error};
+pub use log::{Listener, Logged, listen};
+pub use omissions::Omission;
 pub use receiver::{Wrapper, accept_inserts, wrap_receiver};
-pub use start::{Duty, call_at_start, is_preloaded, restart};
+pub use start::{Duty, call_at_start, call_before_commit, is_preloaded, restart};

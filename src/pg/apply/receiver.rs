@@ -121,6 +121,7 @@ unsafe extern "C-unwind" fn receive(
                 let (wrapper, original) = installed();
                 let next = original.walrcv_receive.expect("a function");
                 let length = pg_guard_ffi_boundary(|| next(connection, buffer, socket));
+                super::log::keep_listening();
                 let frame = (length > 0).then(|| std::slice::from_raw_parts((*buffer).cast(), length as usize));
                 let Some(added) = frame.map(wrapper.read).filter(|added| !added.is_empty()) else { return length };
                 ADDED.set(added);

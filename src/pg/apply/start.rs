@@ -27,6 +27,7 @@ static IS_PRELOADED: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     static AT_START: Cell<Option<AtStart>> = const { Cell::new(None) };
+    static BEFORE_COMMIT: Cell<Option<fn()>> = const { Cell::new(None) };
 }
 
 pub fn is_preloaded() -> bool {
@@ -46,19 +47,30 @@ pub fn call_at_start(function: AtStart) {
     }
 }
 
+/// Once, before this worker next commits or prepares a transaction. This itself does not call the server.
+pub fn call_before_commit(function: fn()) {
+    BEFORE_COMMIT.set(Some(function));
+}
+
 extern "C-unwind" fn on_transaction_end(event: pg_sys::XactEvent::Type, _: *mut c_void) {
-    if event == pg_sys::XactEvent::XACT_EVENT_PRE_COMMIT
+    // SAFETY: the server calls this directly, at a point where a transaction may still run queries and fail.
+    let run = |function: &dyn Fn()| unsafe {
+        guard(|| {
+            pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
+            settings::pinned(function);
+            pg_sys::PopActiveSnapshot();
+        });
+    };
+    if matches!(event, pg_sys::XactEvent::XACT_EVENT_PRE_COMMIT | pg_sys::XactEvent::XACT_EVENT_PRE_PREPARE)
         && let Some(((subscription, _), duty)) = subscription::being_applied().zip(duty())
-        && let Some(function) = AT_START.take()
     {
-        // SAFETY: the server calls this directly, at a point where a transaction may still run queries and fail.
-        unsafe {
-            guard(|| {
-                pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
-                settings::pinned(|| function(subscription, duty));
-                pg_sys::PopActiveSnapshot();
-            });
+        if let Some(function) = AT_START.take() {
+            run(&|| function(subscription, duty));
         }
+        if let Some(function) = BEFORE_COMMIT.take() {
+            run(&function);
+        }
+        super::log::keep_listening();
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::Deserialize;
 
 use crate::model::{Bound, Extras, Oid, Table};
-use crate::plan::{Backlog, Mapping, Subscriber};
+use crate::plan::{Doubt, Mapping, Subscriber};
 
 #[derive(Clone, Copy)]
 pub struct Subscribed<'a> {
@@ -17,7 +17,7 @@ pub struct Subscribed<'a> {
     /// Its publications that the publisher does not have.
     pub missing_publications: &'a [String],
     pub mappings: &'a [Mapping],
-    pub backlog: &'a [Backlog],
+    pub backlog: &'a [Doubt],
 }
 
 /// The subscriber: what was read beforehand, and how to ask for more.

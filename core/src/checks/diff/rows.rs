@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::differ::Differ;
 use crate::model::{Name, OWN_SCHEMA, Oid, Table};
-use crate::plan::{Action, Backlog, Finding, FindingKind, Function, Place, Severity, Statement, Task, Work};
+use crate::plan::{Action, Doubt, Finding, FindingKind, Function, Place, Severity, Statement, Task, Work};
 
 impl Differ<'_> {
     /// Without a subscription, no row is due yet.
@@ -21,7 +21,7 @@ impl Differ<'_> {
         }
         let complete = |or_queued: bool| {
             let tasks = tasks.iter().filter(|task| or_queued == (task.action == Action::Create && !by_sync));
-            let leaves: Vec<_> = tasks.flat_map(Task::backlog).map(|backlog| backlog.remote_oid).collect();
+            let leaves: Vec<_> = tasks.flat_map(Task::doubts).map(|doubt| doubt.remote_oid).collect();
             self.state.probe.complete_leaves(&leaves, or_queued)
         };
         [false, true].into_iter().flat_map(complete).collect()
@@ -30,13 +30,13 @@ impl Differ<'_> {
     pub(super) fn stored_backlog(&self) -> Vec<Finding> {
         let Some(subscription) = self.subscription else { return Vec::new() };
         let severity = if subscription.followed { Severity::Info } else { Severity::Warning };
-        subscription.backlog.iter().filter_map(|backlog| self.unfilled(backlog, severity)).collect()
+        subscription.backlog.iter().filter_map(|doubt| self.unfilled(doubt, severity)).collect()
     }
 
-    pub(super) fn unfilled(&self, backlog: &Backlog, severity: Severity) -> Option<Finding> {
-        let name = &self.holder_name(backlog.remote_oid).unwrap_or_else(|| backlog.relation.clone());
+    pub(super) fn unfilled(&self, doubt: &Doubt, severity: Severity) -> Option<Finding> {
+        let name = &self.holder_name(doubt.remote_oid).unwrap_or_else(|| doubt.relation.clone());
         let lacks_rows = format!("Table {name} may lack rows that were skipped or never sent.");
-        match &backlog.work {
+        match &doubt.work {
             Work::Decide { .. } if name.schema == OWN_SCHEMA => None,
             Work::Decide { problem, fix } => {
                 let finding = self.missing_rows(severity.min(Severity::Warning), name, problem.clone())?;
@@ -46,6 +46,10 @@ impl Differ<'_> {
                 Some(FindingKind::MissingRows.finding(severity, name, format!("Table {name} is being filled.")))
             }
             Work::Fill { .. } => self.missing_rows(severity, name, lacks_rows),
+            Work::Compare if self.subscription?.followed => None,
+            Work::Compare => {
+                self.missing_rows(severity, name, format!("Table {name} may differ, since {}.", doubt.cause))
+            }
         }
     }
 

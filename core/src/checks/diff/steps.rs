@@ -40,7 +40,7 @@ impl<'a> Differ<'a> {
             self.local.server.allow_cancel();
             let severity = self.report_task(task, &defaults, sync.as_ref());
             if self.subscription.is_some_and(|subscription| !subscription.followed) {
-                let due = task.backlog().filter(|backlog| !complete.contains(&backlog.remote_oid));
+                let due = task.doubts().filter(|backlog| !complete.contains(&backlog.remote_oid));
                 unfilled.extend(due.filter_map(|backlog| self.unfilled(backlog, severity)));
             }
         }

@@ -4,62 +4,19 @@ use super::buffer::SpillBuffer;
 use super::copy::{Digest, RowState};
 use super::map::SpillMap;
 use super::row::{Hash, RowKey};
-use super::{Differences, RepairPolicy, Resources, Shadow, row};
-use crate::model::Oid;
-
-/// One version of a local row. Its block and offset alone may be reused after VACUUM.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct RowVersion {
-    pub table: Oid,
-    pub block: u32,
-    pub offset: u16,
-    pub xmin: u32,
-}
-
-impl RowVersion {
-    fn packed(self) -> u128 {
-        let parts = [self.table, self.block, self.offset.into(), self.xmin];
-        parts.into_iter().fold(0, |all, part| all << 32 | u128::from(part))
-    }
-
-    fn unpacked(all: u128) -> Self {
-        Self { table: (all >> 96) as u32, block: (all >> 64) as u32, offset: (all >> 32) as u16, xmin: all as u32 }
-    }
-}
+use super::{Differences, RepairPolicy, Resources, RowVersion, Shadow, WrongRows, row};
 
 const WORD: u64 = size_of::<u128>() as u64;
 
-/// Local rows to delete, in the order of their tables.
-pub struct RowsToDelete {
-    versions: SpillBuffer,
-    taken: u64,
+/// What a comparison leaves to do, besides inserting.
+pub struct Repairs {
+    pub to_delete: WrongRows,
+    pub to_update: WrongRows,
 }
 
-impl RowsToDelete {
-    pub fn new(resources: Resources) -> Self {
-        Self { versions: SpillBuffer::new(resources, 64), taken: 0 }
-    }
-
-    pub fn push(&mut self, version: RowVersion) {
-        self.versions.append(&version.packed().to_ne_bytes());
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.taken == self.versions.end
-    }
-
-    /// Removes and returns the next rows, which are all in one table.
-    pub fn take(&mut self, at_most: usize) -> Vec<RowVersion> {
-        let mut batch: Vec<RowVersion> = Vec::new();
-        while !self.is_empty() && batch.len() < at_most {
-            let version = RowVersion::unpacked(u128::from_ne_bytes(self.versions.array(self.taken)));
-            if batch.first().is_some_and(|first| first.table != version.table) {
-                break;
-            }
-            batch.push(version);
-            self.taken += WORD;
-        }
-        batch
+impl Repairs {
+    pub fn none(resources: Resources) -> Self {
+        Self { to_delete: WrongRows::new(resources), to_update: WrongRows::new(resources) }
     }
 }
 
@@ -110,19 +67,19 @@ impl Buckets {
 }
 
 impl Shadow {
-    /// Returns the counts and the local rows to delete. The rows to insert after that stay marked as missing.
-    pub fn compare(&mut self, mut local: LocalRows, policy: &RepairPolicy) -> (Differences, RowsToDelete) {
+    /// The rows to insert stay marked as missing. Without `in_place`, a row that differs is deleted and inserted again.
+    pub fn compare(&mut self, mut local: LocalRows, policy: &RepairPolicy, in_place: bool) -> (Differences, Repairs) {
         let (resources, mut counts) = (self.resources, Differences::default());
-        let mut to_delete = RowsToDelete::new(resources);
+        let mut repairs = Repairs::none(resources);
         self.drop_index();
         self.local_copies = SpillMap::new(resources, 8, 0);
         if local.digest == self.digest {
             // The states are left as they are, since none is read when no row is missing.
             self.missing = 0;
-            return (counts, to_delete);
+            return (counts, repairs);
         }
         if local.count() == 0 && self.missing == self.rows() {
-            return (Differences { missing: self.missing, ..counts }, to_delete);
+            return (Differences { missing: self.missing, ..counts }, repairs);
         }
 
         let size = (local.count().min(resources.memory as u64 / 256) as usize).next_power_of_two();
@@ -145,11 +102,18 @@ impl Shadow {
         });
         counts.missing = self.missing;
         if matched == local.count() {
-            return (counts, to_delete);
+            return (counts, repairs);
         }
 
+        // From a key to one past its entry.
+        let mut replacements = SpillMap::new(resources, 8, 0);
         if !self.key.is_whole_row() {
-            self.each_missing_key(|_, _, key| missing_keys.add(key));
+            self.each_missing_key(|_, at, key| {
+                missing_keys.add(key);
+                if in_place && policy.replace {
+                    replacements.update(key, |_| at + 1);
+                }
+            });
         }
         local.each(|hash, key, version| {
             if *buckets.of(hash) == 0 || !unmatched.take(hash) {
@@ -157,8 +121,11 @@ impl Shadow {
             }
             let is_different = missing_keys.take(key);
             *(if is_different { &mut counts.different } else { &mut counts.extra }) += 1;
-            if if is_different { policy.replace } else { policy.delete_extra_in.contains(&version.table) } {
-                to_delete.push(version);
+            let is_wrong = if is_different { policy.replace } else { policy.delete_extra_in.contains(&version.table) };
+            if let Some(at) = is_different.then(|| replacements.update(key, |_| 0).checked_sub(1)).flatten() {
+                repairs.to_update.push(version, &self.take_entry(at));
+            } else if is_wrong {
+                repairs.to_delete.push(version, &[]);
             } else if !is_different {
                 counts.kept += 1;
                 if self.key.is_whole_row() {
@@ -174,7 +141,7 @@ impl Shadow {
                 }
             });
         }
-        (counts, to_delete)
+        (counts, repairs)
     }
 
     fn each_missing_key(&mut self, mut visit: impl FnMut(&mut Self, u64, Hash)) {

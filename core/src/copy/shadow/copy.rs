@@ -112,6 +112,14 @@ impl Shadow {
         }
     }
 
+    /// The row of a missing entry, which counts as present from now on.
+    pub(super) fn take_entry(&mut self, at: u64) -> Vec<u8> {
+        let ((state, next), mut line) = (self.header(at), Vec::new());
+        self.read_onto(at, next, &mut line);
+        self.set_state(at, state, RowState::Present);
+        line
+    }
+
     /// Visits each entry that is not gone.
     pub(super) fn each(&mut self, mut visit: impl FnMut(&mut Self, u64, RowState, &[u8])) {
         let (mut at, mut line) = (self.entries.start, Vec::new());

@@ -14,15 +14,17 @@ mod pairing;
 mod policy;
 mod queue;
 pub mod row;
+mod wrong;
 
 #[cfg(test)]
 pub(super) mod tests;
 
 pub use buffer::{File, Resources};
 pub use collision::PendingChanges;
-pub use compare::{LocalRows, RowVersion, RowsToDelete};
+pub use compare::{LocalRows, Repairs};
 pub use copy::{ReplayableKeys, Shadow, outdated};
 pub use group::LeafGroup;
 pub use pairing::{Grouping, Uncomparable};
 pub use policy::{Differences, RepairPolicy, RepairSummary, WorkItem};
 pub use queue::{Change, ChangeKind, ChangeQueue, Cursor};
+pub use wrong::{RowVersion, WrongRow, WrongRows};

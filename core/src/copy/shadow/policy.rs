@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::LeafGroup;
@@ -64,12 +65,13 @@ pub struct RepairSummary {
     pub found: Differences,
     pub inserted: u64,
     pub deleted: u64,
+    pub updated: u64,
 }
 
 impl RepairSummary {
     /// What a repair would have written.
     pub fn of_dry_run(found: Differences) -> Self {
-        Self { found, inserted: found.missing + found.different, deleted: found.different + found.extra - found.kept }
+        Self { found, inserted: found.missing, deleted: found.extra - found.kept, updated: found.different }
     }
 }
 
@@ -105,15 +107,19 @@ impl LeafGroup {
 
     /// The differences that an automatic fill was not allowed to repair, for a person to decide.
     pub fn left_to_decide(&self, counts: &Differences, policy: &RepairPolicy, subscription: &str) -> Option<Work> {
-        if counts.kept > 0 && self.whole && self.archive.is_none() {
-            let problem = format!("Table {} has {} that the publisher lacks.", self.local.name, rows(counts.kept));
-            return Some(Work::keep_or_delete(problem, subscription, &self.local.name));
-        }
-        let (name, rows) = (&self.local.name, rows(counts.different));
-        let problem =
-            format!("Table {name} has {rows} with other values than the publisher's, and has other writers too.");
-        let is_left = counts.different > 0 && !policy.replace && self.actions.update;
-        is_left.then(|| Work::Decide { problem, fix: self.fix(subscription, false) })
+        let extra = counts.kept * u64::from(self.whole && self.archive.is_none());
+        let different = counts.different * u64::from(!policy.replace && self.actions.update);
+        let missing = counts.missing * u64::from(!policy.insert && self.actions.insert);
+        let left = [
+            (missing, "lacks", "that the publisher has"),
+            (different, "has", "with other values than the publisher's"),
+            (extra, "has", "that the publisher lacks"),
+        ];
+        let left = left.into_iter().filter(|&(count, ..)| count > 0);
+        let left = left.map(|(count, verb, which)| format!("{verb} {} {which}", rows(count))).join(", and ");
+        let name = &self.local.name;
+        (!left.is_empty())
+            .then(|| Work::accept_or_resync(format!("Table {name} {left}."), subscription, name, extra > 0))
     }
 
     pub fn fix(&self, subscription: &str, delete_extra: bool) -> String {

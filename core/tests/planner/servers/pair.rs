@@ -326,7 +326,12 @@ impl Pair {
     pub fn fill(&mut self) -> bool {
         let (db, mut any) = (self.publisher.db.clone(), false);
         for (oid, backlog) in self.subscriber.backlog.clone() {
-            let Work::Fill { delete_extra } = backlog.work else { continue };
+            let delete_extra = match backlog.work {
+                Work::Fill { delete_extra } => delete_extra,
+                // As a person would on seeing a difference.
+                Work::Compare => false,
+                Work::Decide { .. } => continue,
+            };
             let holder = db.lineage(oid).find_map(|table| self.subscriber.mappings.get(&table.oid)?.local);
             let Some(holder) = holder.filter(|holder| self.subscriber.db.tables.contains_key(holder)) else { continue };
             self.history.push(format!("  fill {}", short(&backlog.relation)));

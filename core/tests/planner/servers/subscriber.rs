@@ -6,7 +6,7 @@ use std::rc::Rc;
 use partrep_core::checks::diff::Denial;
 use partrep_core::error::{Error, Result};
 use partrep_core::model::{Bound, Extras, Key, Name, Oid, Registration, Table};
-use partrep_core::plan::{Backlog, Mapping, OnRemove, Role, Step, Subscriber, TableMap, Task, Template, Work};
+use partrep_core::plan::{Doubt, Mapping, OnRemove, Queued, Role, Step, Subscriber, TableMap, Task, Template, Work};
 
 use super::bounds::{integer, keys};
 use super::database::{Database, Outcome, SUPERUSER, key_column, short};
@@ -20,7 +20,7 @@ pub struct Local {
     pub db: Database,
     /// These two are by the publisher's OID.
     pub mappings: BTreeMap<Oid, Mapping>,
-    pub backlog: BTreeMap<Oid, Backlog>,
+    pub backlog: BTreeMap<Oid, Doubt>,
     pub stand_ins: BTreeSet<Oid>,
     pub on_remove: OnRemove,
     /// What `configure` has set, by root.
@@ -71,9 +71,9 @@ impl Local {
                 self.remember(Mapping { local: made.map(|table| table.oid).or(mapping.local), ..*mapping.clone() });
             }
             Step::Forget { remote_oid } => _ = self.mappings.remove(remote_oid),
-            Step::Queue(backlog) => {
-                let earlier = self.backlog.remove(&backlog.remote_oid).map(|earlier| earlier.work);
-                self.backlog.insert(backlog.remote_oid, backlog.clone().merged_with(earlier));
+            Step::Queue(doubt) => {
+                let earlier = self.backlog.remove(&doubt.remote_oid).unwrap_or(doubt.clone());
+                self.backlog.insert(doubt.remote_oid, Queued::new(earlier, 0).merged_with(doubt.clone(), 0).doubt);
             }
             Step::StandIn { table } => _ = self.stand_ins.insert(self.db.find(table)?.oid),
             Step::Dequeue { remote_oid } => _ = self.backlog.remove(remote_oid),
@@ -112,6 +112,7 @@ impl Local {
             Work::Fill { delete_extra: false } => "fill",
             Work::Fill { delete_extra: true } => "fill and delete extra",
             Work::Decide { .. } => "decide",
+            Work::Compare => "compare",
         };
         self.backlog.values().map(|it| format!("{} {}", verb(&it.work), short(&it.relation))).collect()
     }

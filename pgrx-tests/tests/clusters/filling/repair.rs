@@ -24,10 +24,10 @@ fn two_leaves(mode: Mode) -> Pair {
     subscribed(mode, &format!("{METER} {}", create_leaf(1)), &(insert_rows(0) + &insert_rows(1)), "TABLE meter")
 }
 
-/// `relation|missing|different|extra|inserted|deleted`
+/// `relation|missing|different|extra|inserted|deleted|updated`
 #[track_caller]
 fn resync(pair: &Pair, arguments: &str) -> Vec<String> {
-    let columns = "relation::text, missing, different, extra, inserted, deleted";
+    let columns = "relation::text, missing, different, extra, inserted, deleted, updated";
     pair.subscriber.rows(&format!("SELECT {columns} FROM partrep.resync('sub', {arguments}) ORDER BY 1"))
 }
 
@@ -37,20 +37,49 @@ fn drift_is_counted_and_repaired_and_extra_rows_go_only_if_asked(mode: Mode) {
     pair.subscriber.run(DRIFT);
     let drifted = ["meter_0|f|3|2|1", "meter_1|t|0|0|0"];
     assert_eq!(verify(&pair), drifted);
-    assert_eq!(resync(&pair, "'meter_0', delete_extra => true, dry_run => true"), ["meter_0|3|2|1|5|3"]);
+    assert_eq!(resync(&pair, "'meter_0', delete_extra => true, dry_run => true"), ["meter_0|3|2|1|3|1|2"]);
     pair.subscriber.run("BEGIN ISOLATION LEVEL SERIALIZABLE READ ONLY");
     assert_eq!(verify(&pair), drifted);
     pair.subscriber.run("COMMIT");
 
     let versions = "SELECT string_agg(xmin || ctid::text, ',') FROM meter_1";
     let untouched = pair.subscriber.value(versions);
-    assert_eq!(resync(&pair, "'meter'"), ["meter_0|3|2|1|5|2", "meter_1|0|0|0|0|0"]);
+    assert_eq!(resync(&pair, "'meter'"), ["meter_0|3|2|1|3|0|2", "meter_1|0|0|0|0|0|0"]);
     assert_eq!(pair.subscriber.value(versions), untouched);
-    assert_eq!(resync(&pair, "'meter_0', true"), ["meter_0|0|0|1|0|1"]);
+    assert_eq!(resync(&pair, "'meter_0', true"), ["meter_0|0|0|1|0|1|0"]);
     assert_eq!(pair.oracle().same_rows("meter"), Ok(()));
     assert_eq!(pair.subscriber.count("partrep.history WHERE action = 'resync'"), 2);
     assert_eq!(pair.apply_errors(), 0);
     assert_nothing_left_behind(&pair);
+}
+
+#[test]
+fn a_row_that_differs_is_updated_in_place_whatever_its_types() {
+    let pair = subscribed(
+        Mode::Leaf,
+        r#"CREATE DOMAIN code AS char(3) NOT NULL; CREATE TYPE pair AS (a int, b text);
+           CREATE TABLE "T t" (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, "a""b" text, c code, n numeric(5, 2), bits bit(3),
+                               tags text[], p pair, doc json, twice numeric GENERATED ALWAYS AS (n * 2) STORED)"#,
+        r#"INSERT INTO "T t" ("a""b", c, n, bits, tags, p, doc)
+           VALUES (E'it''s\t\\N é', 'a', 1.5, '101', '{"x y",NULL}', (1, ''), '{ }'), (NULL, '', NULL, NULL, NULL, NULL, NULL)"#,
+        r#"TABLE "T t""#,
+    );
+    pair.subscriber.run(
+        r#"ALTER TABLE "T t" ADD own text;
+           UPDATE "T t" SET "a""b" = '', c = 'z', n = 9, bits = '000', tags = '{}', p = (2, 'z'), doc = '1', own = 'mine'"#,
+    );
+    assert_eq!(resync(&pair, r#"'"T t"'"#), [r#""T t"|0|2|0|0|0|2"#]);
+    assert_eq!(pair.oracle().same_result(r#"SELECT id, "a""b", c, n, bits, tags, p, doc, twice FROM "T t""#), Ok(()));
+    assert_eq!(pair.subscriber.rows(r#"SELECT own FROM "T t""#), ["mine", "mine"]);
+}
+
+#[test]
+fn rows_that_have_swapped_a_unique_value_are_repaired() {
+    let schema = "CREATE TABLE t (id int PRIMARY KEY, code int UNIQUE)";
+    let pair = subscribed(Mode::Leaf, schema, "INSERT INTO t VALUES (1, 1), (2, 2)", "TABLE t");
+    pair.subscriber.run("DELETE FROM t; INSERT INTO t VALUES (1, 2), (2, 1)");
+    assert_eq!(resync(&pair, "'t'"), ["t|0|2|0|1|1|1"]);
+    assert_eq!(pair.oracle().same_rows("t"), Ok(()));
 }
 
 #[test]
@@ -70,7 +99,7 @@ fn a_plain_keyless_table_with_duplicates_and_awkward_values() {
         r#"DELETE FROM "Odd one" WHERE ctid IN ('(0,1)', '(0,3)', '(0,4)');
            INSERT INTO "Odd one" SELECT * FROM "Odd one" WHERE ctid = '(0,2)'"#,
     );
-    assert_eq!(resync(&pair, r#"'"Odd one"', true"#), [r#""Odd one"|3|0|1|3|1"#]);
+    assert_eq!(resync(&pair, r#"'"Odd one"', true"#), [r#""Odd one"|3|0|1|3|1|0"#]);
     assert_eq!(pair.oracle().same_rows(r#""Odd one""#), Ok(()));
 }
 
@@ -83,7 +112,7 @@ fn a_subscriber_in_another_encoding_or_in_none() {
         pair.subscribe("TABLE meter");
         pair.install();
         pair.subscriber.run("DELETE FROM meter WHERE id = 2");
-        assert_eq!(resync(&pair, "'meter'"), ["meter_0|1|0|0|1|0"]);
+        assert_eq!(resync(&pair, "'meter'"), ["meter_0|1|0|0|1|0|0"]);
         assert_eq!(
             pair.subscriber.rows("SELECT encode(convert_to(reading, 'SQL_ASCII'), 'hex') FROM meter"),
             ["e9", "e9"]
@@ -157,7 +186,7 @@ fn rows_of_the_publishers_default_in_a_local_partition_are_not_extra() {
     pair.subscribe("TABLE meter");
     pair.install();
     pair.subscriber.run("DELETE FROM meter WHERE id IN (101, 201)");
-    assert_eq!(resync(&pair, "'meter', true"), ["meter|2|0|0|2|0", "meter_0|0|0|0|0|0"]);
+    assert_eq!(resync(&pair, "'meter', true"), ["meter|2|0|0|2|0|0", "meter_0|0|0|0|0|0|0"]);
     assert_eq!(pair.oracle().same_rows("meter"), Ok(()));
 }
 
@@ -187,7 +216,7 @@ fn a_disabled_subscription_stays_so_and_its_quiet_leaves_can_be_judged() {
     pair.subscriber.run(DRIFT);
     pair.publisher.run("DELETE FROM meter WHERE id = 101");
     assert_eq!(verify(&pair), ["meter_0|f|3|2|1", "meter_1||||"]);
-    assert_eq!(resync(&pair, "'meter_0', true"), ["meter_0|3|2|1|5|3"]);
+    assert_eq!(resync(&pair, "'meter_0', true"), ["meter_0|3|2|1|3|1|2"]);
     assert!(pair.subscriber.expect_error("55000", "SELECT partrep.resync('sub', 'meter_1')").mentions("disabled"));
     assert_eq!(pair.subscriber.value("SELECT subenabled FROM pg_subscription"), "f");
     pair.enable();
@@ -218,7 +247,7 @@ fn a_table_larger_than_memory() {
     pair.subscribe("TABLE t");
     pair.install();
     pair.subscriber.run("DELETE FROM t WHERE id % 4 = 0; UPDATE t SET body = '' WHERE id % 4 = 1");
-    assert_eq!(resync(&pair, "'t'"), ["t|10000|10000|0|20000|10000"]);
+    assert_eq!(resync(&pair, "'t'"), ["t|10000|10000|0|10000|0|10000"]);
     assert_eq!(verify(&pair), ["t|t|0|0|0"]);
     assert_eq!(pair.oracle().same_result("SELECT count(*), sum(hashtext(t::text)) FROM t"), Ok(()));
 
@@ -236,13 +265,13 @@ fn a_repair_runs_as_the_owner_and_fires_only_what_apply_would() {
          CREATE TABLE seen (who text); GRANT INSERT ON seen TO keeper;
          CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
          AS $$ BEGIN INSERT INTO public.seen VALUES (TG_NAME || ' ' || current_user); RETURN NULL; END $$;
-         CREATE TRIGGER ordinary AFTER INSERT OR DELETE ON meter_0 FOR EACH ROW EXECUTE FUNCTION note();
-         CREATE CONSTRAINT TRIGGER always AFTER INSERT OR DELETE ON meter_0 INITIALLY DEFERRED
+         CREATE TRIGGER ordinary AFTER INSERT OR UPDATE OR DELETE ON meter_0 FOR EACH ROW EXECUTE FUNCTION note();
+         CREATE CONSTRAINT TRIGGER always AFTER INSERT OR UPDATE OR DELETE ON meter_0 INITIALLY DEFERRED
          FOR EACH ROW EXECUTE FUNCTION note();
          ALTER TABLE meter_0 ENABLE ALWAYS TRIGGER always"
     ));
     resync(&pair, "'meter_0'");
-    assert_eq!(pair.subscriber.rows("SELECT who, count(*) FROM seen GROUP BY 1"), ["always keeper|7"]);
+    assert_eq!(pair.subscriber.rows("SELECT who, count(*) FROM seen GROUP BY 1"), ["always keeper|5"]);
     assert_eq!(pair.subscriber.count("child"), 1);
 }
 

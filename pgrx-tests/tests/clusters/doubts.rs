@@ -1,0 +1,141 @@
+//! Doubts: what raises one, what may be written for it, and what clears it.
+
+use partrep_tests::{Mode, Pair, Variant, each_mode};
+
+use crate::fixtures::{METER, attach_filled, create_leaf, following_meter, insert_rows, wait_for_complaint};
+use crate::inside_apply::{pair_with, streaming_option};
+
+const DOUBTS: &str = "SELECT relation, cause, state FROM partrep.doubts ORDER BY 1";
+
+fn with_rows(variant: Variant) -> Pair {
+    let schema = format!("{METER} {} CREATE TABLE plain (id int PRIMARY KEY)", create_leaf(1));
+    let pair = pair_with(variant, &schema, "TABLE meter, plain", streaming_option());
+    pair.publisher.run(&format!("{} {} INSERT INTO plain VALUES (1), (2)", insert_rows(0), insert_rows(1)));
+    pair.assert_recovered("meter");
+    pair
+}
+
+/// Returns with `meter_0` left to a person.
+fn miss_a_row(pair: &Pair) -> String {
+    pair.subscriber.run("DELETE FROM meter WHERE id = 1");
+    pair.publisher.run("UPDATE meter SET reading = 'new' WHERE id = 1");
+    wait_for_complaint(pair, "Table public.meter_0 lacks 1 row").fix
+}
+
+each_mode!(a_row_that_apply_does_not_find_is_left_to_a_person);
+fn a_row_that_apply_does_not_find_is_left_to_a_person(mode: Mode) {
+    let pair = with_rows(Variant::stream(mode));
+    let fix = miss_a_row(&pair);
+    assert_eq!(pair.subscriber.rows(DOUBTS), ["meter_0|apply found no row to update or delete|needs attention"]);
+    assert_eq!(pair.subscriber.count("meter_0"), 9);
+    assert!(!pair.subscriber.log().contains("DEBUG"));
+    pair.subscriber.run(&fix);
+    pair.assert_in_step("meter");
+}
+
+#[test]
+fn a_plain_table_is_doubted_too_and_the_log_level_is_the_users() {
+    let pair = with_rows(Variant::catalog(Mode::Root));
+    for level in ["debug1", "fatal"] {
+        pair.subscriber.run(&format!("ALTER SYSTEM SET log_min_messages = {level}"));
+        pair.subscriber.run("SELECT pg_reload_conf()");
+        pair.wait_for_next_check();
+        // Each table is doubted only once in a few seconds.
+        let (table, logged) = (if level == "debug1" { "plain" } else { "meter_0" }, pair.subscriber.log().len());
+        pair.subscriber.run(&format!("DELETE FROM {table}"));
+        pair.publisher.run(&format!("DELETE FROM {table} WHERE id = 1"));
+        pair.subscriber
+            .wait_until(&format!("EXISTS (SELECT FROM partrep.doubts WHERE relation = '{table}'::regclass)"));
+        let log = pair.subscriber.log().split_off(logged);
+        assert_eq!(log.contains("did not find row") || log.contains("delete_missing"), level == "debug1");
+    }
+    pair.subscriber.run(&wait_for_complaint(&pair, "lacks").fix);
+}
+
+#[test]
+fn a_row_that_both_sides_have_deleted_settles_by_itself() {
+    let pair = with_rows(Variant::stream(Mode::Root));
+    pair.subscriber.run("DELETE FROM meter WHERE id = 1");
+    pair.publisher.run("DELETE FROM meter WHERE id = 1");
+    pair.publisher.wait_for_log("pg_partrep_shadow");
+    pair.subscriber.wait_for_rows(DOUBTS, &[]);
+    pair.assert_in_step("meter");
+}
+
+each_mode!(a_skipped_transaction_is_left_to_a_person);
+fn a_skipped_transaction_is_left_to_a_person(mode: Mode) {
+    let pair = with_rows(Variant::stream(mode));
+    pair.subscriber.run("INSERT INTO plain VALUES (3)");
+    pair.publisher.run("INSERT INTO plain VALUES (3); DELETE FROM meter WHERE id = 101");
+    pair.subscriber.wait_until("error_lsn IS NOT NULL FROM partrep.status");
+    let lsn = pair.subscriber.value("SELECT error_lsn FROM partrep.status");
+    pair.subscriber.run(&format!("ALTER SUBSCRIPTION sub SKIP (lsn = '{lsn}')"));
+    pair.subscriber.wait_for_rows(DOUBTS, &["meter_1|a transaction was skipped|needs attention"]);
+    pair.subscriber.run(&wait_for_complaint(&pair, "has 1 row that the publisher lacks").fix);
+    pair.assert_recovered("meter");
+}
+
+each_mode!(a_rewrite_undoes_no_local_edit);
+fn a_rewrite_undoes_no_local_edit(mode: Mode) {
+    let pair = with_rows(Variant::catalog(mode));
+    pair.subscriber.run("UPDATE meter SET reading = 'mine' WHERE id = 1");
+    pair.publisher.run("VACUUM FULL meter");
+    pair.subscriber.wait_for_rows(DOUBTS, &["meter_0|the publisher rewrote or truncated it|needs attention"]);
+    assert_eq!(pair.subscriber.count("meter WHERE reading = 'mine'"), 1);
+}
+
+#[test]
+fn only_accept_takes_a_difference_as_it_is_and_only_until_a_resync() {
+    let pair = with_rows(Variant::stream(Mode::Root));
+    miss_a_row(&pair);
+    let doubt = pair.subscriber.rows("TABLE partrep.doubts");
+    pair.subscriber.run("SELECT partrep.unfollow('sub')");
+    pair.subscriber.run("SELECT partrep.follow('sub')");
+    pair.subscriber.crash();
+    pair.subscriber.start();
+    assert_eq!(pair.subscriber.rows("TABLE partrep.doubts"), doubt);
+    wait_for_complaint(&pair, "public.meter_0");
+
+    pair.subscriber.run("CREATE TABLE own ()");
+    pair.subscriber.expect_error("22023", "SELECT partrep.accept('sub', 'own')");
+    pair.subscriber.run("SELECT partrep.accept('sub', 'meter')");
+    pair.publisher.run("UPDATE meter SET reading = 'newer' WHERE id = 1");
+    pair.wait_caught_up();
+    assert_eq!((pair.subscriber.count("partrep.doubts"), pair.subscriber.count("meter_0")), (0, 9));
+    pair.assert_healthy();
+
+    pair.subscriber.run("SELECT partrep.resync('sub', 'meter_0')");
+    pair.disable();
+    pair.enable();
+    miss_a_row(&pair);
+}
+
+#[test]
+fn a_pending_fill_outlasts_unfollow() {
+    let pair = following_meter(Variant::stream(Mode::Root));
+    pair.assert_healthy();
+    // The fill's slot waits for this transaction.
+    let open = pair.publisher.new_session();
+    open.run("BEGIN; SELECT pg_current_xact_id()");
+    pair.publisher.run(&attach_filled(1, 5));
+    pair.subscriber.wait_for_rows(DOUBTS, &["meter_1|it may have rows that were never sent|filling"]);
+    pair.subscriber.run("SELECT partrep.unfollow('sub')");
+    pair.subscriber
+        .run("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE backend_type = 'pg_partrep filler'");
+    assert_eq!(pair.subscriber.count("partrep.doubts WHERE fix ~ 'resync'"), 1);
+    open.run("COMMIT");
+    pair.follow();
+    pair.assert_recovered("meter");
+}
+
+#[test]
+fn with_two_phase_postgresql_is_given_no_table_to_copy() {
+    let pair = pair_with(Variant::catalog(Mode::Leaf), METER, "TABLE meter", "two_phase = true");
+    pair.subscriber.wait_until("subtwophasestate = 'e' FROM pg_subscription");
+    pair.subscriber.run("SELECT partrep.unfollow('sub'); CREATE TABLE own ()");
+    pair.subscriber.expect_error("55000", "SELECT partrep.register('sub', 'own')");
+    pair.publisher.run(&attach_filled(1, 5));
+    pair.steps("partrep.sync('sub')");
+    pair.subscriber.run(&pair.subscriber.value("SELECT fix FROM partrep.doubts"));
+    pair.assert_trees_equal("meter");
+}
