@@ -82,6 +82,10 @@ impl Server {
                 .args(["--username=postgres", "--auth=trust", "--no-locale", "--no-sync"])
                 .args(["--encoding", encoding])
                 .arg(&data_dir));
+            // Most of the first WAL segment is zeros, which then need not be copied.
+            run(server_user_command("fallocate")
+                .arg("--dig-holes")
+                .arg(data_dir.join("pg_wal/000000010000000000000001")));
             // Another test process may have made the same template in the meantime.
             if let Err(error) = fs::rename(&data_dir, &template) {
                 assert!(template.exists(), "could not create {template:?}: {error}");

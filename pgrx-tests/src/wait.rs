@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 
 /// Generous, because only a failing test waits this long.
 const DEADLINE_SECONDS: u64 = 30;
-const POLL_INTERVAL: Duration = Duration::from_millis(10);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+/// Many tests at once would otherwise spend the machine on asking. A benchmark needs to know the moment.
+const LONGEST_PAUSE: Duration = if cfg!(debug_assertions) { Duration::from_millis(70) } else { SHORTEST_PAUSE };
 
 /// Polls until `probe` gives `Ok`. Its `Err` says what it saw instead, for the failure message.
 #[track_caller]
@@ -22,7 +24,7 @@ pub fn wait_within<T>(deadline: Duration, what: &str, mut probe: impl FnMut() ->
             Err(seen) if start.elapsed() > deadline => {
                 panic!("waited {deadline:?} for {what}\nlast seen: {seen}")
             }
-            Err(_) => thread::sleep(POLL_INTERVAL),
+            Err(_) => thread::sleep((start.elapsed() / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)),
         }
     }
 }

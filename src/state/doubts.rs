@@ -1,5 +1,6 @@
 //! A subscription's doubts, and the tables that a person has allowed to differ.
 
+use partrep_core::follow::Memberships;
 use partrep_core::model::{Name, Oid};
 use partrep_core::plan::{Cause, Doubt, Mapping, Queued};
 use serde::{Deserialize, Serialize};
@@ -26,10 +27,10 @@ struct Accepted(Oid);
 #[derive(Serialize, Deserialize)]
 struct Pause(i64);
 
-stored_as!(Queued: "backlog", Raised: "raised doubts", Accepted: "accepted", Pause: "comparing pause");
+stored_as!(Queued: "backlog", Raised: "raised doubts", Accepted: "accepted", Pause: "comparing pause", Memberships: "memberships");
 
 /// What outlasts `unfollow`.
-pub const KINDS: [&str; 3] = [Queued::KIND, Raised::KIND, Accepted::KIND];
+pub const KINDS: [&str; 4] = [Memberships::KIND, Queued::KIND, Raised::KIND, Accepted::KIND];
 
 pub fn local_table(subscription: Oid, doubt: &Doubt) -> Option<Oid> {
     let mapped = store::get::<Mapping>(subscription, doubt.remote_oid).and_then(|mapping| mapping.local);

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use partrep_core::follow::Memberships;
 use partrep_core::model::{Lsn, Oid};
 use partrep_core::plan::{Doubt, Mapping, OnRemove, Queued, TableMap, Work};
 use serde::{Deserialize, Serialize};
@@ -97,6 +98,8 @@ pub fn adopt_publisher(subscription: Oid, name: &str, identity: &str) {
     for mapping in store::all::<Mapping>(subscription) {
         store::remove::<Mapping>(subscription, mapping.remote_oid);
     }
+    store::remove::<Memberships>(subscription, NONE);
+    doubts::record_raised(subscription);
     for Queued { doubt, .. } in store::all(subscription) {
         let problem = format!("Table {} was still in doubt when the publisher changed.", doubt.relation);
         let work = Work::accept_or_resync(problem, name, &doubt.relation, false);

@@ -81,6 +81,12 @@ impl Position {
         self.apply.applied().max(self.confirmed())
     }
 
+    /// The same, as far as it is certain to be our own. A restored backup shares the slot with the server that it is of.
+    pub fn applied_here(&self) -> Lsn {
+        let is_between_retries = self.apply.errors > 0 && self.log.slot.is_some_and(|slot| !slot.active);
+        if self.apply.received.is_some() || is_between_retries { self.applied() } else { self.apply.applied() }
+    }
+
     /// No transaction after this has been skipped for good. Unknown while a worker starts or ends.
     pub fn reach(&self) -> Option<Lsn> {
         let is_idle = self.log.slot.is_some_and(|slot| !slot.active);

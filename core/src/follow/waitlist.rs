@@ -28,7 +28,7 @@ impl Waitlist {
     /// The tables that apply has seen in the state that `publisher` shows.
     pub fn passed(&mut self, publisher: &Forest, now: &Position) -> BTreeSet<Oid> {
         let passed = self.tables.iter_mut().filter_map(|(&oid, (state, barrier))| {
-            (barrier.is_passed(now) && *state == state_of(publisher, oid)).then_some(oid)
+            (barrier.is_passed_by(now.applied_here(), now) && *state == state_of(publisher, oid)).then_some(oid)
         });
         passed.collect()
     }
@@ -36,7 +36,7 @@ impl Waitlist {
     /// Whether apply has passed a table that it had not passed when last asked.
     pub fn newly_passed(&mut self, now: &Position) -> bool {
         let mut open = self.tables.values_mut().filter(|(_, barrier)| !barrier.passed);
-        open.any(|(_, barrier)| barrier.is_passed(now))
+        open.any(|(_, barrier)| barrier.is_passed_by(now.applied_here(), now))
     }
 }
 

@@ -19,6 +19,12 @@ pub enum Cause {
     EarlierLeaf,
     #[strum(to_string = "a column was added whose older values are not known")]
     AddedColumn,
+    #[strum(to_string = "it was added to its publication again")]
+    PublishedAgain,
+    #[strum(to_string = "a leaf beside it was detached here later than on the publisher")]
+    LateDetach,
+    #[strum(to_string = "the publisher removed a leaf that has no twin here")]
+    LeafRemoved,
     #[strum(to_string = "the publisher truncated it")]
     Truncated,
     #[strum(to_string = "the publisher rewrote or truncated it")]
@@ -38,8 +44,10 @@ impl Cause {
     pub fn work(self) -> Work {
         match self {
             Self::UnsentRows | Self::OtherName | Self::EarlierLeaf | Self::AddedColumn => Work::FILL,
+            Self::PublishedAgain | Self::LateDetach => Work::FILL,
             Self::Truncated => Work::Fill { delete_extra: true },
-            Self::NewFile | Self::RowNotFound | Self::Skipped | Self::MadeAnew | Self::UnreadEvent => Work::Compare,
+            Self::NewFile | Self::RowNotFound | Self::Skipped => Work::Compare,
+            Self::LeafRemoved | Self::MadeAnew | Self::UnreadEvent => Work::Compare,
         }
     }
 

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use itertools::Itertools;
 
 use super::planner::{Need, Planner};
-use super::{Action, FindingKind, Mapping, OnRemove, Place, Statement, Step};
+use super::{Action, Cause, FindingKind, Mapping, OnRemove, Place, Statement, Step, Timing};
 use crate::model::Table;
 
 impl Planner<'_> {
@@ -17,6 +17,7 @@ impl Planner<'_> {
             return;
         }
         let Some(local) = self.local.table_of(&mapping) else {
+            self.doubt_holder(&mapping);
             self.local.forget(mapping.remote_oid);
             self.finish(mapping.remote_oid, Action::Remember, &mapping.name, Need::Passed);
             return;
@@ -33,6 +34,7 @@ impl Planner<'_> {
             let wait = match self.local.receives(&local) {
                 // Its rows may be on their way again, to an unseen successor or after an unseen TRUNCATE.
                 _ if self.is_stuck_on_unseen_leaf() || self.is_stuck_within(&local) => Need::Stuck,
+                true if self.is_stuck_on_default_beside(&mapping) => Need::Stuck,
                 true => Need::Reached,
                 false => Need::Passed,
             };
@@ -48,6 +50,28 @@ impl Planner<'_> {
             self.local.remember(self.as_removed(mapping, Place::Kept));
             self.finish(oid, Action::Keep, &local.name, Need::Passed);
         }
+    }
+
+    /// The rows of a partition that has no twin stay in the local table that they were routed through.
+    fn doubt_holder(&mut self, mapping: &Mapping) {
+        let forest = self.request.publisher;
+        let route = mapping.parent.and_then(|parent| forest.route(forest.table(parent)?));
+        let target = route.filter(|it| it.actions.delete).and_then(|it| forest.table(it.target));
+        let holds_them = |target: &&Table| {
+            self.is_target(target) && self.local.table_named(&target.name).is_some_and(|it| self.may_lose_rows(&it))
+        };
+        if let Some(target) =
+            target.filter(holds_them).filter(|_| mapping.published && mapping.place == Place::NotMirrored)
+        {
+            self.local.doubt(target, Cause::LeafRemoved);
+        }
+    }
+
+    /// The DEFAULT here refuses the rows of its range for as long as it is attached.
+    fn is_stuck_on_default_beside(&self, mapping: &Mapping) -> bool {
+        let forest = self.request.publisher;
+        let default = mapping.parent.and_then(|parent| forest.default_of(parent));
+        default.is_some_and(|default| forest.subtree(default).into_iter().any(|table| self.has_met(table)))
     }
 
     /// Whether it was dropped with its parent, whose own task deals with it.
@@ -117,6 +141,13 @@ impl Planner<'_> {
     pub(super) fn take_out(&mut self, mapping: Mapping, local: &Rc<Table>) -> Need {
         let need = if self.is_applying(local) { Need::Nothing } else { Need::Copied };
         let left_tree = Some(self.local.root(local).oid);
+        // Since it left on the publisher, it may have taken rows that were meant for the DEFAULT.
+        let forest = self.request.publisher;
+        let default = mapping.parent.and_then(|parent| forest.default_of(parent)).filter(|it| forest.is_routed(it));
+        let is_late = matches!(self.request.timing, Timing::Catalog { .. });
+        if let Some(default) = default.filter(|it| is_late && self.mapping(it).is_some_and(|own| own.is_current(it))) {
+            self.local.doubt(default, Cause::LateDetach);
+        }
         self.local.detach(local);
         let mapping = Mapping { left_tree, ..self.as_removed(mapping, Place::Detached) };
         if !mapping.published {

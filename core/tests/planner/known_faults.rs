@@ -30,17 +30,6 @@ fn assert_fixes_leave_no_error(pair: &mut Pair) {
 }
 
 #[test]
-#[ignore = "the row goes into the old leaf in root mode, and stalls apply in leaf mode"]
-fn a_row_for_the_default_in_the_range_of_a_leaf_that_was_just_dropped_arrives() {
-    for mode in [Root, Leaf] {
-        let mut pair = with_default(mode, Catalog);
-        pair.on_publisher(|db| db.drop("t_0"));
-        pair.insert(&[6]);
-        assert_catches_up(&mut pair);
-    }
-}
-
-#[test]
 #[ignore = "the rows are moved into a level that has no partition for them"]
 fn a_new_level_is_made_beside_a_local_default_that_holds_rows_of_its_bound() {
     let mut pair = Pair::following(Root, Stream);

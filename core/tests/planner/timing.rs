@@ -154,3 +154,16 @@ fn a_leaf_that_looked_empty_is_compared_if_it_has_rows_once_apply_has_caught_up(
         assert_eq!(pair.subscriber.queued(), queued);
     }
 }
+
+#[test]
+fn a_row_for_the_default_in_the_range_of_a_leaf_that_was_just_dropped_arrives() {
+    for mode in [Root, Leaf] {
+        let mut pair = Pair::following(mode, Catalog);
+        pair.on_publisher(|db| db.create("rest", "t", Bound::Default));
+        pair.settle();
+        pair.on_publisher(|db| db.drop("t_0"));
+        pair.insert(&[6]);
+        pair.settle();
+        assert_eq!((pair.values("rest"), &pair.stall), (vec![6], &None));
+    }
+}

@@ -1,6 +1,6 @@
 //! Doubts: what raises one, what may be written for it, and what clears it.
 
-use partrep_tests::{Mode, Pair, Variant, each_mode};
+use partrep_tests::{ClusterBuilder, Mode, Pair, Source, Variant, each_mode, each_source, each_variant};
 
 use crate::fixtures::{METER, attach_filled, create_leaf, following_meter, insert_rows, wait_for_complaint};
 use crate::inside_apply::{pair_with, streaming_option};
@@ -126,6 +126,74 @@ fn a_pending_fill_outlasts_unfollow() {
     open.run("COMMIT");
     pair.follow();
     pair.assert_recovered("meter");
+}
+
+each_variant!(a_row_for_the_default_arrives_though_a_leaf_had_its_range_until_just_before);
+fn a_row_for_the_default_arrives_though_a_leaf_had_its_range_until_just_before(variant: Variant) {
+    let pair =
+        Pair::following(variant, &format!("{METER} CREATE TABLE rest PARTITION OF meter DEFAULT"), "TABLE meter");
+    pair.assert_healthy();
+    // It delays the detach, also on the stream.
+    let reader = pair.subscriber.new_session();
+    reader.run("BEGIN; TABLE meter");
+    pair.publisher.run("DROP TABLE meter_0; INSERT INTO meter VALUES (5)");
+    match variant.mode {
+        Mode::Root => pair.wait_caught_up(),
+        Mode::Leaf => pair.wait_for_stall(),
+    }
+    reader.run("COMMIT");
+    pair.assert_recovered("meter");
+}
+
+each_mode!(rows_that_were_written_outside_the_publication_arrive);
+fn rows_that_were_written_outside_the_publication_arrive(mode: Mode) {
+    let pair = with_rows(Variant::stream(mode));
+    pair.publisher.run(
+        "ALTER PUBLICATION pub DROP TABLE meter, plain; INSERT INTO meter VALUES (50); INSERT INTO plain VALUES (3);
+                        ALTER PUBLICATION pub ADD TABLE meter, plain",
+    );
+    pair.assert_rows_equal("plain");
+    pair.assert_in_step("meter");
+}
+
+#[test]
+fn a_plain_table_that_is_made_anew_keeps_its_rows_until_a_person_decides() {
+    let pair = with_rows(Variant::catalog(Mode::Root));
+    pair.publisher
+        .run("DROP TABLE plain; CREATE TABLE plain (id int PRIMARY KEY); ALTER PUBLICATION pub ADD TABLE plain");
+    pair.subscriber.run(&wait_for_complaint(&pair, "has 2 rows that the publisher lacks").fix);
+    pair.assert_rows_equal("plain");
+    pair.assert_healthy();
+}
+
+each_source!(a_flat_table_keeps_the_rows_of_a_removed_leaf_until_a_person_decides);
+fn a_flat_table_keeps_the_rows_of_a_removed_leaf_until_a_person_decides(source: Source) {
+    let pair = Pair::new(Variant { mode: Mode::Root, source });
+    pair.publisher.run(&format!("{METER} {} {} {}", create_leaf(1), insert_rows(0), insert_rows(1)));
+    pair.subscriber.run("CREATE TABLE meter (id int PRIMARY KEY, reading text)");
+    pair.subscribe("TABLE meter");
+    pair.follow();
+    pair.assert_healthy();
+    pair.publisher.run("DROP TABLE meter_0");
+    pair.subscriber.run(&wait_for_complaint(&pair, "has 10 rows that the publisher lacks").fix);
+    pair.assert_rows_equal("meter");
+    pair.assert_healthy();
+}
+
+#[test]
+fn a_restored_backup_without_apply_removes_no_leaf() {
+    let pair = with_rows(Variant::catalog(Mode::Root));
+    let backup = ClusterBuilder::new("backup").preload().set("max_logical_replication_workers", "0");
+    let backup = backup.standby_of(&pair.subscriber).start();
+    backup.run("SELECT pg_promote()");
+    pair.publisher.run("DROP TABLE meter_0");
+    pair.assert_recovered("meter");
+    backup.wait_until("pending > 0 FROM partrep.status");
+    // The slot has passed any point that the backup's worker could be waiting for.
+    pair.wait_caught_up();
+    let later = backup.value("SELECT now() + '2s'");
+    backup.wait_until(&format!("last_checked > '{later}' FROM partrep.status"));
+    assert_eq!(backup.count("meter"), 20);
 }
 
 #[test]

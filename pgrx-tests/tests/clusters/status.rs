@@ -20,6 +20,8 @@ fn skip(pair: &Pair) {
     pair.subscriber.wait_until("error_lsn IS NOT NULL FROM partrep.status");
     let lsn = pair.subscriber.value("SELECT error_lsn FROM partrep.status");
     pair.subscriber.run(&format!("ALTER SUBSCRIPTION sub SKIP (lsn = '{lsn}')"));
+    pair.wait_caught_up();
+    pair.subscriber.run("SELECT partrep.accept('sub', 'meter')");
     pair.assert_healthy();
     assert_eq!(pair.subscriber.count("partrep.status WHERE error_lsn IS NULL AND last_error IS NULL"), 1);
 }

@@ -1,8 +1,10 @@
 //! What the tasks of one job share: a snapshot of the publisher, and the stream of its changes.
 
+use std::collections::HashMap;
+
 use partrep_core::copy::LeafGroup;
 use partrep_core::follow::Source;
-use partrep_core::model::{Forest, Lsn};
+use partrep_core::model::{Forest, Lsn, Oid};
 
 use super::apply_position::ApplyPosition;
 use super::stream::ChangeStream;
@@ -26,6 +28,8 @@ pub struct ShadowJob<'a> {
     pub snapshot_at: Lsn,
     pub stream: ChangeStream,
     pub reporter: ProgressReporter,
+    /// How many rows were deleted to free apply, by the local table of their group.
+    pub collisions_deleted: HashMap<Oid, u64>,
 }
 
 impl ShadowJob<'_> {

@@ -45,6 +45,8 @@ pub fn run(kind: JobKind, subscription: &Subscription, client: &mut dyn JobClien
         for (number, item) in items.iter().enumerate() {
             let mut left_mid_copy = false;
             let result = run_task(&mut job, number, item, &mut left_mid_copy);
+            let earlier = job.collisions_deleted.get(&item.group.local.oid).copied().unwrap_or(0);
+            let result = result.map(|summary| RepairSummary { deleted: summary.deleted + earlier, ..summary });
             let is_reader_lost = left_mid_copy || result.is_err() && xact::step(|| job.reader.reset()).is_err();
             job.stream.queue.close(number);
             let tried = attempts.entry(item.group.local.oid).or_default();
@@ -143,7 +145,17 @@ fn open<'a>(
         (forest, items, stream)
     })?;
     let reporter = ProgressReporter::new(subscription.oid);
-    let mut job = ShadowJob { kind, subscription, apply, reader, forest, snapshot_at, stream, reporter };
+    let mut job = ShadowJob {
+        kind,
+        subscription,
+        apply,
+        reader,
+        forest,
+        snapshot_at,
+        stream,
+        reporter,
+        collisions_deleted: HashMap::new(),
+    };
     if !has_passed {
         stall::unblock_apply(&mut job, &items)?;
     }

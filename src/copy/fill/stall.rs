@@ -3,7 +3,9 @@
 
 use std::time::Duration;
 
-use partrep_core::copy::{ApplyWait, ChangeQueue, Expecting, LeafGroup, PendingChanges, WorkItem, WrongRows};
+use partrep_core::copy::{
+    ApplyWait, ChangeQueue, Collision, Expecting, LeafGroup, LocalRows, PendingChanges, Shadow, WorkItem, WrongRows,
+};
 use partrep_core::error::{Error, Result};
 use partrep_core::follow::Moment;
 use partrep_core::model::Lsn;
@@ -11,7 +13,9 @@ use partrep_core::model::Lsn;
 use super::apply_position::ApplyPosition;
 use super::job::ShadowJob;
 use super::local::{self, resources};
+use super::source::PublisherRows;
 use crate::catalog::Subscription;
+use crate::copy::access::as_owner;
 use crate::pg::{Snapshot, process, settings, xact};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
@@ -43,7 +47,10 @@ pub fn unblock_apply(job: &mut ShadowJob, items: &[WorkItem]) -> Result<()> {
     for (number, item) in items.iter().enumerate() {
         if xact::step(|| job.stream.queue.next(ChangeQueue::start(number), until))?.is_some() {
             expecting.get_or_insert(Expecting::Restart);
-            if job.repairs() && item.group.is_registered && delete_collisions(job, number, item)? > 0 {
+            let deleted =
+                if job.repairs() && item.group.is_registered { delete_collisions(job, number, item)? } else { 0 };
+            if deleted > 0 {
+                *job.collisions_deleted.entry(item.group.local.oid).or_default() += deleted;
                 expecting = Some(Expecting::RestartAfterRepair);
             }
         }
@@ -51,13 +58,21 @@ pub fn unblock_apply(job: &mut ShadowJob, items: &[WorkItem]) -> Result<()> {
     expecting.map_or(Ok(()), |expecting| wait_for_apply(&mut job.apply, until, expecting).map(drop))
 }
 
+/// The local rows that apply fails on.
+struct Collisions {
+    same_key: WrongRows,
+    others: LocalRows,
+}
+
 fn delete_collisions(job: &mut ShadowJob, number: usize, item: &WorkItem) -> Result<u64> {
     let (subscription, group, mut deleted) = (job.subscription, &item.group, 0);
-    let mut rest = local::retry(group, || xact::step(|| find_collisions(job, number, item)))?;
-    while !rest.is_empty() {
-        deleted +=
-            local::retry(group, || xact::step(|| local::delete_round(subscription, group, &mut rest, false)))?.rows;
-        process::pause(SHORTEST_PAUSE);
+    let Collisions { same_key, others } = local::retry(group, || xact::step(|| find_collisions(job, number, item)))?;
+    for mut rest in [same_key, xact::step(|| unless_published(job, item, others))?] {
+        while !rest.is_empty() {
+            let round = || xact::step(|| local::delete_round(subscription, group, &mut rest, false));
+            deleted += local::retry(group, round)?.rows;
+            process::pause(SHORTEST_PAUSE);
+        }
     }
     if deleted > 0 {
         xact::step(|| job.add_history(group, format!("-- {deleted} deleted, which stopped apply")))?;
@@ -66,21 +81,33 @@ fn delete_collisions(job: &mut ShadowJob, number: usize, item: &WorkItem) -> Res
 }
 
 /// Returns `None` if it got no lock.
-fn find_collisions(job: &mut ShadowJob, number: usize, WorkItem { group, policy }: &WorkItem) -> Option<WrongRows> {
+fn find_collisions(job: &mut ShadowJob, number: usize, WorkItem { group, policy }: &WorkItem) -> Option<Collisions> {
     local::try_lock(group)?;
     Snapshot::with(|snapshot| {
         let unapplied = job.apply.applied()..job.snapshot_at;
         local::unlock(group);
         let mut pending = PendingChanges::new(resources(), group.key.clone(), group.unique_indexes());
         pending.read(&mut job.stream.queue, number, unapplied);
-        let mut to_delete = WrongRows::new(resources());
+        let (mut same_key, mut others) = (WrongRows::new(resources()), LocalRows::new(resources(), group.key.clone()));
         local::scan(job.subscription, group, snapshot, |line, version| {
-            if pending.collision(line).is_some_and(|collision| policy.deletes(collision, version.table)) {
-                to_delete.push(version, &[]);
+            match pending.collision(line).filter(|&collision| policy.deletes(collision, version.table)) {
+                Some(Collision::SameKey) => same_key.push(version, &[]),
+                Some(Collision::OtherIndex) => others.push(line, version),
+                None => {}
             }
         });
-        Some(to_delete)
+        Some(Collisions { same_key, others })
     })
+}
+
+/// The publisher has both of two colliding rows if it lacks the index. Deleting one would not help.
+fn unless_published(job: &ShadowJob, WorkItem { group, policy }: &WorkItem, rows: LocalRows) -> WrongRows {
+    let mut shadow = Shadow::new(resources(), group.key.clone());
+    if rows.count() > 0 {
+        let mut source = PublisherRows::new(&job.reader, &job.forest, group);
+        as_owner(job.subscription, &group.local.owner, || source.load(&job.reader, &mut shadow, u64::MAX, true));
+    }
+    shadow.compare(rows, policy, false).1.to_delete
 }
 
 pub fn not_applying(subscription: &Subscription, group: &LeafGroup) -> Error {

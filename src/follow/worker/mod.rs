@@ -1,5 +1,6 @@
 //! The worker of one followed subscription.
 
+mod membership;
 mod polling;
 mod progress;
 mod reporter;

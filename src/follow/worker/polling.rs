@@ -9,6 +9,7 @@ use partrep_core::follow::{
 use partrep_core::plan::Severity;
 use serde::{Deserialize, Serialize};
 
+use super::membership;
 use crate::catalog::{Local, Server, apply_monitor, trees};
 use crate::checks::diff;
 use crate::follow::reconcile::Reconciler;
@@ -93,6 +94,7 @@ fn reconcile(state: &mut CatalogSource, reconciler: Reconciler) -> Result<()> {
         Some(result) if result.is_torn && state.postpone(started) => return Ok(()),
         _ => (step(|| act(state, reconciler))?, false),
     };
+    step(|| membership::check(subscription, publisher))?;
     let mut summary = result.summary(step(|| subscription.tables_being_copied())?);
     // The planner knows of trees only. A type, a key or a right can stop apply too.
     if state.stalled_at.is_some() && summary.attention.is_none() && summary.pending == 0 {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use itertools::Itertools;
 
 use super::row::RowKey;
-use crate::model::{Actions, Oid, Table};
+use crate::model::{Actions, Name, Oid, Table};
 
 /// What is compared as one. It has one leaf on each side, unless the two servers partition differently.
 #[derive(Debug, Clone, Default)]
@@ -39,6 +39,8 @@ pub struct LeafGroup {
     pub archive: Option<&'static str>,
     pub has_other_writers: bool,
     pub is_registered: bool,
+    /// The local root that the publisher has this leaf under, if it is not attached to that here.
+    pub outside_of: Option<Name>,
 }
 
 impl LeafGroup {

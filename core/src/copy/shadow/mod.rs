@@ -20,7 +20,7 @@ mod wrong;
 pub(super) mod tests;
 
 pub use buffer::{File, Resources};
-pub use collision::PendingChanges;
+pub use collision::{Collision, PendingChanges};
 pub use compare::{LocalRows, Repairs};
 pub use copy::{ReplayableKeys, Shadow, outdated};
 pub use group::LeafGroup;

@@ -199,6 +199,9 @@ impl<'a> Grouping<'a> {
             (self.local.on_remove(local) == OnRemove::Keep, "on_remove is keep"),
             (has_strays, "the subscriber has partitions that the publisher lacks"),
         ];
+        let local_root =
+            target.parent.and_then(|_| self.counterpart(self.forest.root(target))).filter(|it| it.is_partitioned());
+        let lineage_lacks = |oid| self.local.lineage(local).all(|table| table.oid != oid);
         Ok(LeafGroup {
             target: target.oid,
             local_target: local_target.clone(),
@@ -217,6 +220,7 @@ impl<'a> Grouping<'a> {
             archive: reasons.iter().find(|(holds, _)| *holds).map(|&(_, why)| why),
             has_other_writers: is_shared || self.two_way,
             is_registered: self.local.is_registered(local_target),
+            outside_of: local_root.filter(|root| lineage_lacks(root.oid)).map(|root| root.name.clone()),
         })
     }
 }

@@ -84,7 +84,10 @@ impl LeafGroup {
         let unsent_inserts = !self.actions.insert && counts.missing > 0;
         let wrong = counts.missing > 0 && !unsent_inserts
             || counts.different > 0 && !unsent_updates
-            || extra > 0 && self.archive.is_none();
+            || extra > 0 && self.archive.is_none()
+            || self.outside_of.is_some();
+        notes
+            .extend(self.outside_of.as_ref().map(|root| format!("It is not attached here, so {root} lacks its rows.")));
         if self.is_pooled() {
             notes.push("The subscriber has another layout, so these partitions are compared as one.".to_owned());
         }

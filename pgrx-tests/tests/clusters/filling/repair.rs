@@ -198,7 +198,7 @@ fn resync_frees_apply_from_the_rows_that_stall_it(mode: Mode) {
     pair.publisher.run("INSERT INTO t VALUES (2, 'b'), (3, 'c')");
     pair.wait_for_stall();
     assert_eq!(verify(&pair), ["t||||"]);
-    resync(&pair, "'t'");
+    assert_eq!(resync(&pair, "'t'"), ["t|0|0|1|0|2|0"]);
     assert_eq!(verify(&pair), ["t|f|0|0|1"]);
 
     pair.publisher.run("INSERT INTO t VALUES (4, 'd')");
@@ -207,6 +207,25 @@ fn resync_frees_apply_from_the_rows_that_stall_it(mode: Mode) {
     assert!(error.hint.contains("delete_extra"), "{error:?}");
     resync(&pair, "'t', true");
     pair.assert_rows_equal("t");
+}
+
+#[test]
+fn a_row_that_the_publisher_has_is_not_deleted_for_an_index_that_it_lacks() {
+    let schema = "CREATE TABLE t (id int PRIMARY KEY, code text UNIQUE)";
+    let pair = subscribed(Mode::Leaf, schema, "INSERT INTO t VALUES (1, 'a')", "TABLE t");
+    pair.publisher.run("ALTER TABLE t DROP CONSTRAINT t_code_key; INSERT INTO t VALUES (2, 'a')");
+    pair.wait_for_stall();
+    pair.subscriber.expect_error("55000", "SELECT partrep.resync('sub', 't', true)");
+    assert_eq!(pair.subscriber.rows("TABLE t"), ["1|a"]);
+    pair.subscriber.run("ALTER TABLE t DROP CONSTRAINT t_code_key");
+    pair.assert_rows_equal("t");
+}
+
+#[test]
+fn a_leaf_that_is_outside_its_tree_is_not_equal() {
+    let pair = two_leaves(Mode::Leaf);
+    pair.subscriber.run("ALTER TABLE meter DETACH PARTITION meter_1");
+    assert_eq!(verify(&pair), ["meter_0|t|0|0|0", "meter_1|f|0|0|0"]);
 }
 
 #[test]
