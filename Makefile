@@ -35,7 +35,7 @@ test:
 	@scripts/test.sh '$(MAJORS)' $(ARGS)
 
 test-all:
-	@PARTREP_POLLING=1 scripts/test.sh '15 16 17 18' $(ARGS)
+	@PARTREP_THOROUGH=1 scripts/test.sh '15 16 17 18' $(ARGS)
 
 test-packages:
 	@scripts/test_packages.sh $(MAJOR)

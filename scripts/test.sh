@@ -2,7 +2,7 @@
 # Usage: test.sh 'MAJOR...' [ARGUMENT...]
 # Runs the core's unit tests, then on each version the #[pg_test] tests and the cluster tests.
 # Arguments go to the test binaries. If there are any, #[pg_test] runs only for a filter
-# that starts with "pg::" or "state::tests". With PARTREP_POLLING=1, each scenario also runs without preloading.
+# that starts with "pg::" or "state::tests". With PARTREP_THOROUGH=1, each scenario also runs without preloading.
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
@@ -32,7 +32,7 @@ for major in "${majors[@]}"; do
     say "cluster tests on PostgreSQL $major"
     # The tests mostly wait, so more of them run at once than a small machine has cores.
     PARTREP_PG=$major PARTREP_INSTALLED="${majors[*]}" RUST_TEST_THREADS=${RUST_TEST_THREADS:-6} \
-        cargo test --locked -p partrep_tests -- ${PARTREP_POLLING:+--include-ignored} "$@" |
+        cargo test --locked -p partrep_tests -- ${PARTREP_THOROUGH:+--include-ignored} "$@" |
         tee -a "$output" || failed+=("$major")
 done
 # The servers' logs bury the causes.

@@ -28,7 +28,7 @@ mod wait;
 pub use builder::ClusterBuilder;
 pub use cluster::Cluster;
 pub use oracle::Oracle;
-pub use pair::Pair;
+pub use pair::{Pair, allow_differences};
 pub use server::{major_among, major_under_test};
 pub use session::{Session, SqlError, quote_ident, quote_literal};
 pub use status::{Status, Step};

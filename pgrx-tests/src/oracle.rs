@@ -30,6 +30,21 @@ impl Oracle {
         self.same_result(&format!("SELECT to_jsonb(whole_row.*) FROM {table} whole_row"))
     }
 
+    /// The published columns and rows of each table are the same, if the publication sends every action.
+    pub fn same_published_rows(&self, publication: &str) -> Result<(), String> {
+        let queries = self.publisher.rows(&format!(
+            "SELECT format('SELECT count(*), sum(hashtext(md5(convert_to(ROW(%s)::text, ''UTF8'')))) FROM %s WHERE %s', (
+                        SELECT string_agg(quote_ident(attname), ', ' ORDER BY attnum) FROM pg_attribute
+                        WHERE attrelid = relid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
+                          AND coalesce(to_jsonb(t) -> 'attnames' ? attname, true)),
+                    relid, coalesce(to_jsonb(t) ->> 'rowfilter', 'true'))
+             FROM pg_publication_tables t JOIN pg_publication USING (pubname), to_regclass(format('%I.%I', schemaname, tablename)) relid
+             WHERE pubname = {} AND pubinsert AND pubupdate AND pubdelete AND pubtruncate",
+            quote_literal(publication)
+        ));
+        queries.iter().try_for_each(|query| self.same_result(query))
+    }
+
     /// Both tables hold the same rows, and each row is in a leaf of the same name.
     pub fn same_placement(&self, table: &str) -> Result<(), String> {
         self.same_result(&format!("SELECT tableoid::regclass, to_jsonb(whole_row.*) FROM {table} whole_row"))

@@ -1,5 +1,6 @@
 //! A publisher and a subscriber, joined by the publication `pub` and the subscription `sub`.
 
+use std::cell::Cell;
 use std::thread;
 
 use crate::builder::ClusterBuilder;
@@ -8,7 +9,17 @@ use crate::oracle::Oracle;
 use crate::session::quote_literal;
 use crate::status::{Status, Step};
 use crate::variant::{Mode, Source, Variant};
-use crate::wait::wait_for;
+use crate::wait::{from_environment, wait_for};
+
+thread_local! {
+    /// Each test has a thread of its own.
+    static MAY_DIFFER: Cell<bool> = const { Cell::new(false) };
+}
+
+/// For a test that ends with a difference on purpose: one that it made by hand, or that an option asks for.
+pub fn allow_differences() {
+    MAY_DIFFER.set(true);
+}
 
 pub struct Pair {
     // Fields are dropped in order. The subscriber stops first, so its log does not end in connection errors.
@@ -242,6 +253,17 @@ impl Pair {
         }
     }
 
+    /// With `PARTREP_THOROUGH`, every test ends with this, whatever it is about.
+    fn assert_not_ok_while_rows_differ(&self) {
+        let is_ok = || Status::read(&self.subscriber.new_session(), "sub").is_ok_and(|status| status.state == "ok");
+        if is_ok() && self.publisher.new_session().connect().is_ok() {
+            let oracle = self.oracle();
+            wait_for("equal rows, or a status other than ok", || {
+                oracle.same_published_rows("pub").or_else(|difference| if is_ok() { Err(difference) } else { Ok(()) })
+            });
+        }
+    }
+
     #[track_caller]
     pub fn assert_healthy(&self) {
         let status = self.wait_for_state("ok");
@@ -251,6 +273,9 @@ impl Pair {
 
 impl Drop for Pair {
     fn drop(&mut self) {
+        if from_environment("PARTREP_THOROUGH", 0) > 0 && !thread::panicking() && !MAY_DIFFER.get() {
+            self.assert_not_ok_while_rows_differ();
+        }
         if thread::panicking()
             && let Ok(status) = Status::read(&self.subscriber.new_session(), "sub")
         {

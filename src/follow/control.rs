@@ -61,6 +61,9 @@ pub fn follow(
     store::remove::<Queued>(subscription.oid, stream::UNREAD_EVENT);
     following.store();
     let result = Reconciler { source: following.source, ..reconciler }.act(&mut hints);
+    if is_first {
+        doubts::doubt_all(subscription.oid);
+    }
     ensure_worker(subscription, &following);
     result
 }

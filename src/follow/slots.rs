@@ -6,7 +6,7 @@ use partrep_core::follow::Moment;
 use partrep_core::model::Oid;
 
 use crate::catalog::apply_monitor;
-use crate::pg::{Assignment, Purpose, SessionLock, Worker, WorkerGroup, process, raise};
+use crate::pg::{Assignment, OrRaise, Purpose, SessionLock, Worker, WorkerGroup, process, raise, xact};
 use crate::state::{Note, report};
 
 pub const LAUNCHER: Worker = Worker { function: "partrep_launcher_main", kind: report::LAUNCHER, restart: true };
@@ -38,13 +38,16 @@ pub fn ask_for_slot(subscription: Oid) {
     }
 }
 
-/// Returns once a slot is free, or none is going to be.
-pub fn wait_for_slot(subscription: Oid) {
-    let has_slot = || (process::spare_slots(None) > 0).then_some(());
-    if has_slot().is_none() && could_get_slot() {
-        ask_for_slot(subscription);
-        apply_monitor::wait(SLOT_WAIT, has_slot);
-    }
+/// Repeats `start` while it finds no slot, unless none is going to be free.
+pub fn with_slot<T>(subscription: Oid, start: impl Fn() -> T) -> T {
+    let attempt = || match xact::subtransaction(&start) {
+        Err(error) if error == process::no_worker_slot() && could_get_slot() => {
+            ask_for_slot(subscription);
+            None
+        }
+        result => Some(result),
+    };
+    apply_monitor::wait(SLOT_WAIT, attempt).unwrap_or_else(|| Err(process::no_worker_slot())).or_raise()
 }
 
 /// One slot is always kept for the subscriptions' workers.

@@ -86,6 +86,14 @@ pub fn all(subscription: Oid) -> Vec<Queued> {
     [store::all(subscription), raised(subscription)].concat()
 }
 
+/// When following begins again. Leaves may have been truncated or removed meanwhile.
+pub fn doubt_all(subscription: Oid) {
+    let earlier = store::get::<Memberships>(subscription, NONE).unwrap_or_default();
+    for (oid, name) in earlier.tables().filter(|(_, name)| relation::named(name).is_some()) {
+        record(subscription, Doubt::new(oid, name, Cause::Unfollowed));
+    }
+}
+
 pub fn rename(subscription: Oid, remote_oid: Oid, name: &Name) {
     if let Some(queued) = store::get::<Queued>(subscription, remote_oid).filter(|it| it.doubt.relation != *name) {
         let renamed = queued.doubt.clone().renamed(name);

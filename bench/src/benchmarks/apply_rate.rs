@@ -19,6 +19,8 @@ pub fn run(seeds: &mut Seeds) -> Vec<Measurement> {
     pair.subscriber.run("SELECT pg_reload_conf()");
     pair.subscribe_with("TABLE meter", "copy_data = false");
     pair.follow();
+    // Otherwise it would be compared at each turn.
+    pair.subscriber.run("SELECT partrep.accept('sub', 'meter')");
     pair.publisher
         .run(&format!("SET synchronous_commit = off; INSERT INTO meter SELECT generate_series(0, {ROWS} - 1), 0"));
 

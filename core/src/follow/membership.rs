@@ -20,6 +20,10 @@ pub struct Membership {
 pub struct Memberships(Vec<Membership>);
 
 impl Memberships {
+    pub fn tables(&self) -> impl Iterator<Item = (Oid, &Name)> {
+        self.0.iter().map(|it| (it.oid, &it.name))
+    }
+
     pub fn renewed(&self, mut now: Vec<Membership>, is_here: impl Fn(&Name) -> bool) -> (Self, Vec<Doubt>) {
         let by_oid: HashMap<_, _> = self.0.iter().map(|it| (it.oid, it)).collect();
         let names: HashSet<_> = self.0.iter().map(|it| &it.name).collect();

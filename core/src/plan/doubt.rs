@@ -33,6 +33,8 @@ pub enum Cause {
     RowNotFound,
     #[strum(to_string = "a transaction was skipped")]
     Skipped,
+    #[strum(to_string = "the subscription was not followed for a while")]
+    Unfollowed,
     #[strum(to_string = "the publisher made it anew")]
     MadeAnew,
     #[strum(to_string = "an event could not be read")]
@@ -47,7 +49,7 @@ impl Cause {
             Self::PublishedAgain | Self::LateDetach => Work::FILL,
             Self::Truncated => Work::Fill { delete_extra: true },
             Self::NewFile | Self::RowNotFound | Self::Skipped => Work::Compare,
-            Self::LeafRemoved | Self::MadeAnew | Self::UnreadEvent => Work::Compare,
+            Self::LeafRemoved | Self::Unfollowed | Self::MadeAnew | Self::UnreadEvent => Work::Compare,
         }
     }
 

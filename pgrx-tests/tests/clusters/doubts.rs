@@ -88,12 +88,13 @@ fn a_rewrite_undoes_no_local_edit(mode: Mode) {
 fn only_accept_takes_a_difference_as_it_is_and_only_until_a_resync() {
     let pair = with_rows(Variant::stream(Mode::Root));
     miss_a_row(&pair);
-    let doubt = pair.subscriber.rows("TABLE partrep.doubts");
+    let read = "SELECT relation, since, state, fix FROM partrep.doubts";
+    let doubt = pair.subscriber.rows(read).concat();
     pair.subscriber.run("SELECT partrep.unfollow('sub')");
     pair.subscriber.run("SELECT partrep.follow('sub')");
     pair.subscriber.crash();
     pair.subscriber.start();
-    assert_eq!(pair.subscriber.rows("TABLE partrep.doubts"), doubt);
+    pair.subscriber.wait_for_rows(read, &[&doubt]);
     wait_for_complaint(&pair, "public.meter_0");
 
     pair.subscriber.run("CREATE TABLE own ()");
@@ -108,6 +109,17 @@ fn only_accept_takes_a_difference_as_it_is_and_only_until_a_resync() {
     pair.disable();
     pair.enable();
     miss_a_row(&pair);
+}
+
+#[test]
+fn a_truncation_between_unfollow_and_follow_is_noticed() {
+    let pair = with_rows(Variant::stream(Mode::Root));
+    pair.subscriber.run("SELECT partrep.unfollow('sub')");
+    pair.publisher.run("TRUNCATE meter_1");
+    pair.wait_caught_up();
+    pair.follow();
+    pair.subscriber.run(&wait_for_complaint(&pair, "meter_1 has 10 rows").fix);
+    pair.assert_recovered("meter");
 }
 
 #[test]

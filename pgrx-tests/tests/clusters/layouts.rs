@@ -46,6 +46,7 @@ fn keeps_its_layout(source: Source, subscriber_schema: &str) {
 
 each_variant!(an_extra_leaf_beside_the_mirrored_ones);
 fn an_extra_leaf_beside_the_mirrored_ones(variant: Variant) {
+    partrep_tests::allow_differences();
     let pair = following_meter(variant);
     pair.subscriber.run(&create_leaf_with_rows(7));
     pair.publisher.run(&create_leaf(1));

@@ -241,6 +241,7 @@ fn a_function_named_like_the_scripts_is_never_called() {
 
 #[test]
 fn a_published_table_named_like_ours_carries_no_event() {
+    partrep_tests::allow_differences();
     for (table, column) in [("inbox", "delivery"), ("outbox", "event")] {
         let pair = subscribed_to_meter(Variant::stream(Mode::Root));
         follow_by_script(&pair);

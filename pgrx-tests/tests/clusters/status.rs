@@ -66,6 +66,7 @@ fn each_cause_has_its_own_error_and_fix(mode: Mode) {
 
 #[test]
 fn error_lsn_is_what_skip_takes_however_the_transaction_came() {
+    partrep_tests::allow_differences();
     let pair = pair_with(
         Variant::stream(Mode::Root),
         METER,
@@ -153,6 +154,7 @@ fn a_long_wait_for_a_lock_is_blocked_and_a_growing_lag_is_lagging() {
 
 #[test]
 fn diagnose_warns_of_a_large_table_that_apply_must_scan() {
+    partrep_tests::allow_differences();
     let schema =
         "CREATE TABLE log (id int NOT NULL, note text) WITH (fillfactor = 10); ALTER TABLE log REPLICA IDENTITY FULL";
     let pair = Pair::following(Variant::catalog(Mode::Leaf), schema, "TABLE log");

@@ -52,11 +52,11 @@ pub fn verify(subscription: &Subscription, request: RepairRequest) -> Vec<TableR
 pub fn resync(subscription: &Subscription, request: RepairRequest) -> Vec<TableResult> {
     refuse_own_locks(subscription, request);
     let assignment = Assignment { database: process::own_database(), subscription: subscription.oid };
-    slots::wait_for_slot(subscription.oid);
-    let reply = RESYNC.request(assignment, &to_json(&request)).unwrap_or_else(|| {
-        let error = error!(NOT_IN_PREREQUISITE_STATE, "the worker ended before it had finished the repair");
-        raise(error.hint("The server log has the cause. What it has done stays, and another call does the rest."))
-    });
+    let reply =
+        slots::with_slot(subscription.oid, || RESYNC.request(assignment, &to_json(&request))).unwrap_or_else(|| {
+            let error = error!(NOT_IN_PREREQUISITE_STATE, "the worker ended before it had finished the repair");
+            raise(error.hint("The server log has the cause. What it has done stays, and another call does the rest."))
+        });
     from_json::<Result<_>>(&reply).or_raise()
 }
 

@@ -75,6 +75,7 @@ fn a_key_reused_after_an_unseen_truncate_frees_itself() {
 
 each_source!(a_filter_a_column_list_and_other_columns_here);
 fn a_filter_a_column_list_and_other_columns_here(source: Source) {
+    partrep_tests::allow_differences();
     let pair = Pair::new(Variant { mode: Mode::Root, source });
     pair.publisher
         .run("CREATE TABLE t (id int PRIMARY KEY, secret text, price numeric, note text) PARTITION BY RANGE (id)");
@@ -97,6 +98,7 @@ fn a_filter_a_column_list_and_other_columns_here(source: Source) {
 
 #[test]
 fn a_flat_subscriber_and_one_with_its_own_layout() {
+    partrep_tests::allow_differences();
     let own_layouts = [
         "CREATE TABLE meter (id int PRIMARY KEY, reading text)",
         "CREATE TABLE meter (id int PRIMARY KEY, reading text) PARTITION BY HASH (id);

@@ -11,6 +11,7 @@ const REMOVALS: &str = "DROP TABLE meter_1; ALTER TABLE meter DETACH PARTITION m
 
 each_variant!(an_archive_keeps_what_the_publisher_removes);
 fn an_archive_keeps_what_the_publisher_removes(variant: Variant) {
+    partrep_tests::allow_differences();
     let pair = meter_with_leaves(variant, "keep");
     if variant.mode == Mode::Root {
         pair.publisher.run("TRUNCATE meter_1");
@@ -32,6 +33,7 @@ fn a_new_bound_across_a_kept_leaf_is_reported(source: Source) {
 
 each_variant!(leaves_from_before_following_stay);
 fn leaves_from_before_following_stay(variant: Variant) {
+    partrep_tests::allow_differences();
     let pair = subscribed_to_meter(variant);
     pair.subscriber.run(&create_leaf_with_rows(9));
     follow_with(&pair, "mirror");

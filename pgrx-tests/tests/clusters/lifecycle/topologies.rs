@@ -49,6 +49,7 @@ fn two_publishers(variant: Variant) -> (Cluster, Pair) {
 
 each_variant!(two_publishers_feed_one_tree);
 fn two_publishers_feed_one_tree(variant: Variant) {
+    partrep_tests::allow_differences();
     let (second, pair) = two_publishers(variant);
     for leaf in 1..4 {
         pair.publisher.run(&create_leaf_with_rows(leaf));
@@ -66,6 +67,7 @@ fn two_publishers_feed_one_tree(variant: Variant) {
 
 each_variant!(each_of_two_publishers_fills_its_share_of_a_leaf);
 fn each_of_two_publishers_fills_its_share_of_a_leaf(variant: Variant) {
+    partrep_tests::allow_differences();
     let (second, pair) = two_publishers(variant);
     pair.publisher.run(&attach_filled(1, 10));
     pair.subscriber.wait_until("count(*) = 10 FROM meter");
@@ -77,6 +79,7 @@ fn each_of_two_publishers_fills_its_share_of_a_leaf(variant: Variant) {
 
 #[test]
 fn two_subscriptions_share_one_publishers_tree() {
+    partrep_tests::allow_differences();
     let variant = Variant::stream(Mode::Root);
     let pair = Pair::subscribed(variant, METER, "TABLE meter WHERE (id % 2 = 0)");
     follow_with(&pair, "mirror");

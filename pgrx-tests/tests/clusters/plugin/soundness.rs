@@ -14,17 +14,6 @@ fn kilobytes(pid: i64, field: &str) -> i64 {
     line.trim_end_matches("kB").trim().parse().unwrap()
 }
 
-/// A backend maps a segment of the server's statistics only if an entry that it uses lies there.
-fn shared_kilobytes(pid: i64) -> i64 {
-    let size = |line: &str| {
-        let (start, rest) = line.split_once('-')?;
-        let (end, rights) = rest.split_once(' ')?;
-        let [start, end] = [start, end].map(|address| i64::from_str_radix(address, 16).ok());
-        rights[3..].starts_with('s').then_some((end? - start?) / 1024)
-    };
-    fs::read_to_string(format!("/proc/{pid}/maps")).unwrap().lines().filter_map(size).sum()
-}
-
 /// The peak of a new backend that decodes everything, less that of one that sends nothing of it.
 /// The server's own share does grow: it keeps a transaction's invalidations, and caches misses.
 fn peak_above_decoding(cluster: &Cluster, options: &[&str], least_lines: u64) -> i64 {
@@ -32,14 +21,15 @@ fn peak_above_decoding(cluster: &Cluster, options: &[&str], least_lines: u64) ->
         let session = cluster.new_session();
         session.run("SET statement_timeout = 0; SET work_mem = '64kB'; LOAD 'pg_partrep'");
         let lines = session.count(&peek(slot, options).replace("peek_", "peek_binary_"));
-        let pid = session.number("SELECT pg_backend_pid()");
-        (kilobytes(pid, "VmPeak:") - shared_kilobytes(pid), lines)
+        (kilobytes(session.number("SELECT pg_backend_pid()"), "VmPeak:"), lines)
     };
+    // A slot of its own could begin to read after a large transaction that ours reads again.
+    cluster.run("SELECT pg_copy_logical_replication_slot('s', 'floor', false, 'pgoutput')");
     let (ours, lines) = peak("s", options);
     assert!(lines as u64 >= least_lines, "only {lines} lines");
     let floor = peak("floor", &["proto_version=1", "publication_names=nothing"]).0;
     consume(cluster);
-    cluster.run("SELECT pg_replication_slot_advance('floor', pg_current_wal_flush_lsn())");
+    cluster.run("SELECT pg_drop_replication_slot('floor')");
     eprintln!("{lines} lines took {} kB more than decoding alone", ours - floor);
     ours - floor
 }
@@ -54,7 +44,6 @@ fn memory_is_flat() {
          CREATE PUBLICATION p FOR TABLE t WHERE (id::numeric <> 0.5) WITH (publish_via_partition_root);
          CREATE PUBLICATION nothing",
     );
-    cluster.run("SELECT pg_create_logical_replication_slot('floor', 'pgoutput')");
     cluster.run("SET statement_timeout = 0");
     let (rows, options) = (from_environment("PARTREP_ROWS", 200_000), ["publications=p", "include-timestamp=on"]);
     let each = |count: u64, body: &str| {
