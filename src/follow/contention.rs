@@ -38,10 +38,15 @@ pub fn wait(subscription: Oid, roots: &[Oid], attempt: u32) -> bool {
     true
 }
 
-/// Before each run of our steps. After such a restart, it takes the contended trees all at once, before any other lock.
-/// Readers that take them in another order than the transaction could otherwise make it restart for ever.
+/// Before each run of our steps.
 pub fn begin_steps(subscription: Oid) {
     HAS_STEPS.set(Some(xact::id()));
+    lock_contended_trees(subscription);
+}
+
+/// After such a restart, it takes the contended trees all at once, before any other lock that keeps readers out. Readers
+/// that take them in another order than the transaction could otherwise make it restart for ever.
+fn lock_contended_trees(subscription: Oid) {
     if CONTENDED.with(|contended| contended.get().is_none()) {
         let roots: Vec<Oid> = Note::LockFirst.read(subscription).unwrap_or_default();
         Note::LockFirst.remove(subscription);
@@ -55,6 +60,7 @@ pub fn begin_steps(subscription: Oid) {
 
 /// PostgreSQL's own TRUNCATE would wait for its locks for as long as it takes, while it holds those of our steps.
 pub fn before_truncate(subscription: Oid, names: &[Name]) {
+    lock_contended_trees(subscription);
     if HAS_STEPS.get().is_some_and(|transaction| transaction == xact::id()) {
         let named = names.iter().filter_map(relation::named);
         let named = named.filter(|&table| subscription::is_registered(subscription, table)).collect_vec();

@@ -1,6 +1,6 @@
 //! Following from inside the apply worker: every way in which a transaction can reach it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use partrep_tests::{Mode, Pair, Source, Variant, each_mode, each_variant, major_under_test, wait_within};
 
@@ -277,6 +277,25 @@ fn a_stock_truncation_after_our_step_deadlocks_no_reader() {
     pair.publisher.run("DROP TABLE meter_0; TRUNCATE bulk");
     pair.subscriber.wait_until("EXISTS (SELECT FROM pg_locks WHERE relation = 'bulk'::regclass AND NOT granted)");
     report.run("TABLE meter; COMMIT");
+    pair.assert_in_step("meter");
+}
+
+#[test]
+fn a_busy_reader_does_not_make_apply_restart_for_ever_after_a_stock_truncation() {
+    let pair = meter_with(Variant::stream(Mode::Leaf), "disable_on_error = true");
+    pair.publisher.run(&create_leaf_with_rows(1));
+    pair.assert_in_step("meter");
+    let reader = pair.subscriber.new_session();
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            let read = "LOCK ONLY meter, meter_1 IN ACCESS SHARE MODE; SELECT pg_sleep(0.05); TABLE meter_0";
+            let start = Instant::now();
+            while reader.try_query(read).is_ok() {
+                assert!(start.elapsed() < Duration::from_secs(30), "apply has not got past the reader");
+            }
+        });
+        pair.publisher.run("TRUNCATE meter_0; ALTER TABLE meter_1 RENAME TO renamed");
+    });
     pair.assert_in_step("meter");
 }
 
