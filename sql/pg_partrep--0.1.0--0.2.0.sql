@@ -71,12 +71,28 @@ ALTER FUNCTION partrep.read_status() RENAME TO read_earlier_status;
 CREATE FUNCTION partrep.read_status() RETURNS TABLE (
     subscription text, source text, state text, healthy boolean, pending bigint, stalled_since timestamptz,
     lag_bytes bigint, retained_wal_bytes bigint, last_checked timestamptz, last_error text, fix text,
-    error_lsn pg_lsn, lag interval
+    error_lsn pg_lsn, lag interval, last_verified timestamptz
 )
 LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'partrep_read_status_wrapper';
 COMMENT ON FUNCTION partrep.read_status() IS 'Internal: the rows of partrep.status';
 CREATE OR REPLACE VIEW partrep.status AS SELECT * FROM partrep.read_status();
 DROP FUNCTION partrep.read_earlier_status();
+
+CREATE OR REPLACE VIEW partrep.history WITH (security_barrier) AS
+SELECT h.*
+FROM partrep.stored_history h
+WHERE pg_catalog.pg_has_role('pg_monitor', 'USAGE') AND h.action <> 'delete'
+   OR EXISTS (SELECT FROM pg_catalog.pg_subscription s JOIN pg_catalog.pg_database d ON d.oid = s.subdbid
+              WHERE s.subname = h.subscription AND d.datname = pg_catalog.current_database()
+                AND pg_catalog.pg_has_role(s.subowner, 'USAGE'));
+
+DROP FUNCTION partrep.follow;
+CREATE FUNCTION partrep.follow(
+    subscription text, on_remove text DEFAULT NULL, source text DEFAULT NULL, dry_run boolean DEFAULT false,
+    verify_every interval DEFAULT NULL
+) RETURNS SETOF partrep.step
+LANGUAGE c AS 'MODULE_PATHNAME', 'partrep_follow_wrapper';
+COMMENT ON FUNCTION partrep.follow(text, text, text, boolean, interval) IS 'Keeps a subscription''s partition trees in step from now on';
 
 DROP FUNCTION partrep.resync;
 CREATE FUNCTION partrep.resync(

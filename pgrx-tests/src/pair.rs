@@ -9,7 +9,7 @@ use crate::oracle::Oracle;
 use crate::session::quote_literal;
 use crate::status::{Status, Step};
 use crate::variant::{Mode, Source, Variant};
-use crate::wait::{from_environment, wait_for};
+use crate::wait::wait_for;
 
 thread_local! {
     /// Each test has a thread of its own.
@@ -253,7 +253,7 @@ impl Pair {
         }
     }
 
-    /// With `PARTREP_THOROUGH`, every test ends with this, whatever it is about.
+    /// Every test ends with this, whatever it is about.
     fn assert_not_ok_while_rows_differ(&self) {
         let is_ok = || Status::read(&self.subscriber.new_session(), "sub").is_ok_and(|status| status.state == "ok");
         if is_ok() && self.publisher.new_session().connect().is_ok() {
@@ -273,7 +273,7 @@ impl Pair {
 
 impl Drop for Pair {
     fn drop(&mut self) {
-        if from_environment("PARTREP_THOROUGH", 0) > 0 && !thread::panicking() && !MAY_DIFFER.get() {
+        if !thread::panicking() && !MAY_DIFFER.get() {
             self.assert_not_ok_while_rows_differ();
         }
         if thread::panicking()

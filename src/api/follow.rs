@@ -1,5 +1,6 @@
 //! `sync`, `unstick`, `follow` and `unfollow`.
 
+use partrep_core::error::Error;
 use partrep_core::follow::{Problem, Reconciled, TaskResult, TaskState, parse_option};
 use partrep_core::model::Name;
 use partrep_core::plan::{Action, Doubt, Finding, Function, Work};
@@ -8,7 +9,7 @@ use pgrx::pg_extern;
 use super::arguments::owned_subscription;
 use crate::catalog::Subscription;
 use crate::follow::control;
-use crate::pg::{Call, OrRaise, Text, Value, required, xact};
+use crate::pg::{Call, OrRaise, Text, Value, raise, required, spi, xact};
 
 #[pg_extern(sql = false)]
 fn partrep_sync(call: Call, subscription: Option<Text>, dry_run: Option<bool>) {
@@ -33,7 +34,16 @@ fn partrep_follow(
     let (subscription, dry_run) = arguments("follow()", name, dry_run);
     let on_remove = on_remove.map(|Text(value)| parse_option("on_remove", &value).or_raise());
     let source = source.map(|Text(value)| parse_option("source", &value).or_raise());
-    call.return_rows(rows(&control::follow(&subscription, on_remove, source, dry_run), &subscription.name, dry_run));
+    let options = control::Options { on_remove, source, verify_every: call.later_argument(4).map(microseconds) };
+    call.return_rows(rows(&control::follow(&subscription, options, dry_run), &subscription.name, dry_run));
+}
+
+fn microseconds(Text(interval): Text) -> i64 {
+    let sql = "SELECT round(extract(epoch FROM $1::interval) * 1000000)";
+    spi::query(sql, &[&interval]).concat().parse().ok().filter(|&length| length >= 0).unwrap_or_else(|| {
+        let error = Error::invalid(format!("invalid value for option \"verify_every\": \"{interval}\""));
+        raise(error.hint("Give a positive interval, or '0' to turn it off."))
+    })
 }
 
 #[pg_extern(sql = false)]

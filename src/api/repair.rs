@@ -10,9 +10,6 @@ use crate::catalog::{Subscription, trees};
 use crate::copy::fill;
 use crate::pg::{Call, Text, Value, process, raise, required, xact};
 
-/// `resync` has this many in a database that is still at version 0.1.0.
-const RELEASED_COLUMNS: usize = 7;
-
 #[pg_extern(sql = false)]
 fn partrep_verify(call: Call, subscription: Option<Text>, relation: Option<Oid>) {
     let subscription = on_primary(subscription);
@@ -30,16 +27,12 @@ fn partrep_resync(call: Call, name: Option<Text>, relation: Option<Oid>, delete:
     let relation = Some(table(required(relation, "relation")));
     let request = RepairRequest { relation, delete_extra: required(delete, "delete_extra") };
     let results = if required(dry_run, "dry_run") {
-        fill::verify(&subscription, request)
+        fill::dry_run(&subscription, request)
     } else {
         xact::require_writable("resync()");
         fill::resync(&subscription, request)
     };
-    let rows = results.into_iter().map(resync_row);
-    if call.declared_columns() == RELEASED_COLUMNS {
-        return call.return_rows(rows.filter_map(|row| row.first_chunk::<RELEASED_COLUMNS>().cloned()));
-    }
-    call.return_rows(rows);
+    call.return_rows(results.into_iter().map(resync_row));
 }
 
 fn on_primary(name: Option<Text>) -> Subscription {

@@ -7,10 +7,9 @@ use pgrx::pg_extern;
 
 use crate::catalog::Subscription;
 use crate::pg::{Call, Value, apply};
+use crate::state::doubts::Verified;
 use crate::state::{Following, Report};
 
-/// A database that is still at version 0.1.0 has this many.
-const RELEASED_COLUMNS: usize = 11;
 const PRELOAD_ADVICE: &str = "-- Add pg_partrep to shared_preload_libraries and restart. \
     Then a new leaf never stops apply, apply's errors show here, and following outlasts restarts.";
 
@@ -18,13 +17,10 @@ const PRELOAD_ADVICE: &str = "-- Add pg_partrep to shared_preload_libraries and 
 fn partrep_read_status(call: Call) {
     let rows =
         Vec::from_iter(Subscription::all().iter().filter(|subscription| subscription.is_visible()).filter_map(row));
-    if call.declared_columns() == RELEASED_COLUMNS {
-        return call.return_rows(rows.iter().filter_map(|row| row.first_chunk::<RELEASED_COLUMNS>().cloned()));
-    }
     call.return_rows(rows);
 }
 
-fn row(subscription: &Subscription) -> Option<[Value<'static>; 13]> {
+fn row(subscription: &Subscription) -> Option<[Value<'static>; 14]> {
     let (report, verdict) = match Following::of(subscription.oid) {
         Some(_) => Report::of(subscription.oid).map(|report| (report.clone(), report.verdict_now(subscription)))?,
         None => {
@@ -49,5 +45,6 @@ fn row(subscription: &Subscription) -> Option<[Value<'static>; 13]> {
         Value::printable(fix.flatten().or_else(|| (!apply::is_preloaded()).then(|| PRELOAD_ADVICE.to_owned()))),
         report.error_lsn.map(format_lsn).into(),
         report.lag.map(|lag| format!("{} milliseconds", lag.as_millis())).into(),
+        Verified::of(subscription.oid).last.map(Value::Timestamp).into(),
     ])
 }

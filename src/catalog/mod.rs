@@ -1,6 +1,7 @@
 //! The catalogs of this server and of a publisher, read into the model by the same queries.
 
 pub mod apply_monitor;
+pub mod apply_settings;
 pub mod cached;
 pub mod partman;
 pub mod publisher;

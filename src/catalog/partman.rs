@@ -5,7 +5,7 @@ use partrep_core::model::{Name, Oid};
 use serde::Deserialize;
 
 use super::{Local, rows};
-use crate::pg::{Snapshot, relation, xact};
+use crate::pg::{Encoding, Snapshot, relation, xact};
 
 /// pg_partman's table `part_config`, if it is a plain table that a superuser owns.
 #[derive(Deserialize)]
@@ -25,10 +25,10 @@ impl Config {
     /// Each tree's unquoted name, with its value in this column. The table is scanned by OID and without SQL, so that
     /// no cast runs, and the owner of its schema cannot put another relation in its place.
     fn read(&self, column: &str) -> Vec<(String, String)> {
-        let mut found = Vec::new();
+        let (mut found, encoding) = (Vec::new(), Encoding::of_database());
         let keep = |line: &[u8], _| {
             let mut values = row::fields(line).filter(|&field| field != row::NULL).map(row::unescaped);
-            let mut next = || values.next().map(|value| String::from_utf8_lossy(&value).into_owned());
+            let mut next = || values.next().map(|value| encoding.decode(&value).0.into_owned());
             found.extend(next().zip(next()));
         };
         let columns = ["parent_table", column].map(String::from);

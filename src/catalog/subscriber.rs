@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use partrep_core::error::Result;
-use partrep_core::model::{Bound, Key, Kind, Name, Oid, Table};
+use partrep_core::model::{Bound, Collation, Key, Kind, Name, Oid, Table};
 use partrep_core::plan::{Subscriber, TableMap, Template};
 
-use super::{Local, oids, partman, rows, trees};
+use super::{Local, apply_settings, oids, partman, rows, to_json, trees, values};
 use crate::pg::{allow_cancel, partition, relation, role, spi, xact};
 
 /// With more bounds than this, one read of the whole level is cheaper than a search for each.
@@ -48,6 +48,10 @@ impl<'a> LocalTables<'a> {
         let tables: Vec<_> = tables.into_iter().map(Rc::new).collect();
         self.tables.borrow_mut().extend(tables.iter().map(|table| (table.oid, Some(table.clone()))));
         tables
+    }
+
+    fn reading_bounds<T>(&self, parent: &Table, body: impl FnOnce() -> T) -> Result<T> {
+        apply_settings::with_time_zone(self.authority, || as_table_owner(parent, body))
     }
 
     fn may_act_for(&self, table: &Table) -> bool {
@@ -101,13 +105,36 @@ impl Subscriber for LocalTables<'_> {
         if bounds.len() > FEW_BOUNDS || self.names.contains_key(&parent.name) {
             return Ok(self.partitions(parent));
         }
-        let near = as_table_owner(parent, || partition::near(parent.oid, bounds))?;
+        let near = self.reading_bounds(parent, || partition::near(parent.oid, bounds))?;
         self.load(&near);
         Ok(near.into_iter().filter_map(|oid| self.table(oid)).collect())
     }
 
     fn rank(&self, parent: &Table, part: usize, values: &[&str]) -> Result<Vec<u32>> {
-        as_table_owner(parent, || partition::rank(parent.oid, part, values))
+        self.reading_bounds(parent, || partition::rank(parent.oid, part, values))
+    }
+
+    fn rank_as(&self, table: &Table, type_name: &str, values: &[&str]) -> Result<Vec<u32>> {
+        let sql = format!(
+            "SELECT dense_rank() OVER (ORDER BY value::{type_name})
+             FROM json_array_elements_text($1::json) WITH ORDINALITY ORDER BY ordinality"
+        );
+        let ranks = self.reading_bounds(table, || spi::query_once(&sql, &[&to_json(&values)]))?;
+        Ok(ranks.iter().filter_map(|rank| rank.parse().ok()).collect())
+    }
+
+    fn collation_like(&self, published: &Collation) -> Option<Name> {
+        let all = role::as_superuser(|| values::<(Name, String)>(&Local, include_str!("sql/collations.sql"), &[]));
+        all.into_iter()
+            .find(|(_, locale)| published.deterministic && published.has_locale(locale))
+            .map(|(name, _)| name)
+    }
+
+    fn foreign_keys_to(&self, tables: &[Oid]) -> Vec<(Oid, String)> {
+        let sql = "SELECT DISTINCT jsonb_build_array(c.conrelid::int8, c.conname)
+                   FROM pg_trigger t CROSS JOIN LATERAL (SELECT * FROM pg_constraint WHERE oid = t.tgconstraint OFFSET 0) c
+                   WHERE t.tgrelid = ANY ($1::oid[]) AND c.confrelid = t.tgrelid AND c.conparentid = 0";
+        values(&Local, sql, &[&tables])
     }
 
     fn holds_rows(&self, table: &Table) -> bool {
@@ -118,7 +145,7 @@ impl Subscriber for LocalTables<'_> {
         if !self.any_leaf(default, &|_| true) {
             return None;
         }
-        let condition = as_table_owner(parent, || partition::condition(parent.oid, bound)).ok()?;
+        let condition = self.reading_bounds(parent, || partition::condition(parent.oid, bound)).ok()?;
         // The condition holds the key's expressions, which are the parent's owner's.
         let has_row = |leaf: &Table| {
             let leaf = Table { owner: parent.owner.clone(), ..leaf.clone() };
@@ -130,7 +157,9 @@ impl Subscriber for LocalTables<'_> {
     fn key_definition(&self, root: &Table, key: &Key) -> Option<String> {
         let sql = "SELECT partrelid::int8 AS oid FROM pg_partitioned_table
                    WHERE partexprs IS NOT NULL AND pg_partition_root(partrelid) = $1::oid";
-        let has_key = |oid: &Oid| self.table(*oid).is_some_and(|table| table.key.as_ref() == Some(key));
+        let has_key = |oid: &Oid| {
+            self.table(*oid).is_some_and(|table| table.key.as_ref().is_some_and(|own| own.is_written_like(key)))
+        };
         let same = oids(&Local, sql, &[&root.oid]).into_iter().find(has_key)?;
         spi::query("SELECT pg_get_partkeydef($1::oid)", &[&same]).pop()
     }

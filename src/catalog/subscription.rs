@@ -21,7 +21,7 @@ pub struct Subscription {
     needs_password: bool,
     /// Whether apply acts as the subscription's owner, and not as each table's.
     pub runs_as_owner: bool,
-    /// `origin = none`
+    /// It has `origin = none`, and this database publishes too.
     pub two_way: bool,
     pub two_phase: bool,
 }

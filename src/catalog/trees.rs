@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 use partrep_core::follow::Capture;
-use partrep_core::model::{Description, Extras, Forest, Oid, Publication, Table, TableRows};
+use partrep_core::model::{Description, Extras, Forest, Name, Oid, Publication, Table, TableRows};
 use partrep_core::sql::Parameters;
 
 use super::server::{column, stand_ins};
@@ -121,6 +121,18 @@ fn read_publications(
 pub fn published(server: &dyn Server, names: &[String], also: &[Oid]) -> Forest {
     let tables = whole_trees(server, &Wanted { publications: names, also, ..Wanted::default() }, &mut || {});
     Forest::new(Description::new(server.version(), publications(server, Some(names), None), tables)).or_raise()
+}
+
+/// The table and its ancestors, with what these publications say of them.
+pub fn published_lineage(server: &dyn Server, names: &[String], table: Oid) -> Forest {
+    let tables = read_some(server, include_str!("sql/wanted_lineage.sql"), &[table]);
+    Forest::new(Description::new(server.version(), publications(server, Some(names), Some(&tables)), tables)).or_raise()
+}
+
+pub fn named(server: &dyn Server, Name { schema, name }: &Name) -> Option<Oid> {
+    let sql = "SELECT c.oid::int8 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+               WHERE n.nspname = $1::name AND c.relname = $2::name";
+    oids(server, sql, &[schema, name]).pop()
 }
 
 /// The table, its ancestors and their DEFAULTs, without key expressions. It takes no lock.

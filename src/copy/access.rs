@@ -6,7 +6,7 @@ use itertools::Itertools;
 use partrep_core::copy::ReadAccess;
 use partrep_core::model::{Forest, Oid};
 
-use crate::catalog::{Reader, Subscription, rows};
+use crate::catalog::{Reader, Subscription, apply_settings, rows};
 use crate::follow::steps::acting_as;
 use crate::pg::{role, settings, subscription};
 
@@ -18,7 +18,7 @@ pub fn read_access(reader: &Reader, forest: &Forest, leaves: &[Oid]) -> HashMap<
     let lineages = leaves.iter().filter_map(|&oid| forest.table(oid)).flat_map(|leaf| forest.lineage(leaf));
     let tables = lineages.map(|table| table.oid).unique().collect_vec();
     let read = |some: &[Oid]| {
-        let found = rows::<ReadAccess>(&reader.catalogs, include_str!("sql/read_access.sql"), &[&some]);
+        let found = rows::<ReadAccess>(reader, include_str!("sql/read_access.sql"), &[&some]);
         reader.reset();
         found
     };
@@ -30,6 +30,7 @@ pub fn as_owner<T>(subscription: &Subscription, owner: &str, body: impl FnOnce()
 }
 
 /// Writes as apply does: foreign keys and ordinary triggers do not fire, and the rows count as replicated.
-pub fn as_replica<T>(body: impl FnOnce() -> T) -> T {
+pub fn as_replica<T>(own: &Subscription, body: impl FnOnce() -> T) -> T {
+    let body = || apply_settings::with(own.owner, body);
     settings::with(&[("session_replication_role", "replica")], || subscription::under_origin(body))
 }

@@ -43,8 +43,11 @@ impl Announced {
     fn is_placed_by(&self, mapping: Option<Mapping>) -> bool {
         let is_in_tree = |it: &Mapping| it.parent.is_some() && !matches!(it.place, Place::Detached | Place::Kept);
         let is_mirrored = |it: &Mapping| !it.own_layout && it.local.is_some_and(partition::is_partitioned);
-        if self.target.as_ref().is_some_and(|(_, it)| !is_mirrored(it) || mapping.as_ref().is_some_and(is_in_tree)) {
-            return true;
+        match &self.target {
+            Some(_) if mapping.as_ref().is_some_and(is_in_tree) => return true,
+            // Its rows find a place in any case, but it needs a mapping for its removal to be noticed.
+            Some((_, target)) if !is_mirrored(target) => return false,
+            _ => {}
         }
         let Some(local) = relation::named(&self.table.name) else { return false };
         let is_its_twin = match mapping {
@@ -62,6 +65,10 @@ impl Announced {
         let is_misplaced = |it: &Mapping| it.published && it.local != relation::named(&self.table.name);
         if let Some(Mapping { remote_oid, name, .. }) = mapping.filter(|it| self.target.is_none() && is_misplaced(it)) {
             doubts::raise(self.subscription, [Doubt::new(remote_oid, &name, Cause::OtherName)]);
+        }
+        // A leaf that has gone again leaves its rows in any table that takes them.
+        if let Some((_, target)) = self.target.as_ref().filter(|_| !self.has_place()) {
+            doubts::raise(self.subscription, [Doubt::new(target.remote_oid, &target.name, Cause::LeafRemoved)]);
         }
     }
 
@@ -125,29 +132,9 @@ impl Announced {
         }
     }
 
-    /// `None` if the mappings are of another database, which the worker has to sort out first.
     fn read(&self, publisher: &Publisher, subscription: &Subscription, is_whole: bool) -> Option<(Forest, Evidence)> {
-        let Subscription { oid, publications, .. } = subscription;
-        table_map::is_of_publisher(*oid, &publisher.identity()).then_some(())?;
-        let stored = Mappings::on_demand(*oid, Default::default());
-        let (mut tables, mappings): (Vec<Table>, Vec<Mapping>) = if is_whole {
-            let mappings: Vec<Mapping> = store::all(*oid);
-            let also = &Vec::from_iter(mappings.iter().map(|it| it.remote_oid).chain([self.table.oid]));
-            let wanted = Wanted { publications, also, without_key_expressions: true };
-            (trees::whole_trees(publisher, &wanted, &mut || {}), mappings)
-        } else {
-            let tables = trees::surroundings(publisher, self.table.oid);
-            let mappings = tables.iter().filter_map(|table| stored.mapping(table.oid)).collect();
-            (tables, mappings)
-        };
-        let lacking = stored.add_key_expressions(&mut tables);
-        if !lacking.is_empty() {
-            tables.retain(|table| !lacking.contains(&table.oid));
-            tables.extend(trees::tables(publisher, &lacking));
-        }
-        let published = trees::publications_without_filters(publisher, publications, &tables);
-        let forest = Forest::new(Description::new(publisher.version(), published, tables)).or_raise();
-
+        let oid = &subscription.oid;
+        let (forest, mappings) = read_trees(publisher, subscription, self.table.oid, is_whole)?;
         let nothing_skipped = Watched::of(*oid).is_some() && store::all::<Gap>(*oid).is_empty();
         let new = NewPartitions::of(&forest, &mappings);
         let to_come = new.rows_are_to_come(nothing_skipped && !table_map::are_new_leaves_in_doubt(*oid), true);
@@ -157,4 +144,34 @@ impl Announced {
         let unused_defaults = unless_locked(&|| publisher.unused_defaults(&new.parents));
         Some((forest, Evidence { complete, unused_defaults, nothing_skipped, ..Evidence::default() }))
     }
+}
+
+/// The publisher's trees, or only the surroundings of one table, with their mappings. It waits for no lock there. `None`
+/// if the mappings are of another database, which the worker has to sort out first.
+pub(super) fn read_trees(
+    publisher: &Publisher,
+    subscription: &Subscription,
+    table: Oid,
+    is_whole: bool,
+) -> Option<(Forest, Vec<Mapping>)> {
+    let Subscription { oid, publications, .. } = subscription;
+    table_map::is_of_publisher(*oid, &publisher.identity()).then_some(())?;
+    let stored = Mappings::on_demand(*oid, Default::default());
+    let (mut tables, mappings): (Vec<Table>, Vec<Mapping>) = if is_whole {
+        let mappings: Vec<Mapping> = store::all(*oid);
+        let also = &Vec::from_iter(mappings.iter().map(|it| it.remote_oid).chain([table]));
+        let wanted = Wanted { publications, also, without_key_expressions: true };
+        (trees::whole_trees(publisher, &wanted, &mut || {}), mappings)
+    } else {
+        let tables = trees::surroundings(publisher, table);
+        let mappings = tables.iter().filter_map(|table| stored.mapping(table.oid)).collect();
+        (tables, mappings)
+    };
+    let lacking = stored.add_key_expressions(&mut tables);
+    if !lacking.is_empty() {
+        tables.retain(|table| !lacking.contains(&table.oid));
+        tables.extend(trees::tables(publisher, &lacking));
+    }
+    let published = trees::publications_without_filters(publisher, publications, &tables);
+    Some((Forest::new(Description::new(publisher.version(), published, tables)).or_raise(), mappings))
 }

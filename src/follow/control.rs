@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use partrep_core::error::Error;
-use partrep_core::follow::{Hints, Problem, Reconciled, Source, SourceOption, State, Verdict};
+use partrep_core::follow::{Hints, Problem, Reconciled, SourceOption, State, Verdict};
 use partrep_core::model::{Oid, Table};
 use partrep_core::plan::{Action, Function, Mapping, OnRemove, Queued};
 
@@ -26,18 +26,32 @@ pub fn sync(subscription: &Subscription, dry_run: bool, is_stuck: bool) -> Recon
     result
 }
 
-/// An option that is `None` stays as it was.
+/// One that is `None` stays as it was.
+pub struct Options {
+    pub on_remove: Option<OnRemove>,
+    pub source: Option<SourceOption>,
+    /// In microseconds. Zero turns it off.
+    pub verify_every: Option<i64>,
+}
+
 pub fn follow(
     subscription: &Subscription,
-    on_remove: Option<OnRemove>,
-    source: Option<SourceOption>,
+    Options { on_remove, source, verify_every }: Options,
     dry_run: bool,
 ) -> Reconciled {
     let with_options = |stored: Option<Following>| {
         let stored = stored.unwrap_or_else(|| Following::new(subscription));
         let (on_remove, wanted_source) =
             (on_remove.unwrap_or(stored.on_remove), source.unwrap_or(stored.wanted_source));
-        Following { on_remove, wanted_source, name: subscription.name.clone(), asked_at: xact::now(), ..stored }
+        let verify_every = verify_every.or(stored.verify_every).filter(|&interval| interval > 0);
+        Following {
+            on_remove,
+            wanted_source,
+            verify_every,
+            name: subscription.name.clone(),
+            asked_at: xact::now(),
+            ..stored
+        }
     };
     let publisher = &Publisher::connect(&subscription.address());
     let stored = Following::of(subscription.oid);
@@ -114,8 +128,9 @@ pub fn accept(subscription: &Subscription, table: &Table) {
     }
     lock::exclusive(Purpose::Trees, subscription.oid);
     doubts::accept(subscription.oid, &tables);
-    let source = Following::of(subscription.oid).map_or(Source::Catalog, |following| following.source);
-    history::add(&subscription.name, "accept", &table.name, None, source);
+    history::add_for(subscription, "accept", &table.name, None);
+    // The worker then plans again, and leaves out what it has found about this table's types.
+    Following::of(subscription.oid).into_iter().for_each(|it| Following { asked_at: xact::now(), ..it }.store());
     Report::running_worker(subscription.oid).into_iter().for_each(process::wake);
 }
 

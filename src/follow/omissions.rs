@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use partrep_core::model::{Name, Oid};
-use partrep_core::plan::{Cause, Doubt, Mapping};
+use partrep_core::plan::{Cause, Doubt};
 
 use crate::catalog::{Local, oids};
 use crate::pg::apply::Omission;
-use crate::pg::relation;
-use crate::state::{Gap, doubts, store};
+
+use crate::state::{Gap, doubts};
 
 /// Without this pause, each transaction on a table that lacks rows would write to our state.
 const REPEAT_AFTER: Duration = Duration::from_secs(5);
@@ -44,12 +44,10 @@ pub fn record(subscription: Oid, announced: &[(Oid, Name)]) {
 }
 
 fn of_row(subscription: Oid, message: &str, announced: &[(Oid, Name)]) -> Vec<Doubt> {
-    let doubt = |local| {
-        let mapped = store::of_local::<Mapping>(subscription, local).map(|it| (it.remote_oid, it.name));
-        let named = || announced.iter().find(|(_, name)| relation::named(name) == Some(local)).cloned();
-        mapped.or_else(named).map(|(oid, name)| Doubt::new(oid, &name, Cause::RowNotFound))
-    };
-    let lineage = "SELECT $1::int8 UNION ALL SELECT relid::int8 FROM pg_partition_ancestors($1::oid)";
+    let named = doubts::by_local_table(announced.iter().map(|(oid, name)| (*oid, name)));
     let tables = oids(&Local, include_str!("../catalog/sql/written_tables.sql"), &[&message]);
-    tables.iter().filter_map(|table| oids(&Local, lineage, &[table]).into_iter().find_map(doubt)).collect()
+    tables
+        .into_iter()
+        .filter_map(|table| doubts::about_local(subscription, table, &named, Cause::RowNotFound))
+        .collect()
 }

@@ -2,15 +2,15 @@
 
 use partrep_core::checks::diff::with_fixes_of_diff;
 use partrep_core::follow::{Barrier, Hints, NewPartitions, Position, Reconciled, Source, Stall, TaskResult};
-use partrep_core::model::{Forest, Oid};
-use partrep_core::plan::{self, Evidence, Mapping, OnRemove, Overlay, Request};
+use partrep_core::model::{Forest, Name, Oid};
+use partrep_core::plan::{self, Evidence, FindingKind, Mapping, OnRemove, Overlay, Request};
 
 use super::executor::Executor;
 use super::steps::{self, DDL_LOCK_TIMEOUT};
 use crate::catalog::{LocalTables, Publisher, Subscription, apply_monitor, trees};
 use crate::checks::diff;
-use crate::pg::{OrRaise, Purpose, lock, process, xact};
-use crate::state::{Following, Gap, Mappings, StandIn, Watched, history, store, table_map};
+use crate::pg::{OrRaise, Purpose, lock, process, relation, xact};
+use crate::state::{Following, Gap, Mappings, StandIn, Watched, doubts, history, store, table_map};
 
 #[derive(Clone, Copy)]
 pub struct Reconciler<'a> {
@@ -119,6 +119,8 @@ impl<'a> Reconciler<'a> {
             let made = store::all::<StandIn>(*oid).into_iter().filter(|stand_in| stand_in.needed_until.is_none());
             made.for_each(|stand_in| StandIn::store(*oid, stand_in.table, Some(position.log.flushed)));
         }
+        let is_accepted = |name: &Name| relation::named(name).is_some_and(|table| doubts::is_accepted(*oid, table));
+        findings.retain(|it| it.kind != FindingKind::ColumnType || !it.relation.as_ref().is_some_and(is_accepted));
         let is_torn = !acting && !self.asked && activity != process::catalog_activity();
         if !findings.is_empty() && !is_torn {
             with_fixes_of_diff(&mut findings, &diff::diff(subscription, publisher));

@@ -8,7 +8,7 @@ use partrep_core::model::{Name, Oid};
 use partrep_core::plan::{Action, Mapping, Queued, Role, Step, Task};
 use partrep_core::sql::{identifier, identifiers};
 
-use crate::catalog::Subscription;
+use crate::catalog::{Subscription, apply_settings};
 use crate::pg::{raise, relation, role, settings, spi, subscription as pg_subscription, xact};
 use crate::state::{StandIn, doubts, history, store, table_map};
 
@@ -31,6 +31,7 @@ pub fn run_task(subscription: &Subscription, source: Source, task: &Task, lock_w
     // As in the apply worker, foreign keys and ordinary triggers stay out of it.
     let settings = [("session_replication_role", "replica"), ("client_min_messages", "warning")];
     let run = || settings::with(&settings, || pg_subscription::under_origin(|| xact::temp_context(run)));
+    let run = || apply_settings::with_time_zone(subscription.owner, run);
     xact::subtransaction(|| settings::with_lock_timeout(lock_wait, run))
 }
 

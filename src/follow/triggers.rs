@@ -7,7 +7,7 @@ use partrep_core::plan::Function;
 use partrep_core::wire::apply_stream::Delivery;
 use pgrx::pg_extern;
 
-use super::{announced, contention, stream, watcher};
+use super::{announced, stream, truncation, watcher};
 use crate::catalog::Subscription;
 use crate::pg::{Call, drop_guard, role, subscription, xact};
 use crate::state::{Following, Gap, outbox};
@@ -41,7 +41,7 @@ fn partrep_on_event(call: Call) {
                     watcher::note_table(&table);
                     announced::follow_table(oid, table, previous);
                 }
-                Ok(Delivery::Truncate(tables)) => contention::before_truncate(oid, &tables),
+                Ok(Delivery::Truncate(tables)) => truncation::prepare(subscription, &tables),
                 Ok(Delivery::Event(text)) => stream::follow_event(subscription, Event::from_message(text.as_bytes())),
                 Ok(Delivery::Unconfirmed) | Err(_) => Gap::note(oid, &BTreeSet::new()),
             }

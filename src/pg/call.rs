@@ -37,12 +37,18 @@ unsafe impl<'fcx> ArgAbi<'fcx> for Call<'fcx> {
 impl Call<'_> {
     /// Sets the result of a set-returning function. pgrx's `TableIterator` would make its rows after the settings are
     /// restored, check no type, and convert again each text that repeats from the row before.
+    ///
+    /// A database that is still at an older version declares fewer columns, and gets only those.
     pub fn return_rows<'a, const WIDTH: usize>(self, rows: impl IntoIterator<Item = [Value<'a>; WIDTH]>) {
         // SAFETY: the first call raises unless the caller accepts a set, and then fills `resultinfo`.
         let (store, columns, types) = unsafe {
             pg_sys::InitMaterializedSRF(self.info, 0);
             let result = *(*self.info).resultinfo.cast::<pg_sys::ReturnSetInfo>();
-            (result.setResult, result.setDesc, column_types(result.setDesc, WIDTH))
+            (
+                result.setResult,
+                result.setDesc,
+                column_types(result.setDesc, WIDTH.min((*result.setDesc).natts as usize)),
+            )
         };
         let mut rows = rows.into_iter().peekable();
         while rows.peek().is_some() {
@@ -51,7 +57,7 @@ impl Call<'_> {
                 let (mut datums, mut nulls) = ([pg_sys::Datum::null(); WIDTH], [true; WIDTH]);
                 for row in rows.by_ref().take(ROWS_PER_CONTEXT) {
                     allow_cancel();
-                    for at in (0..WIDTH).filter(|&at| row[at] != previous[at]) {
+                    for at in (0..types.len()).filter(|&at| row[at] != previous[at]) {
                         let datum = row[at].to_datum(types[at]);
                         (datums[at], nulls[at]) = (datum.unwrap_or(pg_sys::Datum::null()), datum.is_none());
                     }
@@ -63,14 +69,10 @@ impl Call<'_> {
         }
     }
 
-    /// How many columns the function is declared to return.
-    pub fn declared_columns(&self) -> usize {
-        let mut columns = std::ptr::null_mut();
-        // SAFETY: the call is valid, and the descriptor is null unless the function returns rows.
-        unsafe {
-            pg_sys::get_call_result_type(self.info, std::ptr::null_mut(), &mut columns);
-            columns.as_ref().map_or(0, |columns| columns.natts as usize)
-        }
+    /// An argument that a database at an older version does not declare. `None` also if it is null.
+    pub fn later_argument(&self, at: usize) -> Option<Text> {
+        // SAFETY: the call is valid.
+        unsafe { Text::of_argument(self.info, at) }
     }
 
     fn trigger(&self) -> PgTrigger<'_> {
@@ -103,18 +105,26 @@ pub struct Text(pub String);
 
 pgrx::impl_sql_translatable!(Text, "text");
 
+impl Text {
+    /// # Safety
+    /// The call is valid.
+    unsafe fn of_argument(info: pg_sys::FunctionCallInfo, at: usize) -> Option<Self> {
+        let (mut types, mut count) = (std::ptr::null_mut(), 0);
+        // SAFETY: the position is checked against the call and against the declaration.
+        unsafe {
+            pg_sys::get_func_signature((*(*info).flinfo).fn_oid, &mut types, &mut count);
+            let datum = *FcInfo::from_ptr(info).raw_args().get(at).filter(|it| at < count as usize && !it.isnull)?;
+            Some(Self(text::output(*types.add(at), datum.value)))
+        }
+    }
+}
+
 // SAFETY: the datum is read by the output function of its declared type.
 unsafe impl<'fcx> ArgAbi<'fcx> for Text {
     unsafe fn unbox_arg_unchecked(argument: Arg<'_, 'fcx>) -> Self {
-        let (at, mut types, mut count) = (argument.index(), std::ptr::null_mut(), 0);
-        // SAFETY: pgrx has checked the position against the call, and it is checked here against the declaration.
-        unsafe {
-            let info: pg_sys::FunctionCallInfo = argument.unbox_unchecked();
-            pg_sys::get_func_signature((*(*info).flinfo).fn_oid, &mut types, &mut count);
-            let datum = FcInfo::from_ptr(info).raw_args()[at];
-            assert!(at < count as usize && !datum.isnull, "argument {at} is null or not declared");
-            Self(text::output(*types.add(at), datum.value))
-        }
+        let at = argument.index();
+        // SAFETY: every argument belongs to a valid call.
+        unsafe { Self::of_argument(argument.unbox_unchecked(), at) }.expect("an argument that is declared and not null")
     }
 }
 

@@ -91,6 +91,40 @@ pub fn with_lock_timeout<T>(timeout: Duration, body: impl FnOnce() -> T) -> T {
     with(&[("lock_timeout", &timeout.as_millis().to_string())], body)
 }
 
+/// How dates and times are read and printed. Unlike a setting, it can be switched for each value at no cost.
+#[derive(Clone, Copy)]
+pub struct DateSettings {
+    /// The server never frees a time zone.
+    zone: *mut pg_sys::pg_tz,
+    styles: [i32; 3],
+}
+
+impl DateSettings {
+    pub fn current() -> Self {
+        // SAFETY: reads globals.
+        unsafe {
+            Self {
+                zone: pg_sys::session_timezone,
+                styles: [pg_sys::DateStyle, pg_sys::DateOrder, pg_sys::IntervalStyle],
+            }
+        }
+    }
+
+    pub(super) fn during<T>(self, body: impl FnOnce() -> T) -> T {
+        let _restore = scopeguard::guard(Self::current(), Self::set);
+        self.set();
+        body()
+    }
+
+    fn set(self) {
+        // SAFETY: the globals have had these values before.
+        unsafe {
+            pg_sys::session_timezone = self.zone;
+            [pg_sys::DateStyle, pg_sys::DateOrder, pg_sys::IntervalStyle] = self.styles;
+        }
+    }
+}
+
 /// The value of a setting, if the server has it.
 pub fn value(name: &str) -> Option<String> {
     let name = text::to_c(name);

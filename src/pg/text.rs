@@ -9,8 +9,9 @@ use super::raise;
 pub(super) const UTF8: i32 = pg_sys::pg_enc::PG_UTF8 as i32;
 
 /// Without conversion: for ASCII, and for libpq, whose connections speak UTF-8.
-pub(super) fn to_c(text: &str) -> CString {
-    CString::new(text).unwrap_or_else(|_| raise(error!(CHARACTER_NOT_IN_REPERTOIRE, "text contains a zero byte")))
+pub(super) fn to_c(text: &(impl AsRef<[u8]> + ?Sized)) -> CString {
+    CString::new(text.as_ref())
+        .unwrap_or_else(|_| raise(error!(CHARACTER_NOT_IN_REPERTOIRE, "text contains a zero byte")))
 }
 
 pub(super) fn to_server(text: &str) -> CString {
@@ -47,7 +48,11 @@ fn length(bytes: &[u8]) -> i32 {
 
 /// The datum that the type's input function makes of the text.
 pub(super) fn input(type_oid: pg_sys::Oid, modifier: i32, text: &str) -> pg_sys::Datum {
-    let text = to_server(text);
+    input_unconverted(type_oid, modifier, &to_server(text))
+}
+
+/// The same for text in the database's encoding.
+pub(super) fn input_unconverted(type_oid: pg_sys::Oid, modifier: i32, text: &CStr) -> pg_sys::Datum {
     let (mut function, mut parameter) = (pg_sys::InvalidOid, pg_sys::InvalidOid);
     // SAFETY: the lookup raises for an unknown type. The copy is the function's to keep or change.
     unsafe {

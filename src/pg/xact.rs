@@ -21,6 +21,15 @@ pub fn step<T>(body: impl FnOnce() -> T) -> Result<T> {
 
 /// Runs `body` in a subtransaction, and undoes it on an error. A cancel is not caught.
 pub fn subtransaction<T>(body: impl FnOnce() -> T) -> Result<T> {
+    in_subtransaction(body, true)
+}
+
+/// The same, but it is always undone, which releases its locks.
+pub fn rolled_back<T>(body: impl FnOnce() -> T) -> Result<T> {
+    in_subtransaction(body, false)
+}
+
+fn in_subtransaction<T>(body: impl FnOnce() -> T, commit: bool) -> Result<T> {
     // SAFETY: the subtransaction is ended on both paths, and the caller's context and owner restored.
     let result = unsafe {
         let (context, owner) = (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner);
@@ -28,10 +37,12 @@ pub fn subtransaction<T>(body: impl FnOnce() -> T) -> Result<T> {
         pg_sys::CurrentMemoryContext = context;
         let result = catch(|| {
             let value = body();
-            pg_sys::ReleaseCurrentSubTransaction();
+            if commit {
+                pg_sys::ReleaseCurrentSubTransaction();
+            }
             value
         });
-        if result.is_err() {
+        if result.is_err() || !commit {
             pg_sys::RollbackAndReleaseCurrentSubTransaction();
         }
         (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner) = (context, owner);

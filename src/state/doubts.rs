@@ -1,5 +1,8 @@
 //! A subscription's doubts, and the tables that a person has allowed to differ.
 
+use std::collections::HashMap;
+use std::time::Duration;
+
 use partrep_core::follow::Memberships;
 use partrep_core::model::{Name, Oid};
 use partrep_core::plan::{Cause, Doubt, Mapping, Queued};
@@ -7,10 +10,11 @@ use serde::{Deserialize, Serialize};
 
 use super::store::Stored;
 use super::{NONE, copying, store};
+use crate::catalog::{Local, oids};
 use crate::pg::{relation, xact};
 
 /// Comparisons for a doubt that can keep coming back may take one part in this many of the time.
-const COMPARING_SHARE: i64 = 20;
+const COMPARING_SHARE: u32 = 20;
 
 /// Doubts that one transaction of apply has raised. Each writes a row of its own, and so waits for no other.
 #[derive(Serialize, Deserialize)]
@@ -27,6 +31,20 @@ struct Accepted(Oid);
 #[derive(Serialize, Deserialize)]
 struct Pause(i64);
 
+/// When the latest round of `verify_every` began, and when the last one did that has ended.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Verified {
+    pub begun: Option<i64>,
+    pub last: Option<i64>,
+}
+
+impl Verified {
+    pub fn of(subscription: Oid) -> Self {
+        store::get(subscription, NONE).unwrap_or_default()
+    }
+}
+
+stored_as!(Verified: "verified");
 stored_as!(Queued: "backlog", Raised: "raised doubts", Accepted: "accepted", Pause: "comparing pause", Memberships: "memberships");
 
 /// What outlasts `unfollow`.
@@ -37,10 +55,28 @@ pub fn local_table(subscription: Oid, doubt: &Doubt) -> Option<Oid> {
     mapped.or_else(|| relation::named(&doubt.relation))
 }
 
+/// The publisher's tables, by the local tables of their names.
+pub fn by_local_table<'a>(tables: impl Iterator<Item = (Oid, &'a Name)>) -> HashMap<Oid, (Oid, &'a Name)> {
+    tables.filter_map(|(oid, name)| Some((relation::named(name)?, (oid, name)))).collect()
+}
+
+/// A doubt about the publisher's table that a local one, or the nearest above it, stands for or is `named` after.
+pub fn about_local(subscription: Oid, table: Oid, named: &HashMap<Oid, (Oid, &Name)>, cause: Cause) -> Option<Doubt> {
+    let doubt = |local| match store::of_local::<Mapping>(subscription, local) {
+        Some(mapping) if mapping.published => Some(Doubt::new(mapping.remote_oid, &mapping.name, cause)),
+        _ => named.get(&local).map(|&(oid, name)| Doubt::new(oid, name, cause)),
+    };
+    let lineage = "SELECT $1::int8 UNION ALL SELECT relid::int8 FROM pg_partition_ancestors($1::oid)";
+    oids(&Local, lineage, &[&table]).into_iter().find_map(doubt)
+}
+
 /// A table that may differ is still filled.
 fn is_excused(subscription: Oid, doubt: &Doubt) -> bool {
-    let is_accepted = |local| store::get::<Accepted>(subscription, local).is_some();
-    !doubt.work.is_fill() && local_table(subscription, doubt).is_some_and(is_accepted)
+    !doubt.work.is_fill() && local_table(subscription, doubt).is_some_and(|local| is_accepted(subscription, local))
+}
+
+pub fn is_accepted(subscription: Oid, table: Oid) -> bool {
+    store::get::<Accepted>(subscription, table).is_some()
 }
 
 /// Under the lock of the trees.
@@ -86,11 +122,10 @@ pub fn all(subscription: Oid) -> Vec<Queued> {
     [store::all(subscription), raised(subscription)].concat()
 }
 
-/// When following begins again. Leaves may have been truncated or removed meanwhile.
+/// Has the worker compare every table, since anything may have happened to them.
 pub fn doubt_all(subscription: Oid) {
-    let earlier = store::get::<Memberships>(subscription, NONE).unwrap_or_default();
-    for (oid, name) in earlier.tables().filter(|(_, name)| relation::named(name).is_some()) {
-        record(subscription, Doubt::new(oid, name, Cause::Unfollowed));
+    if let Some(earlier) = store::get::<Memberships>(subscription, NONE) {
+        store::put(subscription, NONE, &earlier.unwatched());
     }
 }
 
@@ -109,26 +144,21 @@ pub fn settle(subscription: Oid, queued: &Queued, left: &[Doubt]) {
     }
 }
 
-pub fn is_paced(queued: &Queued) -> bool {
-    queued.doubt.cause == Cause::RowNotFound
+pub fn are_comparisons_paused(subscription: Oid) -> bool {
+    store::get::<Pause>(subscription, NONE).is_some_and(|Pause(end)| xact::now() < end)
 }
 
-/// Those that the filler is to work on now.
-pub fn due(subscription: Oid) -> Vec<Queued> {
-    let is_paused = || store::get::<Pause>(subscription, NONE).is_some_and(|Pause(end)| xact::now() < end);
-    let is_due = |queued: &Queued| !queued.doubt.work.needs_a_person() && !(is_paced(queued) && is_paused());
-    store::all(subscription).into_iter().filter(is_due).collect()
-}
-
-pub fn pause_comparisons(subscription: Oid, began_at: i64) {
-    copying::replace(subscription, |_| Some(Pause(began_at + (xact::now() - began_at) * COMPARING_SHARE)));
+/// After a run that took this long.
+pub fn pause_comparisons(subscription: Oid, time: Duration) {
+    copying::replace(subscription, |_| Some(Pause(xact::now() + (time * (COMPARING_SHARE - 1)).as_micros() as i64)));
 }
 
 /// Under the lock of the trees. `tables` are local, and in ascending order.
 pub fn accept(subscription: Oid, tables: &[Oid]) {
     record_raised(subscription);
     for Queued { doubt, .. } in store::all(subscription) {
-        if local_table(subscription, &doubt).is_some_and(|local| tables.binary_search(&local).is_ok()) {
+        let is_about_them = local_table(subscription, &doubt).is_some_and(|local| tables.binary_search(&local).is_ok());
+        if is_about_them {
             store::remove::<Queued>(subscription, doubt.remote_oid);
         }
     }

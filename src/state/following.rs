@@ -25,6 +25,9 @@ pub struct Following {
     pub registered_outbox: bool,
     /// When `follow` was last called.
     pub asked_at: i64,
+    /// In microseconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verify_every: Option<i64>,
 }
 
 stored_as!(Following: "following");
@@ -39,6 +42,7 @@ impl Following {
             on_remove: earlier.as_ref().map(|earlier| earlier.on_remove).unwrap_or_default(),
             wanted_source: earlier.as_ref().map(|earlier| earlier.wanted_source).unwrap_or_default(),
             source: Source::Catalog,
+            verify_every: earlier.as_ref().and_then(|earlier| earlier.verify_every),
             registered_outbox: earlier.is_some_and(|earlier| earlier.registered_outbox),
             asked_at: xact::now(),
         }

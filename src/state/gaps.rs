@@ -25,7 +25,11 @@ pub struct Watched {
     pub script: Option<String>,
 }
 
-stored_as!(Gap: "gap", Watched: "watched");
+/// Apply has run without the library, so it may have missed rows or skipped a transaction unnoticed.
+#[derive(Serialize, Deserialize)]
+pub struct RanUnwatched;
+
+stored_as!(RanUnwatched: "ran unwatched", Gap: "gap", Watched: "watched");
 
 impl Gap {
     pub fn note(subscription: Oid, truncated: &BTreeSet<Oid>) {

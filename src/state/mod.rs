@@ -16,7 +16,7 @@ pub mod table_map;
 pub mod tree_options;
 
 pub use following::Following;
-pub use gaps::{Gap, Watched};
+pub use gaps::{Gap, RanUnwatched, Watched};
 pub use notes::Note;
 pub use progress::ProgressReporter;
 pub use relations::outbox;

@@ -59,6 +59,11 @@ impl TableMap for Mappings {
         }
     }
 
+    fn partitions_of(&self, parent: Oid) -> Vec<Oid> {
+        let all = store::all::<Mapping>(self.subscription).into_iter();
+        all.filter(|mapping| mapping.parent == Some(parent)).map(|mapping| mapping.remote_oid).collect()
+    }
+
     fn on_remove(&self, root: Oid) -> OnRemove {
         TreeOptions::of(root).on_remove.unwrap_or(self.on_remove)
     }

@@ -1,5 +1,6 @@
 //! Comparing, repairing and loading rows.
 
+pub mod checksum;
 pub mod fill;
 pub mod load;
 pub mod progress;

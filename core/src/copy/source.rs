@@ -7,8 +7,8 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::LeafGroup;
-use crate::model::{Column, Forest, Name, Oid};
+use super::{ColumnTypes, LeafGroup};
+use crate::model::{Forest, Name, Oid};
 use crate::sql::{identifier, identifiers};
 
 /// What the publisher's role may read of one table. The texts are SQL for the publisher, and run only there.
@@ -44,6 +44,11 @@ pub struct LeafCopy {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub constraint: Option<String>,
     pub statement: String,
+    /// What follows FROM in a query for the same rows, and the name in it.
+    #[serde(skip)]
+    pub from_clause: String,
+    #[serde(skip)]
+    pub from_name: String,
     pub binary: bool,
     pub columns: Vec<String>,
     /// The local table that takes the rows. `routed` says that it is partitioned.
@@ -78,13 +83,16 @@ impl LeafCopy {
         conditions.extend((!filters.is_empty()).then(|| format!("({})", filters.join(") OR ("))));
         let sent = || forest.root(leaf).columns.iter().filter(|column| group.columns.contains(&column.name));
         let (columns, only) = (identifiers(&group.columns), if from.oid == leaf.oid { "ONLY " } else { "" });
-        let rows = match conditions.as_slice() {
-            // The COPY of a table is faster than that of a query, but takes no generated column.
-            [] if !sent().any(|column| column.generated) => format!("{} ({columns})", from.name),
-            [] => format!("(SELECT {columns} FROM ONLY {})", from.name),
-            all => format!("(SELECT {columns} FROM {only}{} WHERE ({}))", from.name, all.join(") AND (")),
+        let from_clause = match conditions.as_slice() {
+            [] => format!("ONLY {}", from.name),
+            all => format!("{only}{} WHERE ({})", from.name, all.join(") AND (")),
         };
-        let binary = purpose == CopyPurpose::FirstLoad && group.converted.is_empty() && sent().all(is_portable);
+        // The COPY of a table is faster than that of a query, but takes no generated column.
+        let rows = match conditions.is_empty() && !sent().any(|column| column.generated) {
+            true => format!("{} ({columns})", from.name),
+            false => format!("(SELECT {columns} FROM {from_clause})"),
+        };
+        let binary = purpose == CopyPurpose::FirstLoad && group.types.iter().all(ColumnTypes::has_one_binary_form);
         Some(Self {
             leaf: leaf.oid,
             name: leaf.name.clone(),
@@ -92,6 +100,8 @@ impl LeafCopy {
             read_from: from.oid,
             constraint: constraint(from),
             statement: format!("COPY {rows} TO STDOUT (FORMAT {})", if binary { "binary" } else { "text" }),
+            from_clause,
+            from_name: from.name.clone(),
             binary,
             columns: group.columns.clone(),
             into: group.local.oid,
@@ -99,12 +109,6 @@ impl LeafCopy {
             owner: group.local.owner.clone(),
         })
     }
-}
-
-/// Whether the binary form of a column's type means the same on another server. That of a user's type, whose name
-/// has a schema, may hold OIDs or differ by release.
-fn is_portable(Column { type_name, .. }: &Column) -> bool {
-    !type_name.contains('.') && !["reg", "aclitem", "gtsvector"].iter().any(|prefix| type_name.starts_with(prefix))
 }
 
 #[cfg(test)]
@@ -144,12 +148,5 @@ mod tests {
         let direct = "COPY (SELECT id FROM ONLY leaf WHERE ((secret > 1) OR (id = 0)))";
         assert_eq!(statement(&["day"], &[], &filters), direct);
         assert!(statement(&["secret"], &[], &filters).contains("FROM root"));
-    }
-
-    #[test]
-    fn only_built_in_types_without_oids_travel_in_binary() {
-        let portable = |name: &str| is_portable(&Column { type_name: name.into(), ..Column::default() });
-        assert!(["numeric(10,2)", "text[]", "timestamp(3) with time zone", "real"].into_iter().all(portable));
-        assert!(!["public.mood", "regclass[]", "aclitem"].into_iter().any(portable));
     }
 }

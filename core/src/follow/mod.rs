@@ -24,7 +24,7 @@ pub use evidence::NewPartitions;
 pub use failure::{Failure, Stall};
 pub use health::{Problem, State, Verdict};
 pub use lag::{Lag, LockWait};
-pub use membership::Memberships;
+pub use membership::{LocalFile, Membership, Memberships};
 pub use moment::Moment;
 pub use monitor::ApplyMonitor;
 pub use observation::Observation;

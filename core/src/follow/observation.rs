@@ -37,9 +37,9 @@ impl Observation {
         let filling = backlog.iter().any(|queued| queued.doubt.work.is_fill());
         let verifying = backlog.iter().any(|queued| queued.doubt.work == Work::Compare);
         let failure = self.failure.as_ref().map(|error| Problem::from_error(error, "It is tried again by itself."));
-        // A fill fails because of a stall, whose own cause says more.
-        let stall_has_cause = apply.is_stalled() && source.summary.attention.is_some();
-        let fill_problem = self.fill_problem.clone().filter(|_| (filling || verifying) && !stall_has_cause);
+        // A fill also fails because of what the catalogs show, which says more.
+        let has_cause = source.summary.attention.is_some();
+        let fill_problem = self.fill_problem.clone().filter(|_| (filling || verifying) && !has_cause);
         let (blocked, attention) =
             (failure.or(source.summary.blocked.clone()).or(fill_problem), self.attention(wanted));
 

@@ -6,6 +6,7 @@ pub mod event;
 mod extras;
 pub mod message;
 mod name;
+mod order;
 mod publication;
 pub mod resolve;
 mod table;
@@ -18,11 +19,11 @@ pub use event::{Event, MESSAGE_PREFIX, Outline};
 pub use extras::{Babelfish, Extras, PartitionFunction, PartitionScheme, SchemeUse, Sequence};
 pub use message::{Datum, Relation, RelationColumn};
 pub use name::{FIRST_USER_OID, Lsn, Name, OWN_SCHEMA, Oid};
+pub use order::{Collation, Order, Strategy};
 pub use publication::{Action, Actions, Member, Publication};
 pub use resolve::{Conflict, Route, highest_named};
 pub use table::{
-    Attachment, CacheDetails, Column, ColumnDefault, Identity, Key, KeyPart, Kind, Registration, Strategy, Table,
-    UniqueIndex,
+    Attachment, CacheDetails, Column, ColumnDefault, Identity, Key, KeyPart, Kind, Registration, Table, UniqueIndex,
 };
 pub use table_rows::TableRows;
 pub use types::{Fit, hashes_alike, lossless_cast};

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use strum::{Display, FromRepr};
 
-use super::{Bound, FIRST_USER_OID, Name, Oid};
+use super::{Bound, FIRST_USER_OID, Name, Oid, Order, Strategy};
 use crate::sql::identifier;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -104,6 +104,13 @@ impl Table {
     /// Whether it is partitioned in a way that allows a DEFAULT.
     pub fn takes_default(&self) -> bool {
         self.key.as_ref().is_some_and(|key| key.strategy != Strategy::Hash)
+    }
+
+    /// Whether equal bounds under this published table and under a local one hold the same rows, or neither has a key.
+    pub fn partitions_like(&self, local: &Self) -> bool {
+        let (Some(key), Some(own)) = (&self.key, &local.key) else { return self.key == local.key };
+        let mut orders = key.parts.iter().zip(&own.parts).filter_map(|(a, b)| a.order.as_ref().zip(b.order.as_ref()));
+        key.is_written_like(own) && orders.all(|(theirs, ours)| theirs.is_like(ours, key.strategy))
     }
 
     /// Only a root has them.
@@ -226,16 +233,6 @@ pub struct Key {
     pub expressions: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, Display, FromRepr)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "UPPERCASE")]
-#[repr(u8)]
-pub enum Strategy {
-    Range = b'r',
-    List = b'l',
-    Hash = b'h',
-}
-
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct KeyPart {
     /// `None` for an expression.
@@ -244,9 +241,19 @@ pub struct KeyPart {
     pub collation: Option<Name>,
     /// `None` where it is the type's default.
     pub operator_class: Option<Name>,
+    /// `None` where release 0.1.0 described it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub order: Option<Order>,
 }
 
 impl Key {
+    /// Whether both were made with the same `PARTITION BY`.
+    pub fn is_written_like(&self, other: &Self) -> bool {
+        let written = |part: &KeyPart| KeyPart { order: None, ..part.clone() };
+        (self.strategy, &self.expressions) == (other.strategy, &other.expressions)
+            && self.parts.iter().map(written).eq(other.parts.iter().map(written))
+    }
+
     /// Whether it was read without the text of its expressions, which takes a lock.
     pub fn lacks_expressions(&self) -> bool {
         self.expressions.is_none() && self.parts.iter().any(|part| part.column.is_none())

@@ -59,6 +59,71 @@ pub fn fit(published: &str, own: &str, binary: bool) -> Fit {
     }
 }
 
+/// How a type can take a value and yet keep only part of it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Rounding {
+    /// By a precision or a scale. A user's type may be a domain that has one.
+    ByModifier,
+    ByType,
+}
+
+pub fn rounding(published: &str, own: &str) -> Option<Rounding> {
+    let ((from, _), (to, modifier)) = (split(published), split(own));
+    let (from, to) = (from.trim_end_matches("[]"), to.trim_end_matches("[]"));
+    let has_digits = to == "numeric" || to.starts_with("time");
+    match (fit(published, own, false), to) {
+        (Fit::Same | Fit::Wider, _) => None,
+        (_, "real" | "double precision" | "money") if is_number(from) && from != "smallint" => Some(Rounding::ByType),
+        _ if from.starts_with("timestamp") && (to == "date" || to.starts_with("time ")) => Some(Rounding::ByType),
+        _ if has_digits && !modifier.is_empty() || to.starts_with("interval") => Some(Rounding::ByModifier),
+        (fit, _) => (fit == Fit::Unknown).then_some(Rounding::ByModifier),
+    }
+}
+
+/// Whether two texts of a number or a time, or of an array of them, have other significant digits.
+pub fn is_rounded(exact: &[u8], stored: &[u8]) -> bool {
+    let digits = |text: &[u8]| {
+        let mantissa = text.iter().take_while(|byte| !byte.eq_ignore_ascii_case(&b'e') || !is_float(text));
+        let digits = String::from_iter(mantissa.filter(|byte| byte.is_ascii_digit()).map(|&digit| char::from(digit)));
+        digits.trim_matches('0').to_owned()
+    };
+    let elements = |text: &[u8]| match text.strip_prefix(b"{") {
+        Some(list) => list.split(|byte| b",}".contains(byte)).map(digits).collect(),
+        None => vec![digits(text)],
+    };
+    exact != stored && elements(exact) != elements(stored)
+}
+
+fn is_float(text: &[u8]) -> bool {
+    str::from_utf8(text).is_ok_and(|text| text.parse::<f64>().is_ok())
+}
+
+fn is_number(name: &str) -> bool {
+    integer_digits(name).is_some() || matches!(name, "numeric" | "real" | "double precision")
+}
+
+/// Whether values that are read as the second type keep their order. Text also needs the same collation.
+pub fn sorts_alike(published: &str, own: &str) -> bool {
+    let (from, to) = (split(published).0, split(own).0);
+    let is_text = |name: &str| matches!(name, "text" | "character varying");
+    let is_local_time = matches!(from.as_str(), "date" | "timestamp without time zone");
+    from == to
+        || is_number(&from) && is_number(&to)
+        || is_text(&from) && is_text(&to)
+        || is_local_time && to.starts_with("timestamp")
+}
+
+/// Whether the text of its values can depend on `TimeZone` or `bytea_output`.
+pub fn depends_on_settings(type_name: &str) -> bool {
+    type_name.contains('.') || ["with time zone", "tstz", "bytea"].iter().any(|part| type_name.contains(part))
+}
+
+/// Whether its binary form means the same on another server. That of a user's type, whose name has a schema, may hold
+/// OIDs or differ by release.
+pub fn is_portable(type_name: &str) -> bool {
+    !type_name.contains('.') && !["reg", "aclitem", "gtsvector"].iter().any(|prefix| type_name.starts_with(prefix))
+}
+
 /// Whether equal values of the two types, if they are built in, fall into the same hash partition.
 pub fn hashes_alike(published: &str, own: &str) -> bool {
     let (from, to) = (split(published).0, split(own).0);
@@ -83,6 +148,31 @@ pub fn lossless_cast(type_name: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_built_in_types_without_oids_travel_in_binary() {
+        assert!(["numeric(10,2)", "text[]", "timestamp(3) with time zone", "real"].into_iter().all(is_portable));
+        assert!(!["public.mood", "regclass[]", "aclitem"].into_iter().any(is_portable));
+    }
+
+    #[test]
+    fn rounding_is_told_from_another_way_to_write_a_value() {
+        let rounded = |(exact, stored): (&str, &str)| is_rounded(exact.as_bytes(), stored.as_bytes());
+        let day = "2030-01-10";
+        assert!(
+            [("1.25", "1.3"), ("0.04", "0.0"), ("{1,9.96}", "{1.0,10.0}"), ("2030-01-10 00:00:01", day)]
+                .into_iter()
+                .all(rounded)
+        );
+        assert!(
+            ![("1.200", "1.2"), ("1500000", "1.5e+06"), ("1000", "$1,000.00"), ("2030-01-10 00:00:00", day)]
+                .into_iter()
+                .any(rounded)
+        );
+        assert_eq!(rounding("numeric", "numeric(5,1)"), Some(Rounding::ByModifier));
+        assert_eq!(rounding("double precision[]", "real[]"), Some(Rounding::ByType));
+        assert_eq!([rounding("bigint", "integer"), rounding("text", "character varying(3)")], [None; 2]);
+    }
 
     #[test]
     fn only_a_type_that_reads_every_value_is_wider() {

@@ -184,6 +184,11 @@ impl<'a> Planner<'a> {
             let waited_for_table = previous.is_some_and(|mapping| mapping.is_current(table));
             self.receive(table, usable.as_ref(), previous.is_some() && !waited_for_table, site.first_sight);
         }
+        // Rows that it lost while it was out of the tree are still here.
+        let left = previous.filter(|it| !it.is_current(table) && it.published).and_then(|it| it.parent);
+        if let Some(holder) = left.and_then(|parent| self.holder_under(parent)) {
+            self.local.doubt(holder.target, Cause::LeafRemoved);
+        }
         let mapping = self.new_mapping(table, usable.as_deref(), Place::NotMirrored);
         self.local.remember(mapping.clone());
         let registers = self.is_target(table) && usable.is_some_and(|local| !self.local.is_registered(&local));

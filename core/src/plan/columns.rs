@@ -1,10 +1,10 @@
-//! Columns that the publisher sends and the subscriber lacks.
+//! Columns that the publisher sends, and that the subscriber lacks or rounds.
 
 use std::rc::Rc;
 
 use super::planner::{Need, Planner};
-use super::{Action, Alteration, Cause, Function, Mapping, Work, report};
-use crate::model::{Column, ColumnDefault, Table};
+use super::{Action, Alteration, Cause, FindingKind, Function, Mapping, Work, report};
+use crate::model::{Column, ColumnDefault, Fit, Table, types};
 use crate::sql::identifier;
 
 impl Planner<'_> {
@@ -18,6 +18,13 @@ impl Planner<'_> {
             true => !may_be_renamed,
             false => !was_here(column) && !mapping.missing_columns.contains(&column.name),
         };
+        self.report_rounding(root, local, &own);
+        // One that was added here first, or that outlasted an earlier one of its name, has values of its own.
+        let is_adopted = |column: &Column| is_new(column) && own.iter().any(|own| own.name == column.name);
+        let was_root = !first_sight && mapping.last_column > 0;
+        if was_root && !self.request.two_way && root.columns.iter().any(is_adopted) && self.local.holds_rows(local) {
+            self.local.doubt(root, Cause::ChangedColumn);
+        }
         let missing = self.missing_columns(root, &own);
         let (new, other): (Vec<_>, Vec<_>) = missing.into_iter().partition(|column| is_new(column));
         let (added, untyped): (Vec<_>, Vec<_>) = new.into_iter().partition(|it| self.add_column(root, local, it));
@@ -79,8 +86,27 @@ impl Planner<'_> {
         tables.any(|table| self.mapping(table).is_some_and(|mapping| mapping.filenode != table.filenode))
     }
 
-    pub(super) fn report_missing_columns(&mut self, table: &Table, local: &Table) {
-        for column in self.missing_columns(table, &self.local.columns(local)) {
+    /// Such a type stops nothing, so no other sign of it would ever show.
+    fn report_rounding(&mut self, table: &Table, local: &Table, own: &[Column]) {
+        let Some(route) = self.request.publisher.route(table) else { return };
+        let sent = table.columns.iter().filter(|column| route.sends(column));
+        for (column, own) in sent.filter_map(|column| Some((column, own.iter().find(|it| it.name == column.name)?))) {
+            let (from, to, name) = (&column.type_name, &own.type_name, identifier(&column.name));
+            if types::fit(from, to, false) == Fit::Narrower && types::rounding(from, to).is_some() {
+                let consequence =
+                    format!("Column {name} of {} is {to} here, which rounds the publisher's {from}.", local.name);
+                let finding = FindingKind::ColumnType.warning(&local.name, consequence);
+                let finding = finding.sides(format!("{name} {from}"), format!("{name} {to}"));
+                self.report(finding.fix([self.call(Function::Accept(local.name.clone()))]));
+            }
+        }
+    }
+
+    /// For a table that is not followed.
+    pub(super) fn report_columns(&mut self, table: &Table, local: &Table) {
+        let own = self.local.columns(local);
+        self.report_rounding(table, local, &own);
+        for column in self.missing_columns(table, &own) {
             self.report(report::missing_column(&self.local, table, local, column));
         }
     }

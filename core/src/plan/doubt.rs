@@ -29,11 +29,19 @@ pub enum Cause {
     Truncated,
     #[strum(to_string = "the publisher rewrote or truncated it")]
     NewFile,
+    #[strum(to_string = "it was rewritten or truncated here, or has lost a partition")]
+    LocalChange,
+    #[strum(to_string = "its columns have changed")]
+    ChangedColumn,
+    #[strum(to_string = "its publication has changed")]
+    ChangedPublication,
+    #[strum(to_string = "verify_every has come round")]
+    Scheduled,
     #[strum(to_string = "apply found no row to update or delete")]
     RowNotFound,
     #[strum(to_string = "a transaction was skipped")]
     Skipped,
-    #[strum(to_string = "the subscription was not followed for a while")]
+    #[strum(to_string = "it was not watched for a while")]
     Unfollowed,
     #[strum(to_string = "the publisher made it anew")]
     MadeAnew,
@@ -49,6 +57,7 @@ impl Cause {
             Self::PublishedAgain | Self::LateDetach => Work::FILL,
             Self::Truncated => Work::Fill { delete_extra: true },
             Self::NewFile | Self::RowNotFound | Self::Skipped => Work::Compare,
+            Self::LocalChange | Self::ChangedColumn | Self::ChangedPublication | Self::Scheduled => Work::Compare,
             Self::LeafRemoved | Self::Unfollowed | Self::MadeAnew | Self::UnreadEvent => Work::Compare,
         }
     }
@@ -118,6 +127,26 @@ impl Doubt {
         Self { remote_oid, relation: relation.clone(), cause, work: cause.work() }
     }
 
+    /// Some comparisons do more than others, and one that is scheduled says least.
+    fn rank(&self) -> (u8, u8) {
+        let among_comparisons = match self.cause {
+            Cause::LeafRemoved => 3,
+            Cause::NewFile => 2,
+            cause => u8::from(cause != Cause::Scheduled),
+        };
+        (self.work.rank(), if self.work == Work::Compare { among_comparisons } else { 0 })
+    }
+
+    /// Whether its cause can come back again and again, so that its comparisons have to be spaced out.
+    pub fn is_paced(&self) -> bool {
+        self.work == Work::Compare && self.cause != Cause::Unfollowed
+    }
+
+    /// Whether apply may be stuck on keys that the publisher has removed unsent, and is using again.
+    pub fn may_stall_apply(&self) -> bool {
+        matches!(self.cause, Cause::NewFile | Cause::LeafRemoved)
+    }
+
     /// What a person has to decide, if anything.
     pub fn undecided(&self) -> Option<Finding> {
         let Work::Decide { problem, fix } = self.work.clone() else { return None };
@@ -169,7 +198,7 @@ impl Queued {
             return self;
         }
         let first_at = Some(self.since());
-        let keeps_earlier = self.doubt.work.rank() > later.work.rank();
+        let keeps_earlier = self.doubt.rank() > later.rank();
         let doubt = if keeps_earlier { Doubt { relation: later.relation, ..self.doubt } } else { later };
         Self { doubt, at, first_at }
     }

@@ -31,7 +31,7 @@ impl Level {
     }
 
     /// Fails if the subscriber's key type does not take a published value.
-    fn new(local: &Overlay, parent: Rc<Table>, partitions: Vec<Rc<Table>>, published: &[&Table]) -> Result<Self> {
+    pub fn new(local: &Overlay, parent: Rc<Table>, partitions: Vec<Rc<Table>>, published: &[&Table]) -> Result<Self> {
         let tables = published.iter().copied().chain(partitions.iter().map(Rc::as_ref));
         let bounds: Option<Vec<_>> = tables.map(|table| table.bound.as_ref()).collect();
         let (key, bounds) =

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::planner::{Need, Planner};
-use super::{Action, Cause, FindingKind, Function, Keys, Mapping, Step, Timing, report};
+use super::{Action, Cause, FindingKind, Function, Keys, Mapping, Place, Step, Timing, report};
 use crate::model::Table;
 
 impl Planner<'_> {
@@ -11,6 +11,7 @@ impl Planner<'_> {
     pub(super) fn maintain(&mut self, table: &Table, mut mapping: Mapping, first_sight: bool) -> Mapping {
         self.report_unsent(table);
         mapping.key.clone_from(&table.key);
+        mapping.bound = table.bound.clone().filter(|_| mapping.place == Place::NotMirrored);
         self.local.remember(mapping.clone());
         self.finish(table.oid, Action::Remember, &table.name, Need::Nothing);
         self.follow_name(table, &mut mapping);
@@ -113,24 +114,20 @@ impl Planner<'_> {
         let local = self.local.table_of(mapping);
         let holder = local.clone().or_else(|| self.local.table_named(&target?.name));
         let carried = target.filter(|_| table.logs_rows() && holder.is_some_and(|holder| self.may_lose_rows(&holder)));
-        // From the catalogs, a truncation cannot be told from a rewrite.
-        let is_blind = matches!(self.request.timing, Timing::Catalog { early, .. } if *early || self.request.evidence.missed_events);
-        let unreported = is_blind || matches!(self.request.timing, Timing::Catalog { .. }) && !table.reports_truncate;
-        match (carried, local) {
-            (Some(_), Some(local)) if self.in_stream() && self.is_applying(&local) => {
-                self.local.push(Step::Empty { table: local.name.clone(), owner: local.owner.clone() });
-                return self.advance(mapping, note, Action::Truncate, Need::Nothing);
+        let holder = table.parent.and_then(|parent| self.holder_under(parent));
+        match (carried, local, holder) {
+            (Some(_), Some(local), _) if self.in_stream() && self.is_applying(&local) => {
+                self.local.push(Step::Empty { table: local.name.clone(), owner: local.owner.clone() })
             }
-            (Some(_), Some(_)) if truncated || unreported => {
-                self.local.doubt(table, if truncated { Cause::Truncated } else { Cause::NewFile })
-            }
-            (Some(target), None) if truncated || unreported => self.local.doubt(target, Cause::NewFile),
-            // It may also have been unlogged for a while, and been written meanwhile.
-            (None, _) if is_blind && table.logs_rows() && self.is_published(table) => {
-                self.local.doubt(table, Cause::NewFile)
-            }
+            (Some(_), Some(_), _) if truncated => self.local.doubt(table, Cause::Truncated),
+            (Some(_), None, Some(holder)) if self.in_stream() => self.delete_rows(&holder, mapping, Cause::NewFile),
+            _ if !matches!(self.request.timing, Timing::Catalog { .. }) => {}
+            // A truncation cannot be told from a rewrite, nor from a while in which it was unlogged and written to.
+            (Some(target), None, _) => self.local.doubt(target, Cause::NewFile),
+            _ if table.logs_rows() && self.is_published(table) => self.local.doubt(table, Cause::NewFile),
             _ => {}
         }
-        self.advance(mapping, note, Action::Remember, Need::Nothing);
+        let action = if self.local.deletes_rows() { Action::Truncate } else { Action::Remember };
+        self.advance(mapping, note, action, Need::Nothing);
     }
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantNames};
 
-use crate::model::{Identity, Key, Name, Oid, Table};
+use crate::model::{Bound, Identity, Key, Name, Oid, Table};
 
 /// What is stored for one subscription.
 pub trait TableMap {
@@ -15,6 +15,9 @@ pub trait TableMap {
     }
 
     fn mapping_of_local(&self, local: Oid) -> Option<Mapping>;
+
+    /// The publisher's tables that are mapped as partitions of this one. It may read every mapping.
+    fn partitions_of(&self, parent: Oid) -> Vec<Oid>;
 
     fn on_remove(&self, root: Oid) -> OnRemove;
 
@@ -76,6 +79,9 @@ pub struct Mapping {
     /// Its partition key, which never changes. An event and a lookup by apply leave out its expressions.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<Key>,
+    /// Kept where it is not mirrored, since nothing else tells its rows once the publisher has dropped it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bound: Option<Bound>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -127,6 +133,7 @@ impl Mapping {
             last_column: table.columns.iter().map(|column| column.number).max().unwrap_or(0),
             published,
             key: table.key.clone(),
+            bound: table.bound.clone().filter(|_| place == Place::NotMirrored),
             ..Self::default()
         }
     }

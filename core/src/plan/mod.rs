@@ -6,6 +6,7 @@
 
 mod added;
 mod columns;
+mod condition;
 mod create;
 mod doubt;
 pub mod extent;
@@ -24,6 +25,7 @@ pub mod statement;
 mod subscriber;
 mod task;
 mod template;
+mod unmirrored;
 mod unstick;
 mod walk;
 

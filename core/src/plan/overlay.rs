@@ -81,6 +81,14 @@ impl<'a> Overlay<'a> {
         self.close(true).into_iter().filter_map(statement).collect()
     }
 
+    /// Whether the task that is being planned deletes rows.
+    pub fn deletes_rows(&self) -> bool {
+        let deletes = |step: &Step| {
+            matches!(step, Step::Empty { .. } | Step::Sql { statement: Statement::DeleteRows { .. }, .. })
+        };
+        self.steps.iter().any(deletes)
+    }
+
     pub fn discard(&mut self) {
         self.close(false);
     }

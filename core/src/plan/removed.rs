@@ -5,7 +5,7 @@ use std::rc::Rc;
 use itertools::Itertools;
 
 use super::planner::{Need, Planner};
-use super::{Action, Cause, FindingKind, Mapping, OnRemove, Place, Statement, Step, Timing};
+use super::{Action, Alteration, Cause, FindingKind, Mapping, OnRemove, Place, Statement, Step, Timing};
 use crate::model::Table;
 
 impl Planner<'_> {
@@ -16,8 +16,10 @@ impl Planner<'_> {
         if table.is_some_and(|table| mapping.is_current(table) || is_added(table)) {
             return;
         }
+        if !mapping.dropped && mapping.parent.is_some() && mapping.place == Place::NotMirrored {
+            return self.follow_unmirrored_removal(mapping);
+        }
         let Some(local) = self.local.table_of(&mapping) else {
-            self.doubt_holder(&mapping);
             self.local.forget(mapping.remote_oid);
             self.finish(mapping.remote_oid, Action::Remember, &mapping.name, Need::Passed);
             return;
@@ -52,18 +54,24 @@ impl Planner<'_> {
         }
     }
 
-    /// The rows of a partition that has no twin stay in the local table that they were routed through.
-    fn doubt_holder(&mut self, mapping: &Mapping) {
-        let forest = self.request.publisher;
-        let route = mapping.parent.and_then(|parent| forest.route(forest.table(parent)?));
-        let target = route.filter(|it| it.actions.delete).and_then(|it| forest.table(it.target));
-        let holds_them = |target: &&Table| {
-            self.is_target(target) && self.local.table_named(&target.name).is_some_and(|it| self.may_lose_rows(&it))
-        };
-        if let Some(target) =
-            target.filter(holds_them).filter(|_| mapping.published && mapping.place == Place::NotMirrored)
+    /// Its table, if it has one, stays where it is.
+    fn follow_unmirrored_removal(&mut self, mapping: Mapping) {
+        let (oid, local) = (mapping.remote_oid, self.local.table_of(&mapping));
+        let is_dropped = self.request.publisher.table(oid).is_none();
+        if let Some(local) = local.as_ref().filter(|local| is_dropped && self.local.is_being_copied(local)) {
+            return self.report_endless_copy(local);
+        }
+        self.follow_removed_rows(&mapping);
+        let kept = if local.is_some() { Action::Keep } else { Action::Remember };
+        let action = if self.local.deletes_rows() { Action::DeleteRows } else { kept };
+        match local {
+            Some(_) => self.local.remember(self.as_removed(mapping.clone(), Place::Kept)),
+            None => self.local.forget(oid),
+        }
+        if self.finish(oid, action, &mapping.name, Need::Passed)
+            && let Some(kept) = self.local.mapping(oid)
         {
-            self.local.doubt(target, Cause::LeafRemoved);
+            self.follow_removal(kept);
         }
     }
 
@@ -148,6 +156,7 @@ impl Planner<'_> {
         if let Some(default) = default.filter(|it| is_late && self.mapping(it).is_some_and(|own| own.is_current(it))) {
             self.local.doubt(default, Cause::LateDetach);
         }
+        self.drop_foreign_keys_of_detached(local);
         self.local.detach(local);
         let mapping = Mapping { left_tree, ..self.as_removed(mapping, Place::Detached) };
         if !mapping.published {
@@ -158,6 +167,20 @@ impl Planner<'_> {
         }
         self.local.remember(mapping);
         need
+    }
+
+    /// A leaf that we have detached keeps its foreign keys, also after the publisher has dropped its own. Its rows would
+    /// then keep those that they reference in their tree for ever.
+    fn drop_foreign_keys_of_detached(&mut self, leaving: &Rc<Table>) {
+        let above = self.local.lineage(leaving).skip(1).map(|table| table.oid).collect_vec();
+        for (table, name) in self.local.server.foreign_keys_to(&above) {
+            let is_ours =
+                self.local.mapping_of_local(table).is_some_and(|it| it.place == Place::Detached && !it.published);
+            if let Some(table) = self.local.table(table).filter(|_| is_ours) {
+                self.local.mention(&table.name);
+                self.local.alter(&table, Alteration::DropConstraint(name));
+            }
+        }
     }
 
     /// For a table that has moved into a level which is being made. Its earlier twin is about to lose its

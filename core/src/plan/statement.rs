@@ -38,6 +38,9 @@ pub enum Statement {
     DropTable(Name),
     #[display("TRUNCATE {_0}")]
     Truncate(Name),
+    /// `condition` is SQL.
+    #[display("DELETE FROM {}{from} WHERE {condition}", when(*only, "ONLY "))]
+    DeleteRows { from: Name, only: bool, condition: String },
     #[display("LOCK TABLE ONLY {_0} IN SHARE ROW EXCLUSIVE MODE")]
     LockOutWriters(Name),
     /// `condition` is SQL.

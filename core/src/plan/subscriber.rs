@@ -2,7 +2,7 @@ use std::rc::Rc;
 
 use super::{TableMap, Template};
 use crate::error::Result;
-use crate::model::{Bound, Key, Name, Oid, Table};
+use crate::model::{Bound, Collation, Key, Name, Oid, Table};
 
 /// What the planner asks of the subscriber. It asks only about what it needs, so that the work
 /// for one leaf does not grow with the tree.
@@ -24,6 +24,15 @@ pub trait Subscriber {
 
     /// Numbers that sort as the values do in this part of the table's key.
     fn rank(&self, parent: &Table, part: usize, values: &[&str]) -> Result<Vec<u32>>;
+
+    /// The same for a type of this table's, given as SQL with any `COLLATE` clause.
+    fn rank_as(&self, table: &Table, type_name: &str, values: &[&str]) -> Result<Vec<u32>>;
+
+    /// A collation here that has the same locale as the publisher's.
+    fn collation_like(&self, published: &Collation) -> Option<Name>;
+
+    /// The foreign keys that reference these tables, each with the table that has it.
+    fn foreign_keys_to(&self, tables: &[Oid]) -> Vec<(Oid, String)>;
 
     /// True where it cannot tell.
     fn holds_rows(&self, table: &Table) -> bool;

@@ -36,6 +36,7 @@ pub enum Action {
     Fill,
     Detach,
     Drop,
+    DeleteRows,
     Keep,
     Unstick,
 }
@@ -46,6 +47,7 @@ impl Action {
         match self {
             Self::SetIdentity => "change the keys of".to_owned(),
             Self::AddColumn => "add a column to".to_owned(),
+            Self::DeleteRows => "delete the rows of".to_owned(),
             action => action.to_string(),
         }
     }

@@ -98,8 +98,9 @@ impl<'a> Planner<'a> {
 
     /// A name on the publisher must not be enough to make us write into a table that holds rows.
     fn may_take_up(&self, root: &Table, local: Option<&Rc<Table>>) -> bool {
-        let is_ours =
-            |local: &Rc<Table>| self.local.receives(local) || local.key == root.key && !self.local.holds_rows(local);
+        let is_ours = |local: &Rc<Table>| {
+            self.local.receives(local) || root.partitions_like(local) && !self.local.holds_rows(local)
+        };
         let is_listed =
             |table: &Table| self.local.table_named(&table.name).is_some_and(|it| self.local.is_registered(&it));
         self.request.asked
@@ -114,7 +115,7 @@ impl<'a> Planner<'a> {
         }
         let finding = match local {
             None => report::missing_table(&self.local, self.request.publisher, root),
-            Some(local) if self.local.is_registered(local) => return self.report_missing_columns(root, local),
+            Some(local) if self.local.is_registered(local) => return self.report_columns(root, local),
             Some(_) => {
                 let refresh = Statement::Refresh(self.request.subscription_name.to_owned());
                 let fix = if root.is_partitioned() { self.call(Function::Sync) } else { refresh };
@@ -126,14 +127,16 @@ impl<'a> Planner<'a> {
     }
 
     fn descend(&mut self, table: &'a Table, mapping: &Mapping, sight: Sight, paths: &Paths<'a>) {
-        let Some(key) = &table.key else { return };
+        if table.key.is_none() {
+            return;
+        }
         let on_path = paths.below.get(&Some(table.oid)).map(Vec::as_slice).unwrap_or_default();
         let first_sight = sight == Sight::NewTree;
         // Once mirrored, a level stays so: a later overlap is a finding, and stops no other leaf.
         let judging =
             sight != Sight::Known || mapping.own_layout && paths.scope.contains(&table.oid) && !self.in_stream();
         let compared = if judging { self.request.publisher.children(table.oid).collect() } else { on_path.to_vec() };
-        let local = self.local.table_of(mapping).filter(|local| local.key.as_ref() == Some(key));
+        let local = self.local.table_of(mapping).filter(|local| table.partitions_like(local));
         let level = match local.map(|local| Level::near(&self.local, local, &compared)).transpose() {
             Ok(level) => level,
             Err(error) => {

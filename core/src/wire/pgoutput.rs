@@ -35,15 +35,16 @@ fn malformed() -> Error {
 }
 
 impl<'a> Frame<'a> {
-    pub fn parse(bytes: &'a [u8]) -> Result<Self> {
-        MessageParser(bytes).frame().ok_or_else(malformed)
+    /// `decode` turns a name in the connection's encoding into text.
+    pub fn parse(bytes: &'a [u8], decode: &dyn Fn(&[u8]) -> String) -> Result<Self> {
+        MessageParser(bytes).frame(decode).ok_or_else(malformed)
     }
 }
 
 impl<'a> Message<'a> {
     /// Names must be UTF-8, as they are for a client with that encoding.
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
-        MessageParser(bytes).message().ok_or_else(malformed)
+        MessageParser(bytes).message(&|name| String::from_utf8_lossy(name).into_owned()).ok_or_else(malformed)
     }
 }
 
@@ -65,25 +66,25 @@ pub fn parse_lsn(text: &str) -> Result<Lsn> {
 pub(super) struct MessageParser<'a>(pub &'a [u8]);
 
 impl<'a> MessageParser<'a> {
-    fn frame(&mut self) -> Option<Frame<'a>> {
+    fn frame(&mut self, decode: &dyn Fn(&[u8]) -> String) -> Option<Frame<'a>> {
         match self.take()? {
             [b'k'] => Some(Frame::Keepalive { sent: u64::from_be_bytes(self.take()?) }),
             [b'w'] => {
                 let _positions_and_time: [u8; 24] = self.take()?;
-                self.message().map(Frame::Message)
+                self.message(decode).map(Frame::Message)
             }
             _ => None,
         }
     }
 
-    fn message(&mut self) -> Option<Message<'a>> {
+    fn message(&mut self, decode: &dyn Fn(&[u8]) -> String) -> Option<Message<'a>> {
         Some(match self.take()? {
             [b'B'] => Message::Begin { commit_lsn: u64::from_be_bytes(self.take()?) },
             [b'C'] => {
                 let _flags_and_start: [u8; 9] = self.take()?;
                 Message::Commit { end_lsn: u64::from_be_bytes(self.take()?) }
             }
-            [b'R'] => Message::Relation(self.relation(&|name| String::from_utf8_lossy(name).into_owned())?),
+            [b'R'] => Message::Relation(self.relation(decode)?),
             [b'I'] => self.change(Action::Insert)?,
             [b'U'] => self.change(Action::Update)?,
             [b'D'] => self.change(Action::Delete)?,
@@ -98,7 +99,6 @@ impl<'a> MessageParser<'a> {
         (0..count).map(|_| self.take().map(u32::from_be_bytes)).collect()
     }
 
-    /// `decode` turns a name in the connection's encoding into text.
     pub fn relation(&mut self, decode: &dyn Fn(&[u8]) -> String) -> Option<Relation> {
         let oid = u32::from_be_bytes(self.take()?);
         let name = Name { schema: decode(self.string()?), name: decode(self.string()?) };

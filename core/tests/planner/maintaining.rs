@@ -144,8 +144,9 @@ fn in_root_mode_the_truncate_of_a_leaf_is_followed_in_its_place_in_the_stream() 
     pair.insert(&[6]);
     assert_eq!(pair.apply(), ["truncate t_0"]);
     assert_eq!(pair.values("t"), [15, 6]);
+    // Its event came before its new file, which a later rewrite could have made too.
     pair.pass();
-    assert_eq!(pair.subscriber.queued(), NOTHING);
+    assert_eq!(pair.subscriber.queued(), ["compare t_0"]);
 }
 
 #[test]

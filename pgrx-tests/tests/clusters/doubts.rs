@@ -2,7 +2,9 @@
 
 use partrep_tests::{ClusterBuilder, Mode, Pair, Source, Variant, each_mode, each_source, each_variant};
 
-use crate::fixtures::{METER, attach_filled, create_leaf, following_meter, insert_rows, wait_for_complaint};
+use crate::fixtures::{
+    METER, assert_fix_makes_equal, attach_filled, create_leaf, following_meter, insert_rows, wait_for_complaint,
+};
 use crate::inside_apply::{pair_with, streaming_option};
 
 const DOUBTS: &str = "SELECT relation, cause, state FROM partrep.doubts ORDER BY 1";
@@ -57,7 +59,7 @@ fn a_row_that_both_sides_have_deleted_settles_by_itself() {
     let pair = with_rows(Variant::stream(Mode::Root));
     pair.subscriber.run("DELETE FROM meter WHERE id = 1");
     pair.publisher.run("DELETE FROM meter WHERE id = 1");
-    pair.publisher.wait_for_log("pg_partrep_shadow");
+    pair.subscriber.wait_until("EXISTS (SELECT FROM partrep.stored_state WHERE kind = 'comparing pause')");
     pair.subscriber.wait_for_rows(DOUBTS, &[]);
     pair.assert_in_step("meter");
 }
@@ -102,8 +104,8 @@ fn only_accept_takes_a_difference_as_it_is_and_only_until_a_resync() {
     pair.subscriber.run("SELECT partrep.accept('sub', 'meter')");
     pair.publisher.run("UPDATE meter SET reading = 'newer' WHERE id = 1");
     pair.wait_caught_up();
-    assert_eq!((pair.subscriber.count("partrep.doubts"), pair.subscriber.count("meter_0")), (0, 9));
     pair.assert_healthy();
+    assert_eq!((pair.subscriber.count("partrep.doubts"), pair.subscriber.count("meter_0")), (0, 9));
 
     pair.subscriber.run("SELECT partrep.resync('sub', 'meter_0')");
     pair.disable();
@@ -178,20 +180,6 @@ fn a_plain_table_that_is_made_anew_keeps_its_rows_until_a_person_decides() {
     pair.assert_healthy();
 }
 
-each_source!(a_flat_table_keeps_the_rows_of_a_removed_leaf_until_a_person_decides);
-fn a_flat_table_keeps_the_rows_of_a_removed_leaf_until_a_person_decides(source: Source) {
-    let pair = Pair::new(Variant { mode: Mode::Root, source });
-    pair.publisher.run(&format!("{METER} {} {} {}", create_leaf(1), insert_rows(0), insert_rows(1)));
-    pair.subscriber.run("CREATE TABLE meter (id int PRIMARY KEY, reading text)");
-    pair.subscribe("TABLE meter");
-    pair.follow();
-    pair.assert_healthy();
-    pair.publisher.run("DROP TABLE meter_0");
-    pair.subscriber.run(&wait_for_complaint(&pair, "has 10 rows that the publisher lacks").fix);
-    pair.assert_rows_equal("meter");
-    pair.assert_healthy();
-}
-
 #[test]
 fn a_restored_backup_without_apply_removes_no_leaf() {
     let pair = with_rows(Variant::catalog(Mode::Root));
@@ -206,6 +194,116 @@ fn a_restored_backup_without_apply_removes_no_leaf() {
     let later = backup.value("SELECT now() + '2s'");
     backup.wait_until(&format!("last_checked > '{later}' FROM partrep.status"));
     assert_eq!(backup.count("meter"), 20);
+}
+
+#[test]
+fn a_difference_from_before_follow_is_found() {
+    let pair = Pair::subscribed(Variant::catalog(Mode::Root), &format!("{METER} {}", create_leaf(1)), "TABLE meter");
+    pair.publisher.run(&format!("DROP TABLE meter_1; {}", attach_filled(1, 5)));
+    pair.follow();
+    assert_fix_makes_equal(&pair, "meter_1 lacks 5 rows", "meter");
+}
+
+each_mode!(what_the_catalogs_show_of_either_side_is_compared);
+fn what_the_catalogs_show_of_either_side_is_compared(mode: Mode) {
+    let pair = with_rows(Variant::stream(mode));
+    let unsent = |actions: &str, statement: &str| {
+        format!(
+            "ALTER PUBLICATION pub SET (publish = '{actions}'); {statement};
+                 ALTER PUBLICATION pub SET (publish = 'insert, update, delete, truncate')"
+        )
+    };
+    let (there, here) = (&pair.publisher, &pair.subscriber);
+    for (server, statement, table) in [
+        (here, "TRUNCATE meter_1", "meter"),
+        (here, "TRUNCATE plain", "plain"),
+        (here, "ALTER TABLE meter DROP reading, ADD reading text", "meter"),
+        (there, "ALTER TABLE meter DROP reading; ALTER TABLE meter ADD reading text", "meter"),
+        (there, "ALTER TABLE meter ALTER reading TYPE text USING id", "meter"),
+        (there, "ALTER TABLE plain ALTER id TYPE int USING -id", "plain"),
+        (
+            there,
+            "ALTER TABLE meter_0 SET UNLOGGED; INSERT INTO meter VALUES (77); ALTER TABLE meter_0 SET LOGGED",
+            "meter",
+        ),
+        (there, &unsent("insert", "DELETE FROM meter WHERE id = 2"), "meter"),
+    ] {
+        eprintln!("{statement}");
+        server.run(statement);
+        assert_fix_makes_equal(&pair, table, table);
+    }
+}
+
+#[test]
+fn a_truncation_that_sent_no_event_is_noticed() {
+    let pair = with_rows(Variant::stream(Mode::Root));
+    pair.publisher.run("ALTER TABLE meter_1 DISABLE TRIGGER ALL; TRUNCATE meter_1; ALTER TABLE meter_1 ENABLE ALWAYS TRIGGER partrep_truncate");
+    assert_fix_makes_equal(&pair, "meter_1 has 10 rows", "meter");
+}
+
+each_source!(a_leaf_that_is_detached_before_its_tree_is_truncated_keeps_its_rows);
+fn a_leaf_that_is_detached_before_its_tree_is_truncated_keeps_its_rows(source: Source) {
+    let pair = with_rows(Variant { mode: Mode::Root, source });
+    pair.publisher.run("ALTER TABLE meter DETACH PARTITION meter_1; TRUNCATE meter; INSERT INTO meter VALUES (1)");
+    pair.assert_in_step("meter");
+    assert_eq!(pair.subscriber.count("meter_1"), 10);
+    pair.publisher.run("TRUNCATE meter; ALTER TABLE meter DETACH PARTITION meter_0");
+    pair.assert_in_step("meter");
+    assert_eq!(pair.subscriber.count("meter_0"), 0);
+}
+
+#[test]
+fn the_rows_of_a_leaf_that_came_and_went_are_noticed_in_a_default_of_our_own() {
+    let pair = with_rows(Variant::catalog(Mode::Root));
+    pair.subscriber.run("CREATE TABLE rest PARTITION OF meter DEFAULT");
+    pair.publisher.run(&format!("{} {} DROP TABLE meter_2", create_leaf(2), insert_rows(2)));
+    assert_fix_makes_equal(&pair, "has 10 rows", "meter");
+}
+
+#[test]
+fn verify_every_finds_what_nothing_else_shows() {
+    let pair = with_rows(Variant::stream(Mode::Root));
+    pair.subscriber.expect_error("22023", "SELECT partrep.follow('sub', verify_every => '-1s')");
+    assert_eq!(pair.subscriber.count("partrep.status WHERE last_verified IS NULL"), 1);
+    let now = pair.subscriber.value("SELECT now()");
+    pair.subscriber.run("SELECT partrep.follow('sub', verify_every => '10 ms')");
+    pair.subscriber.wait_until(&format!("last_verified > '{now}' FROM partrep.status"));
+    pair.subscriber.run("SELECT partrep.follow('sub'); UPDATE meter SET reading = 'mine' WHERE id = 101");
+    pair.subscriber.wait_for_rows(DOUBTS, &["meter_1|verify_every has come round|needs attention"]);
+    pair.subscriber.run("SELECT partrep.follow('sub', verify_every => '0')");
+    assert_fix_makes_equal(&pair, "meter_1", "meter");
+}
+
+#[test]
+fn a_doubt_waits_for_the_pause_after_the_last_comparison() {
+    let pair = with_rows(Variant::stream(Mode::Root));
+    let pause = "(SELECT '2000-01-01Z'::timestamptz + value::int8 * interval '1 us' FROM partrep.stored_state WHERE kind = 'comparing pause')";
+    pair.publisher.run("VACUUM FULL plain");
+    pair.subscriber.wait_until(&format!("{pause} IS NOT NULL"));
+    let end = pair.subscriber.value(&format!("SELECT {pause}"));
+    pair.subscriber.run("DELETE FROM plain");
+    pair.publisher.run("VACUUM FULL plain");
+    wait_for_complaint(&pair, "plain");
+    assert_eq!(pair.subscriber.value(&format!("SELECT last_checked > '{end}' FROM partrep.status")), "t");
+}
+
+#[test]
+fn a_type_that_rounds_needs_attention_until_it_is_widened_or_accepted() {
+    let pair = Pair::new(Variant::catalog(Mode::Root));
+    for (server, scale) in [(&pair.publisher, 2), (&pair.subscriber, 1)] {
+        server.run(&format!(
+            "CREATE TABLE a (id int PRIMARY KEY, n numeric(5, {scale})); CREATE TABLE b (LIKE a INCLUDING ALL)"
+        ));
+    }
+    pair.subscribe("TABLE a, b");
+    pair.follow();
+    pair.publisher.run("INSERT INTO a VALUES (1, 1.25), (2, 1.20)");
+    pair.subscriber.run("SELECT partrep.accept('sub', 'b')");
+    pair.wait_caught_up();
+    let verified = pair.subscriber.value("SELECT concat_ws('|', equal, detail) FROM partrep.verify('sub', 'a')");
+    assert_eq!(verified, "f|A narrower type here rounds the values of 1 row: see partrep.diff().");
+    pair.subscriber.run(&wait_for_complaint(&pair, "Column n of public.a").fix);
+    assert_fix_makes_equal(&pair, "other values", "a");
 }
 
 #[test]

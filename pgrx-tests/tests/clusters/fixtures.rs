@@ -58,6 +58,22 @@ pub fn wait_for_complaint(pair: &Pair, culprit: &str) -> Status {
     status
 }
 
+/// Waits for such a complaint, runs its fix, and requires equal rows under `ok`.
+#[track_caller]
+pub fn assert_fix_makes_equal(pair: &Pair, culprit: &str, table: &str) {
+    pair.subscriber.run(&wait_for_complaint(pair, culprit).fix);
+    pair.wait_caught_up();
+    wait_for(&format!("equal rows in {table} under ok"), || {
+        // Each further table that differs has a fix of its own.
+        let status = Status::read(&pair.subscriber, "sub")?;
+        if status.state == "needs attention" && status.fix.contains("partrep.resync") {
+            pair.subscriber.try_query(&status.fix).map_err(|error| error.message)?;
+        }
+        pair.oracle().same_rows(table)?;
+        if status.state == "ok" { Ok(()) } else { Err(format!("{status:?}")) }
+    });
+}
+
 pub fn follow_with(pair: &Pair, on_remove: &str) {
     pair.install();
     pair.steps(&format!("partrep.follow('sub', on_remove => '{on_remove}')"));

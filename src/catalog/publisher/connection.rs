@@ -42,7 +42,11 @@ impl Publisher {
         }
         // A query that we have given up on must not go on holding a slot or waiting for a lock.
         let timeout = timeout.as_millis().to_string();
-        let own = [("statement_timeout", timeout.as_str()), ("default_transaction_isolation", "read committed")];
+        let own = [
+            ("statement_timeout", timeout.as_str()),
+            ("default_transaction_isolation", "read committed"),
+            ("idle_session_timeout", "0"),
+        ];
         session::pin(&publisher.connection, &own);
         publisher
     }
@@ -67,6 +71,10 @@ impl Publisher {
             format!("{system}/{}", self.query(database, &[]).concat())
         };
         self.identity.get_or_init(read).clone()
+    }
+
+    pub fn is_standby(&self) -> bool {
+        !self.query("SELECT 1 WHERE pg_is_in_recovery()", &[]).is_empty()
     }
 
     /// Has the log flushed soon, by committing a transaction that changes nothing.

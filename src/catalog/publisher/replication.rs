@@ -73,11 +73,12 @@ impl Sender {
     }
 
     /// Starts streaming. From then on the connection takes only `receive` and `acknowledge`.
-    pub fn start(&self, slot: &str, publications: &[String]) {
+    pub fn start(&self, slot: &str, publications: &[String], publishers_settings: bool) {
         let publications = replication_literal(&identifiers(publications));
-        self.command("SET lock_timeout = 0");
+        self.command(&format!("SET lock_timeout = 0; {}", session::for_rows("SESSION", publishers_settings)));
         let options = format!("proto_version '1', publication_names {publications}");
-        self.command(&format!("START_REPLICATION SLOT {} LOGICAL 0/0 ({options})", quoted(slot)));
+        let start = format!("START_REPLICATION SLOT {} LOGICAL 0/0 ({options})", quoted(slot));
+        self.connection.command_in_own_encoding(&start, settings::publisher_timeout()).or_raise();
     }
 
     pub fn receive(&self, timeout: Duration) -> Option<Data> {

@@ -27,10 +27,17 @@ pub fn pin(connection: &Connection, more: &[(&str, &str)]) {
     set(connection, &[settings::PINNED, &tables_only, more].concat());
 }
 
-/// Turns off the timeouts that a copy must outlast, and asks for rows in the encoding that they are loaded in.
+/// Turns off the timeouts that a copy must outlast.
 pub fn prepare_for_rows(connection: &Connection) {
     let timeouts = ["statement", "lock", "transaction", "idle_session", "idle_in_transaction_session", "wal_sender"];
     let timeouts = timeouts.map(|name| format!("{name}_timeout"));
-    let off = timeouts.iter().map(|name| (name.as_str(), "0"));
-    set(connection, &off.chain([("client_encoding", rows::row_encoding())]).collect::<Vec<_>>());
+    set(connection, &Vec::from_iter(timeouts.iter().map(|name| (name.as_str(), "0"))));
+}
+
+/// The statements that ask for rows in this database's encoding, and perhaps under the publisher's own settings, as apply
+/// gets them. `scope` is LOCAL or SESSION.
+pub fn for_rows(scope: &str, publishers_settings: bool) -> String {
+    let unpinned = ["TimeZone", "bytea_output"].iter().filter(|_| publishers_settings);
+    let unpinned = unpinned.map(|name| format!("SET {scope} {name} TO DEFAULT; ")).join("");
+    format!("{unpinned}SET {scope} client_encoding = {}", literal(&rows::row_encoding()))
 }

@@ -40,7 +40,30 @@ SELECT concat('[[', string_agg(concat(
                         FROM pg_collation l WHERE l.oid = p.partcollation[k] AND l.oid IS DISTINCT FROM a.attcollation),
                     'operator_class', (
                         SELECT json_build_object('schema', (SELECT nspname FROM pg_namespace WHERE oid = o.opcnamespace), 'name', o.opcname)
-                        FROM pg_opclass o WHERE o.oid = p.partclass[k] AND NOT o.opcdefault))
+                        FROM pg_opclass o WHERE o.oid = p.partclass[k] AND NOT o.opcdefault),
+                    'order', json_build_object(
+                        'type_name', (
+                            SELECT format_type(CASE WHEN opcintype = 'anyarray'::regtype THEN coalesce(a.atttypid, opcintype) ELSE opcintype END, NULL)
+                            FROM pg_opclass WHERE oid = p.partclass[k]),
+                        'labels', ARRAY(
+                            SELECT enumlabel FROM pg_enum
+                            WHERE enumtypid = (SELECT CASE typtype WHEN 'd' THEN typbasetype ELSE oid END FROM pg_type WHERE oid = a.atttypid)
+                            ORDER BY enumsortorder),
+                        'collation', (
+                            SELECT json_build_object(
+                                'deterministic', l.collisdeterministic,
+                                'encoding', getdatabaseencoding(),
+                                'sample', CASE WHEN l.collprovider = 'd' THEN (
+                                    SELECT string_agg(word, ',' ORDER BY word) FROM unnest('{1-1,11,1_1,a,B,a b,ab,a-c,_a}'::text[]) word) END,
+                                'locale', CASE
+                                    WHEN l.collprovider <> 'd' THEN concat(l.collprovider, ':',
+                                        coalesce(j ->> 'colllocale', j ->> 'colliculocale', l.collcollate), j ->> 'collicurules')
+                                    -- Naming pg_database would fail where it is revoked. ts_stat runs its query only when it is called.
+                                    WHEN has_table_privilege('pg_database', 'SELECT') THEN (SELECT word FROM ts_stat(
+                                        'SELECT array_to_tsvector(ARRAY[concat(coalesce(j ->> ''datlocprovider'', ''c''), '':'',
+                                             coalesce(j ->> ''datlocale'', j ->> ''daticulocale'', datcollate::text), j ->> ''daticurules'')])
+                                         FROM pg_database d, to_json(d) j WHERE datname = current_database()')) END)
+                            FROM pg_collation l, to_json(l) j WHERE l.oid = p.partcollation[k])))
                 FROM generate_series(0, p.partnatts - 1) k
                 LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = p.partattrs[k]
                 ORDER BY k))

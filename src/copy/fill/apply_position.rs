@@ -48,7 +48,7 @@ impl ApplyPosition {
     pub fn force_slot_save(&self) {
         let sql = "SELECT pg_drop_replication_slot((pg_create_logical_replication_slot(
                        'pg_partrep_save_' || pg_backend_pid(), 'pgoutput', true)).slot_name)
-                   FROM set_config('lock_timeout', '20ms', true)";
+                   FROM set_config('lock_timeout', '20ms', true) WHERE NOT pg_is_in_recovery()";
         if let Some(error) =
             xact::subtransaction(|| self.publisher.query(sql, &[])).err().filter(Error::is_connection_failure)
         {

@@ -25,7 +25,7 @@ impl DdlCheck {
         let sources = group.sources.iter().filter_map(|&oid| job.forest.table(oid));
         let remote_tables =
             sources.flat_map(|leaf| job.forest.lineage(leaf)).map(|table| table.oid).unique().collect_vec();
-        let remote = fingerprint(&job.reader.catalogs, &remote_tables, &job.subscription.own_publications());
+        let remote = fingerprint(&job.reader, &remote_tables, &job.subscription.own_publications());
         let local = fingerprint(&Local, &local_tables(group), &[]);
         let identity = |table: &Table| {
             let is_registered = table.registration(job.subscription.oid).is_some();

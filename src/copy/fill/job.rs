@@ -2,20 +2,28 @@
 
 use std::collections::HashMap;
 
-use partrep_core::copy::LeafGroup;
-use partrep_core::follow::Source;
+use partrep_core::copy::{DeletedKeys, LeafGroup, WrongRows};
 use partrep_core::model::{Forest, Lsn, Oid};
 
 use super::apply_position::ApplyPosition;
+use super::local;
 use super::stream::ChangeStream;
 use crate::catalog::{Reader, Subscription};
-use crate::state::{Following, ProgressReporter, history};
+use crate::pg::Deleted;
+use crate::state::{ProgressReporter, history};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum JobKind {
     Fill,
     Resync,
+    DryRun,
     Verify,
+}
+
+impl JobKind {
+    pub fn repairs(self) -> bool {
+        matches!(self, Self::Fill | Self::Resync)
+    }
 }
 
 pub struct ShadowJob<'a> {
@@ -28,18 +36,23 @@ pub struct ShadowJob<'a> {
     pub snapshot_at: Lsn,
     pub stream: ChangeStream,
     pub reporter: ProgressReporter,
-    /// How many rows were deleted to free apply, by the local table of their group.
+    /// How many rows were deleted to free apply, or would be, by the local table of their group.
     pub collisions_deleted: HashMap<Oid, u64>,
+    pub deleted_keys: HashMap<Oid, DeletedKeys>,
 }
 
 impl ShadowJob<'_> {
     pub fn repairs(&self) -> bool {
-        self.kind != JobKind::Verify
+        self.kind.repairs()
+    }
+
+    /// Returns `None` if it got no lock.
+    pub fn delete_round(&mut self, group: &LeafGroup, rest: &mut WrongRows) -> Option<Deleted> {
+        local::delete_round(self.subscription, group, rest, self.deleted_keys.entry(group.local.oid).or_default())
     }
 
     pub fn add_history(&self, group: &LeafGroup, summary: String) {
         let action = if self.kind == JobKind::Fill { "fill" } else { "resync" };
-        let source = Following::of(self.subscription.oid).map_or(Source::Catalog, |following| following.source);
-        history::add(&self.subscription.name, action, &group.local.name, Some(summary), source);
+        history::add_for(self.subscription, action, &group.local.name, Some(summary));
     }
 }

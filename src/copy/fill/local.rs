@@ -2,15 +2,17 @@
 
 use std::time::{Duration, Instant};
 
-use partrep_core::copy::{LeafGroup, Resources, RowVersion, WrongRow, WrongRows};
+use partrep_core::copy::{DeletedKeys, LeafGroup, Resources, RowVersion, WrongRow, WrongRows};
 use partrep_core::error::{Error, Result, sqlstate};
 use partrep_core::model::{Oid, Table};
 
 use crate::catalog::Subscription;
 use crate::copy::access::{as_owner, as_replica};
 use crate::pg::{
-    Deleted, Excluding, Snapshot, TemporaryFile, allow_cancel, lock, process, raise, rows, settings, spi, xact,
+    Deleted, Encoding, Excluding, Snapshot, TemporaryFile, allow_cancel, lock, process, raise, rows, settings, spi,
+    xact,
 };
+use crate::state::history;
 
 /// Apply queues behind a lock that we wait for. It may also hold that lock itself, through a prepared transaction,
 /// where the deadlock detector would not see it. So one attempt is short.
@@ -81,7 +83,9 @@ pub fn scan(subscription: &Subscription, group: &LeafGroup, at: &Snapshot, mut e
 pub fn write<T>(subscription: &Subscription, table: &Table, body: impl FnOnce() -> T) -> T {
     // A deferred trigger could not run at the commit, where we are no longer the owner.
     spi::execute("SET CONSTRAINTS ALL IMMEDIATE");
-    settings::with_lock_timeout(TABLE_LOCK_TIMEOUT, || as_replica(|| as_owner(subscription, &table.owner, body)))
+    settings::with_lock_timeout(TABLE_LOCK_TIMEOUT, || {
+        as_replica(subscription, || as_owner(subscription, &table.owner, body))
+    })
 }
 
 /// Returns `None` if it got no lock. `change` runs as the leaf's owner.
@@ -102,42 +106,74 @@ fn round(
     Some(())
 }
 
-/// `follow` is as for [`rows::delete`].
-pub fn delete_round(own: &Subscription, group: &LeafGroup, rest: &mut WrongRows, follow: bool) -> Option<Deleted> {
-    let mut deleted = Deleted::default();
-    round(own, group, rest, |leaf, batch| delete(leaf, batch, follow, &mut deleted)).map(|()| deleted)
+/// The keys go to `history` in the same transaction.
+pub fn delete_round(
+    own: &Subscription,
+    group: &LeafGroup,
+    rest: &mut WrongRows,
+    keys: &mut DeletedKeys,
+) -> Option<Deleted> {
+    let (mut deleted, key) = (Deleted::default(), group.key_columns());
+    round(own, group, rest, |leaf, batch| {
+        let versions = Vec::from_iter(batch.iter().map(|&(version, _)| version));
+        rows::delete(leaf.oid, &versions, &key, keys.room(), &mut deleted);
+    })?;
+    if !deleted.keys.is_empty() {
+        let encoding = Encoding::of_database();
+        let text = keys.note(&key, &deleted.keys, |value| encoding.decode(value).0.into_owned());
+        history::add_deleted_keys(own, &group.local.name, text);
+    }
+    Some(deleted)
 }
 
-fn delete(leaf: &Table, batch: &[WrongRow], follow: bool, deleted: &mut Deleted) {
-    rows::delete(leaf.oid, &Vec::from_iter(batch.iter().map(|&(version, _)| version)), follow, deleted);
+#[derive(Default)]
+pub struct Updated {
+    pub rows: u64,
+    /// Whether some had been updated or deleted since their places were noted.
+    pub were_changed: bool,
 }
 
-/// Returns how many rows it has updated. One that cannot be, as when two rows swap a unique value, is deleted, and the
-/// next comparison finds it missing.
-pub fn update_round(own: &Subscription, group: &LeafGroup, rest: &mut WrongRows) -> Option<(u64, Deleted)> {
-    let (mut updated, mut deleted) = (0, Deleted::default());
-    let update = |leaf: &Table, rows: &[WrongRow]| {
-        let statement = group.update_statement(&leaf.name, rows)?;
-        match xact::subtransaction(|| spi::execute(&statement)) {
-            Err(error) if error.is(sqlstate::LOCK_NOT_AVAILABLE) || error.is(sqlstate::DEADLOCK_DETECTED) => {
-                raise(error)
-            }
-            result => result.ok(),
+/// A row that breaks a constraint is added to `refused`.
+pub fn update_round(
+    own: &Subscription,
+    group: &LeafGroup,
+    rest: &mut WrongRows,
+    refused: &mut WrongRows,
+) -> Option<Updated> {
+    let mut updated = Updated::default();
+    let mut update = |leaf: &Table, rows: &[WrongRow]| match xact::subtransaction(|| {
+        spi::execute(&group.update_statement(&leaf.name, rows))
+    }) {
+        Ok(count) => {
+            updated.rows += count;
+            updated.were_changed |= count < rows.len() as u64;
+            true
         }
+        Err(error) if error.sqlstate.starts_with(sqlstate::INTEGRITY_CLASS) => false,
+        Err(error) => raise(error),
     };
     round(own, group, rest, |leaf, batch| {
-        let one_by_one = || {
-            let mut update_or_delete = |row| {
-                update(leaf, row).or_else(|| {
-                    delete(leaf, row, false, &mut deleted);
-                    None
-                })
-            };
-            batch.chunks(1).filter_map(&mut update_or_delete).sum()
-        };
-        let count = update(leaf, batch).unwrap_or_else(one_by_one);
-        updated += count;
-        deleted.were_changed |= count < batch.len() as u64;
+        if !update(leaf, batch) {
+            let failed = batch.chunks(1).filter(|row| !update(leaf, row)).flatten();
+            failed.for_each(|(version, line)| refused.push(*version, line));
+        }
     })?;
-    Some((updated, deleted))
+    Some(updated)
+}
+
+/// Repairs the rows that `update_round` could not, all in one statement. If that fails too, they stay as they are.
+pub fn replace(own: &Subscription, group: &LeafGroup, refused: &mut WrongRows) -> Option<Updated> {
+    // The server needs many times a statement's size to run it.
+    if refused.bytes() > resources().memory as u64 / 16 {
+        let error = error!(
+            PROGRAM_LIMIT_EXCEEDED,
+            "too many rows of table {} break a constraint when updated", group.local.name
+        );
+        let error = error.detail("Rows that exchange unique values have to be repaired all at once.");
+        raise(error.hint("Raise \"maintenance_work_mem\", or drop the constraint until the table is repaired."));
+    }
+    try_lock(group)?;
+    let all = Vec::from_iter(std::iter::from_fn(|| (!refused.is_empty()).then(|| refused.take_batch())).flatten());
+    let rows = write(own, &group.local, || spi::execute(&group.replace_statement(&all)));
+    Some(Updated { rows, were_changed: rows < all.len() as u64 })
 }

@@ -5,13 +5,14 @@
 
 use std::time::{Duration, Instant};
 
-use partrep_core::copy::{ChangeKind, Cursor, Phase, RepairSummary, Repairs, ReplayableKeys};
+use partrep_core::copy::{ChangeKind, Cursor, Phase, RepairSummary, Repairs, ReplayableKeys, WrongRows};
 use partrep_core::error::{Result, sqlstate};
 use partrep_core::model::Lsn;
 
+use super::job::ShadowJob;
 use super::local::{self, GIVE_UP_AFTER, ROUND_TIME, TABLE_LOCK_TIMEOUT, resources};
 use super::task::ShadowTask;
-use crate::pg::{Deleted, Load, process, settings, xact};
+use crate::pg::{Load, process, settings, xact};
 
 /// How many bytes of rows are inserted between two looks at the clock.
 const CHUNK_BYTES: u64 = 8 * 1024;
@@ -21,9 +22,8 @@ const POSITION_CHECK_INTERVAL: Duration = Duration::from_millis(5);
 const SLOT_SAVE_INTERVAL: Duration = Duration::from_millis(250);
 /// How long replayable changes may keep every row back before apply is restarted and its origin advanced.
 const ADVANCE_ORIGIN_AFTER: Duration = Duration::from_secs(2);
-const MAX_COMPARISONS: u32 = 20;
-/// After these, a row that apply keeps changing and that still differs is deleted and inserted again.
-const COMPARISONS_IN_PLACE: u32 = 4;
+/// If apply changes a wrong row during each of these, it is kept waiting during one more.
+const COMPARISONS_BESIDE_APPLY: u32 = 4;
 
 /// Why a round inserted nothing.
 enum Obstacle {
@@ -52,44 +52,62 @@ impl ShadowTask<'_, '_> {
 
     /// If apply changes a wrong row before it is corrected, the tables are compared again.
     fn correct_wrong_rows(&mut self) -> Result<()> {
-        let (subscription, group) = (self.job.subscription, self.group);
-        for comparison in 0..MAX_COMPARISONS {
-            let (mut rest, mut first_round) = (Repairs::none(resources()), None);
-            let found = self.compare(comparison < COMPARISONS_IN_PLACE, |repairs| {
-                rest = repairs;
-                if !rest.to_delete.is_empty() {
-                    first_round =
-                        local::delete_round(subscription, group, &mut rest.to_delete, !group.key.is_whole_row());
-                }
-            })?;
-            if comparison == 0 {
-                self.summary.found = found;
-            }
-            self.summary.found.kept = found.kept;
-            let Deleted { rows, mut were_changed } = first_round.unwrap_or_default();
-            self.summary.deleted += rows;
-            // Deletes go first, since they can free a unique value.
-            while !rest.to_delete.is_empty() || !rest.to_update.is_empty() {
-                let (updated, deleted) = local::retry(group, || {
-                    self.report(Phase::Deleting);
-                    self.let_apply_catch_up()?;
-                    xact::step(|| {
-                        self.require_no_ddl();
-                        if rest.to_delete.is_empty() {
-                            return local::update_round(subscription, group, &mut rest.to_update);
-                        }
-                        local::delete_round(subscription, group, &mut rest.to_delete, false).map(|deleted| (0, deleted))
-                    })
-                })?;
-                self.summary.updated += updated;
-                self.summary.deleted += deleted.rows;
-                were_changed |= deleted.were_changed;
-            }
-            if !were_changed {
+        for comparison in 0..COMPARISONS_BESIDE_APPLY {
+            if self.compare_and_correct(comparison == 0)? {
                 return Ok(());
             }
         }
-        Err(local::gave_up(group))
+        let group = self.group;
+        self.holds_lock = true;
+        let locked = || xact::step(|| local::try_lock(group).map(|()| self.compare_and_correct(false)));
+        let is_done = local::retry(group, locked).flatten();
+        self.holds_lock = false;
+        is_done?.ok_or_else(|| {
+            let error =
+                error!(NOT_IN_PREREQUISITE_STATE, "the rows of table {} do not take their values", group.local.name);
+            error.hint("Look for a trigger or a rule that fires for replicated rows.")
+        })
+    }
+
+    /// Returns whether every wrong row was still as the comparison had seen it.
+    fn compare_and_correct(&mut self, is_first: bool) -> Result<bool> {
+        let (subscription, group) = (self.job.subscription, self.group);
+        let (found, Repairs { mut to_delete, mut to_update }) = self.compare()?;
+        if is_first {
+            self.summary.found = found;
+        }
+        self.summary.found.kept = found.kept;
+        let (mut refused, mut were_changed) = (WrongRows::new(resources()), false);
+        // Deletes go first, since they can free a unique value.
+        while !to_delete.is_empty() {
+            let deleted = self.round(|job| job.delete_round(group, &mut to_delete))?;
+            self.summary.deleted += deleted.rows;
+            were_changed |= deleted.were_changed;
+        }
+        // A row that apply has changed may still hold a value that a refused one needs.
+        while !to_update.is_empty() || !refused.is_empty() && !were_changed {
+            let updated = self.round(|_| match to_update.is_empty() {
+                false => local::update_round(subscription, group, &mut to_update, &mut refused),
+                true => local::replace(subscription, group, &mut refused),
+            })?;
+            self.summary.updated += updated.rows;
+            were_changed |= updated.were_changed;
+        }
+        Ok(!were_changed)
+    }
+
+    /// `write` returns `None` if it got no lock.
+    fn round<T>(&mut self, mut write: impl FnMut(&mut ShadowJob) -> Option<T>) -> Result<T> {
+        local::retry(self.group, || {
+            self.report(Phase::Deleting);
+            if !self.holds_lock {
+                self.let_apply_catch_up()?;
+            }
+            xact::step(|| {
+                self.require_no_ddl();
+                write(self.job)
+            })
+        })
     }
 
     fn insert_missing_rows(&mut self) -> Result<()> {
@@ -125,6 +143,7 @@ impl ShadowTask<'_, '_> {
         }
         // The COPY of a table that was just truncated is empty, and gives no error.
         xact::step(|| self.require_no_ddl())?;
+        self.summary.found.rounded = self.source.rounded;
         // Rows that went straight into an empty table were not counted by the comparison.
         let found = &mut self.summary.found;
         found.missing =

@@ -1,13 +1,14 @@
 //! `verify` and `resync`: jobs for the tables that a user names.
 
-use partrep_core::copy::{Grouping, RepairRequest, RepairSummary, RequestResults, TableResult, WorkItem};
+use partrep_core::copy::{RepairRequest, RepairSummary, RequestResults, TableResult, WorkItem};
 use partrep_core::error::{Result, sqlstate};
 use partrep_core::model::{Forest, Oid};
 use partrep_core::plan::{Cause, Mapping, Place, Queued};
 
+use super::groups;
 use super::job::JobKind;
 use super::run::{JobClient, run};
-use crate::catalog::{Local, Subscription, from_json, to_json, trees};
+use crate::catalog::{Local, Reader, Subscription, from_json, to_json, trees};
 use crate::follow::slots;
 use crate::follow::stream::UNREAD_EVENT;
 use crate::pg::{Assignment, OrRaise, Worker, lock, process, raise, spi, xact};
@@ -21,31 +22,46 @@ worker_main!("partrep_resync_main", |Assignment { subscription, .. }| process::s
     to_json(&result)
 }));
 
-/// The subscription's OID, and the results so far.
-struct Requester(Oid, RequestResults);
+struct Requester<'a> {
+    subscription: &'a Subscription,
+    relation: Option<Oid>,
+    results: RequestResults,
+}
 
-impl JobClient for Requester {
-    fn work_items(&mut self, forest: &Forest, mut grouping: Grouping) -> Vec<WorkItem> {
-        grouping.add(&forest.tables);
-        let kept = store::all::<Mapping>(self.0).into_iter().filter(|mapping| mapping.place == Place::Kept);
-        grouping.add_kept(kept.filter_map(|mapping| mapping.local));
-        self.1.work_items(grouping.groups, grouping.uncomparable)
+impl JobClient for Requester<'_> {
+    fn work_items(&mut self, reader: &Reader) -> (Forest, Vec<WorkItem>) {
+        let Self { subscription, relation, results } = self;
+        if let Some((forest, group)) = relation.and_then(|leaf| groups::of_leaf(reader, subscription, leaf)) {
+            return (forest, results.work_items(vec![group], Vec::new()));
+        }
+        groups::of_all(reader, subscription, |forest, mut grouping, _| {
+            grouping.add(&forest.tables);
+            let kept = store::all::<Mapping>(subscription.oid).into_iter().filter(|it| it.place == Place::Kept);
+            grouping.add_kept(kept.filter_map(|mapping| mapping.local));
+            results.work_items(grouping.groups, grouping.uncomparable)
+        })
     }
 
     fn finished(&mut self, item: &WorkItem, result: Result<RepairSummary>) {
-        self.1.add(&item.group, result);
+        self.results.add(&item.group, result);
     }
 }
 
 fn run_request(kind: JobKind, subscription: &Subscription, request: RepairRequest) -> Result<RequestResults> {
     let scope = xact::step(|| Some(trees::with_descendants(&Local, &[request.relation?]).into_iter().collect()))?;
-    let mut requester = Requester(subscription.oid, RequestResults::new(scope, request.delete_extra));
-    run(kind, subscription, &mut requester).map(|()| requester.1)
+    let results = RequestResults::new(scope, request.delete_extra);
+    let mut requester = Requester { subscription, relation: request.relation, results };
+    run(kind, subscription, &mut requester).map(|()| requester.results)
 }
 
 /// Compares in this process, and changes nothing.
 pub fn verify(subscription: &Subscription, request: RepairRequest) -> Vec<TableResult> {
     run_request(JobKind::Verify, subscription, request).or_raise().into_rows(&subscription.name).or_raise()
+}
+
+/// The same, with what `resync` would write.
+pub fn dry_run(subscription: &Subscription, request: RepairRequest) -> Vec<TableResult> {
+    run_request(JobKind::DryRun, subscription, request).or_raise().into_rows(&subscription.name).or_raise()
 }
 
 /// Hands the repair to a worker, whose commits stand whatever becomes of this transaction.

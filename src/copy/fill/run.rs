@@ -1,21 +1,22 @@
 //! Opens a job and runs its tasks. If a table changes under the snapshot, it starts over with a new one.
 
 use std::collections::{HashMap, HashSet};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use partrep_core::copy::{Expecting, Grouping, RepairSummary, WorkItem, outdated};
+use partrep_core::copy::checksum::TABLES_PER_QUERY;
+use partrep_core::copy::{Expecting, RepairSummary, WorkItem, outdated};
 use partrep_core::error::{Error, Result, sqlstate};
-use partrep_core::model::{Forest, Oid};
-use partrep_core::plan::OnRemove;
+use partrep_core::model::{Forest, Lsn, Oid};
 
 use super::apply_position::ApplyPosition;
+use super::checksums::{Candidate, Checksums};
 use super::job::{JobKind, ShadowJob};
 use super::stall;
 use super::stream::ChangeStream;
 use super::task::ShadowTask;
-use crate::catalog::{LocalTables, Publisher, Reader, Sender, Subscription, apply_monitor, trees};
-use crate::pg::{Purpose, SessionLock, process, raise, relation, xact};
-use crate::state::{Following, Mappings, ProgressReporter, table_map};
+use crate::catalog::{Publisher, Reader, Sender, Subscription, apply_monitor};
+use crate::pg::{Purpose, SessionLock, process, raise, xact};
+use crate::state::ProgressReporter;
 
 /// How many snapshots a table that keeps being altered is given.
 const MAX_ATTEMPTS: u32 = 5;
@@ -23,8 +24,16 @@ const REPAIR_LOCK_RETRY: Duration = Duration::from_millis(50);
 
 /// Says which tables a job works on, and takes the results.
 pub trait JobClient {
-    /// Called again for each snapshot. `grouping` starts empty.
-    fn work_items(&mut self, forest: &Forest, grouping: Grouping) -> Vec<WorkItem>;
+    /// Called again for each snapshot. It also returns the publisher's tables that the items name.
+    fn work_items(&mut self, reader: &Reader) -> (Forest, Vec<WorkItem>);
+
+    /// Asked just before an item is begun, perhaps more than once. One that is not taken is left out.
+    fn takes(&mut self, _item: &WorkItem) -> bool {
+        true
+    }
+
+    /// The job has kept the servers busy for this long. Waits for apply do not count.
+    fn spent(&mut self, _time: Duration) {}
 
     /// Called once for each item, between steps.
     fn finished(&mut self, item: &WorkItem, result: Result<RepairSummary>);
@@ -33,18 +42,29 @@ pub trait JobClient {
 /// Fails as a whole only if the job cannot begin, or the publisher is lost.
 pub fn run(kind: JobKind, subscription: &Subscription, client: &mut dyn JobClient) -> Result<()> {
     let (mut finished, mut attempts, mut failed_opens) = (HashSet::new(), HashMap::<Oid, u32>::new(), 0);
+    match finish_equal(kind, subscription, client, &mut finished) {
+        Ok(true) => return Ok(()),
+        Err(error) if !is_transient(&error) => return Err(error),
+        _ => {}
+    }
     loop {
-        let (mut job, items) = match open(kind, subscription, client, &mut finished) {
-            Ok(Some(opened)) => opened,
+        let (mut job, items) = match open(kind, subscription, client, &finished) {
+            Ok(opened) => opened,
             Err(error) if is_transient(&error) && failed_opens < MAX_ATTEMPTS => {
                 failed_opens += 1;
                 continue;
             }
-            ended => return ended.map(drop),
+            Err(error) => return Err(error),
         };
         for (number, item) in items.iter().enumerate() {
-            let mut left_mid_copy = false;
+            if !client.takes(item) {
+                finished.insert(item.group.local.oid);
+                job.stream.queue.close(number);
+                continue;
+            }
+            let (started, mut left_mid_copy) = (Instant::now(), false);
             let result = run_task(&mut job, number, item, &mut left_mid_copy);
+            client.spent(started.elapsed());
             let earlier = job.collisions_deleted.get(&item.group.local.oid).copied().unwrap_or(0);
             let result = result.map(|summary| RepairSummary { deleted: summary.deleted + earlier, ..summary });
             let is_reader_lost = left_mid_copy || result.is_err() && xact::step(|| job.reader.reset()).is_err();
@@ -88,7 +108,8 @@ fn run_task(job: &mut ShadowJob, number: usize, item: &WorkItem, left_mid_copy: 
         }
     }
     let mut task = xact::step(|| ShadowTask::begin(job, number, item))?;
-    let result = if repairs { task.repair() } else { task.compare(false, |_| {}).map(RepairSummary::of_dry_run) };
+    let result =
+        if repairs { task.repair() } else { task.compare().map(|(found, _)| RepairSummary::of_dry_run(found)) };
     *left_mid_copy = task.source.is_copying;
     task.job.reporter.clear();
     // A table that was dropped or altered causes all sorts of errors. The DDL is then reported, and so retried.
@@ -98,41 +119,27 @@ fn run_task(job: &mut ShadowJob, number: usize, item: &WorkItem, left_mid_copy: 
     })
 }
 
-/// Returns `None` if there is nothing left to do. `finished` holds the local tables that are done.
+/// `finished` holds the local tables that are done.
 fn open<'a>(
     kind: JobKind,
     subscription: &'a Subscription,
     client: &mut dyn JobClient,
-    finished: &mut HashSet<Oid>,
-) -> Result<Option<(ShadowJob<'a>, Vec<WorkItem>)>> {
+    finished: &HashSet<Oid>,
+) -> Result<(ShadowJob<'a>, Vec<WorkItem>)> {
     let address = subscription.address();
     let publisher = xact::step(|| Publisher::connect(&address))?;
-    // While apply is behind, a table that is empty on both sides may yet get rows that the publisher has truncated.
-    let is_caught_up = || apply_monitor::catches_up(&publisher, subscription, apply_monitor::CATCH_UP_WAIT);
-    if kind == JobKind::Fill && xact::step(is_caught_up)? {
-        let (empty, rest) = xact::step(|| split_off_empty(&publisher, read_work(&publisher, subscription, client).1))?;
-        for item in empty.iter().filter(|item| finished.insert(item.group.local.oid)) {
-            client.finished(item, Ok(RepairSummary::default()));
-        }
-        if rest.iter().all(|item| finished.contains(&item.group.local.oid)) {
-            return Ok(None);
-        }
-    }
     let mut apply = ApplyPosition::new(publisher, subscription);
-    let (sender, slot, snapshot_at, reader) = xact::step(|| {
+    let (sender, slot, Start { reader, snapshot_at, mut from }) = xact::step(|| {
         apply.read();
         let sender = Sender::connect(&address);
-        let name = sender.temporary_slot_name("shadow");
-        let slot = sender.create_slot(&name, true);
-        (sender, name, slot.consistent_point, Reader::open(&address, &slot.snapshot))
+        let slot = sender.temporary_slot_name("shadow");
+        let start = start(&sender, &slot, subscription, &apply.publisher);
+        (sender, slot, start)
     })?;
     // The local trees are read once apply has made them what the snapshot shows.
     let has_passed = stall::wait_for_apply(&mut apply, snapshot_at, Expecting::Running)?;
     let (forest, items, stream) = xact::step(|| {
-        let (forest, mut items) = read_work(&reader.catalogs, subscription, client);
-        reader.reset();
-        items.retain(|item| !finished.contains(&item.group.local.oid));
-        let mut from = snapshot_at;
+        let (forest, items) = read_work(&reader, client, finished);
         if let Some(own) = subscription.slot.as_ref().filter(|_| !has_passed) {
             // Apply is behind the snapshot. A copy of its slot also gives the changes that it has yet to make.
             sender.drop_slot(&slot);
@@ -155,34 +162,81 @@ fn open<'a>(
         stream,
         reporter,
         collisions_deleted: HashMap::new(),
+        deleted_keys: HashMap::new(),
     };
     if !has_passed {
         stall::unblock_apply(&mut job, &items)?;
     }
-    Ok(Some((job, items)))
+    Ok((job, items))
 }
 
-/// The publisher's trees as `server` sees them, and the client's work on them.
-fn read_work(server: &Publisher, subscription: &Subscription, client: &mut dyn JobClient) -> (Forest, Vec<WorkItem>) {
-    let Subscription { oid, owner, two_way, .. } = *subscription;
-    let mappings = table_map::mappings_of_publisher(oid, &server.identity());
-    let on_remove = Following::of(oid).map_or(OnRemove::Detach, |following| following.on_remove);
-    let mappings = Mappings::of(mappings, oid, on_remove);
-    let forest = trees::published(server, &subscription.publications, &[]);
-    let items = client.work_items(&forest, Grouping::new(&forest, &LocalTables::new(owner, &mappings), oid, two_way));
+/// The sender's changes are printed under one set of settings, so if one group needs the publisher's own, all get them.
+fn read_work(reader: &Reader, client: &mut dyn JobClient, finished: &HashSet<Oid>) -> (Forest, Vec<WorkItem>) {
+    let started = Instant::now();
+    let (forest, mut items) = client.work_items(reader);
+    reader.reset();
+    items.retain(|item| !finished.contains(&item.group.local.oid));
+    let has_publishers_settings = items.iter().any(|item| item.group.needs_publishers_settings());
+    items.iter_mut().for_each(|item| item.group.has_publishers_settings = has_publishers_settings);
+    client.spent(started.elapsed());
     (forest, items)
 }
 
-/// Returns the items that need no snapshot because there is nothing to compare on either side, and the rest.
-fn split_off_empty(publisher: &Publisher, items: Vec<WorkItem>) -> (Vec<WorkItem>, Vec<WorkItem>) {
-    // The local side is read first, since a row that is here by then would show on the publisher.
-    let (empty_here, mut rest): (Vec<_>, Vec<_>) = items.into_iter().partition(|WorkItem { group, .. }| {
-        !group.whole || group.leaves.iter().all(|leaf| relation::has_no_pages(leaf.oid))
-    });
-    let sources: Vec<_> = empty_here.iter().flat_map(|item| item.group.sources.iter().copied()).collect();
-    let empty_there = publisher.complete_leaves(&sources, None);
-    let (empty, filled): (_, Vec<_>) =
-        empty_here.into_iter().partition(|item| item.group.sources.iter().all(|leaf| empty_there.contains(leaf)));
-    rest.extend(filled);
-    (empty, rest)
+/// Finishes the items whose checksums are equal. Returns whether that leaves none.
+fn finish_equal(
+    kind: JobKind,
+    subscription: &Subscription,
+    client: &mut dyn JobClient,
+    finished: &mut HashSet<Oid>,
+) -> Result<bool> {
+    let reader = xact::step(|| Reader::open_now(&subscription.address()))?;
+    // A commit that is not yet flushed can only make a report wrong for a moment, but a repair clears doubts.
+    let catches_up = if kind.repairs() { apply_monitor::catches_up } else { apply_monitor::reaches_flushed };
+    if !subscription.enabled
+        || !xact::step(|| catches_up(&reader.publisher, subscription, apply_monitor::CATCH_UP_WAIT))?
+    {
+        return Ok(false);
+    }
+    let (forest, items) = xact::step(|| read_work(&reader, client, finished))?;
+    let checksums = Checksums { subscription, reader: &reader, forest: &forest };
+    for some in items.chunks(TABLES_PER_QUERY) {
+        for mut batch in checksums.batches(some)? {
+            let started = Instant::now();
+            batch.retain(|candidate| client.takes(candidate.item));
+            // A shadow meets the same error, and reports it for the one table that it is about.
+            let equal = checksums.compare(&batch).or_else(|_| xact::step(|| reader.reset()).map(|()| Vec::new()))?;
+            client.spent(started.elapsed());
+            for (Candidate { item, .. }, _) in batch.iter().zip(equal).filter(|(_, is_equal)| *is_equal) {
+                finished.insert(item.group.local.oid);
+                client.finished(item, Ok(RepairSummary::default()));
+            }
+        }
+    }
+    Ok(items.iter().all(|item| finished.contains(&item.group.local.oid) || !client.takes(item)))
+}
+
+/// A temporary slot, and a reader whose snapshot sees the transactions up to a known position.
+struct Start {
+    reader: Reader,
+    snapshot_at: Lsn,
+    /// Where the slot's stream begins.
+    from: Lsn,
+}
+
+fn start(sender: &Sender, slot: &str, subscription: &Subscription, publisher: &Publisher) -> Start {
+    let address = subscription.address();
+    // A new slot on a standby waits for a record that an idle primary never writes.
+    if let Some(own) = subscription.slot.as_ref().filter(|_| publisher.is_standby()) {
+        let from = sender.copy_slot(own, slot);
+        match Reader::open_on_idle_standby(&address).filter(|(_, position)| from <= *position) {
+            Some((reader, snapshot_at)) => return Start { reader, snapshot_at, from },
+            None => sender.drop_slot(slot),
+        }
+    }
+    let new = sender.create_slot(slot, true);
+    Start {
+        reader: Reader::open(&address, &new.snapshot),
+        snapshot_at: new.consistent_point,
+        from: new.consistent_point,
+    }
 }

@@ -1,6 +1,7 @@
 //! When apply does not reach the snapshot: it is disabled, or it fails, perhaps on the very rows that are to be
 //! repaired.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use partrep_core::copy::{
@@ -11,12 +12,12 @@ use partrep_core::follow::Moment;
 use partrep_core::model::Lsn;
 
 use super::apply_position::ApplyPosition;
-use super::job::ShadowJob;
+use super::job::{JobKind, ShadowJob};
 use super::local::{self, resources};
 use super::source::PublisherRows;
 use crate::catalog::Subscription;
 use crate::copy::access::as_owner;
-use crate::pg::{Snapshot, process, settings, xact};
+use crate::pg::{OrRaise, Snapshot, process, settings, xact};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
@@ -47,13 +48,16 @@ pub fn unblock_apply(job: &mut ShadowJob, items: &[WorkItem]) -> Result<()> {
     for (number, item) in items.iter().enumerate() {
         if xact::step(|| job.stream.queue.next(ChangeQueue::start(number), until))?.is_some() {
             expecting.get_or_insert(Expecting::Restart);
-            let deleted =
-                if job.repairs() && item.group.is_registered { delete_collisions(job, number, item)? } else { 0 };
+            let may_delete = job.kind != JobKind::Verify && item.group.is_registered;
+            let deleted = if may_delete { delete_collisions(job, number, item)? } else { 0 };
             if deleted > 0 {
                 *job.collisions_deleted.entry(item.group.local.oid).or_default() += deleted;
                 expecting = Some(Expecting::RestartAfterRepair);
             }
         }
+    }
+    if job.kind == JobKind::DryRun && !job.collisions_deleted.is_empty() {
+        return Ok(());
     }
     expecting.map_or(Ok(()), |expecting| wait_for_apply(&mut job.apply, until, expecting).map(drop))
 }
@@ -62,17 +66,26 @@ pub fn unblock_apply(job: &mut ShadowJob, items: &[WorkItem]) -> Result<()> {
 struct Collisions {
     same_key: WrongRows,
     others: LocalRows,
+    /// How many there are, with those that the policy keeps.
+    count: u64,
 }
 
+/// A dry run only counts them, and only if that would free apply.
 fn delete_collisions(job: &mut ShadowJob, number: usize, item: &WorkItem) -> Result<u64> {
-    let (subscription, group, mut deleted) = (job.subscription, &item.group, 0);
-    let Collisions { same_key, others } = local::retry(group, || xact::step(|| find_collisions(job, number, item)))?;
+    let (group, mut deleted) = (&item.group, 0);
+    let Collisions { same_key, others, count } =
+        local::retry(group, || xact::step(|| find_collisions(job, number, item)))?;
     for mut rest in [same_key, xact::step(|| unless_published(job, item, others))?] {
+        while !rest.is_empty() && job.kind == JobKind::DryRun {
+            deleted += rest.take_batch().len() as u64;
+        }
         while !rest.is_empty() {
-            let round = || xact::step(|| local::delete_round(subscription, group, &mut rest, false));
-            deleted += local::retry(group, round)?.rows;
+            deleted += local::retry(group, || xact::step(|| job.delete_round(group, &mut rest)))?.rows;
             process::pause(SHORTEST_PAUSE);
         }
+    }
+    if job.kind == JobKind::DryRun {
+        return Ok(if deleted == count && job.subscription.enabled { deleted } else { 0 });
     }
     if deleted > 0 {
         xact::step(|| job.add_history(group, format!("-- {deleted} deleted, which stopped apply")))?;
@@ -86,28 +99,56 @@ fn find_collisions(job: &mut ShadowJob, number: usize, WorkItem { group, policy 
     Snapshot::with(|snapshot| {
         let unapplied = job.apply.applied()..job.snapshot_at;
         local::unlock(group);
-        let mut pending = PendingChanges::new(resources(), group.key.clone(), group.unique_indexes());
-        pending.read(&mut job.stream.queue, number, unapplied);
+        let (mut pending, mut count) = (pending_changes(job, number, group, unapplied), 0);
         let (mut same_key, mut others) = (WrongRows::new(resources()), LocalRows::new(resources(), group.key.clone()));
         local::scan(job.subscription, group, snapshot, |line, version| {
-            match pending.collision(line).filter(|&collision| policy.deletes(collision, version.table)) {
+            match pending
+                .collision(line)
+                .inspect(|_| count += 1)
+                .filter(|&collision| policy.deletes(collision, version.table))
+            {
                 Some(Collision::SameKey) => same_key.push(version, &[]),
                 Some(Collision::OtherIndex) => others.push(line, version),
                 None => {}
             }
         });
-        Some(Collisions { same_key, others })
+        Some(Collisions { same_key, others, count })
     })
+}
+
+fn pending_changes(job: &mut ShadowJob, number: usize, group: &LeafGroup, unapplied: Range<Lsn>) -> PendingChanges {
+    let mut pending = PendingChanges::new(resources(), group.key.clone(), group.unique_indexes());
+    pending.read(&mut job.stream.queue, number, unapplied);
+    pending
+}
+
+/// For a dry run: the local rows as they would be once those that apply fails on are gone, and it has gone on.
+pub fn rows_once_freed(
+    job: &mut ShadowJob,
+    number: usize,
+    WorkItem { group, policy }: &WorkItem,
+    snapshot: &Snapshot,
+    unapplied: Range<Lsn>,
+) -> LocalRows {
+    let mut pending = pending_changes(job, number, group, unapplied.clone());
+    let mut rows = Shadow::new(resources(), group.key.clone());
+    local::scan(job.subscription, group, snapshot, |line, _| {
+        if pending.collision(line).is_none() {
+            rows.push(line);
+        }
+    });
+    job.stream.queue.within(number, unapplied).for_each(|change| rows.apply(&change).or_raise());
+    rows.into_local_rows(policy.delete_extra_in.first().copied().unwrap_or(group.local.oid))
 }
 
 /// The publisher has both of two colliding rows if it lacks the index. Deleting one would not help.
 fn unless_published(job: &ShadowJob, WorkItem { group, policy }: &WorkItem, rows: LocalRows) -> WrongRows {
     let mut shadow = Shadow::new(resources(), group.key.clone());
     if rows.count() > 0 {
-        let mut source = PublisherRows::new(&job.reader, &job.forest, group);
+        let mut source = PublisherRows::new(job.subscription, &job.reader, &job.forest, group);
         as_owner(job.subscription, &group.local.owner, || source.load(&job.reader, &mut shadow, u64::MAX, true));
     }
-    shadow.compare(rows, policy, false).1.to_delete
+    shadow.compare(rows, policy).1.to_delete
 }
 
 pub fn not_applying(subscription: &Subscription, group: &LeafGroup) -> Error {

@@ -12,7 +12,7 @@ use super::local::resources;
 use super::source::RowConverter;
 use crate::catalog::{Sender, Subscription};
 use crate::copy::access::as_owner;
-use crate::pg::{OrRaise, Router};
+use crate::pg::{Encoding, OrRaise, Router};
 
 /// A WAL sender that only skips WAL sends nothing. After this silence, we ask for its position.
 const ASK_AFTER: Duration = Duration::from_millis(2);
@@ -31,6 +31,7 @@ struct TargetTable {
 
 pub struct ChangeStream {
     sender: Sender,
+    encoding: Encoding,
     subscription: Subscription,
     targets: HashMap<Oid, TargetTable>,
     pub queue: ChangeQueue,
@@ -49,7 +50,7 @@ impl ChangeStream {
         for (list, WorkItem { group, .. }) in items.iter().enumerate().filter(|(_, it)| !it.group.sources.is_empty()) {
             let target = targets.entry(group.target).or_insert_with(|| TargetTable {
                 group: group.clone(),
-                converter: RowConverter::of(group),
+                converter: RowConverter::of(subscription, group),
                 lists: Vec::new(),
                 list_of_leaf: HashMap::new(),
                 order: None,
@@ -57,9 +58,10 @@ impl ChangeStream {
             target.lists.push(list);
             target.list_of_leaf.extend(group.leaves.iter().map(|leaf| (leaf.oid, list)));
         }
-        sender.start(slot, &subscription.own_publications());
+        sender.start(slot, &subscription.own_publications(), items.iter().any(|it| it.group.has_publishers_settings));
         let subscription = subscription.clone();
-        Self { sender, subscription, targets, queue, from, position: from, commit: from, is_broken: false }
+        let encoding = Encoding::of_database();
+        Self { sender, encoding, subscription, targets, queue, from, position: from, commit: from, is_broken: false }
     }
 
     /// Returns false if `deadline` comes first.
@@ -67,7 +69,9 @@ impl ChangeStream {
         self.is_broken = true;
         while self.position < position && deadline.is_none_or(|deadline| Instant::now() < deadline) {
             match self.sender.receive(ASK_AFTER) {
-                Some(data) => self.handle(Frame::parse(&data).or_raise()),
+                Some(data) => {
+                    self.handle(Frame::parse(&data, &|name| self.encoding.decode(name).0.into_owned()).or_raise())
+                }
                 None => self.sender.acknowledge(self.position, true),
             }
         }
@@ -112,16 +116,20 @@ impl ChangeStream {
         let Some(target) = self.targets.get(&table) else { return };
         let fits = |order: &&Vec<usize>| old.iter().chain(&new).all(|tuple| tuple.len() == order.len());
         let Some(order) = target.order.as_ref().filter(fits) else { return self.push_opaque(table) };
-        let ordered = |tuple: Option<Tuple<'_>>| -> Option<Vec<u8>> {
-            tuple.map(|tuple| row::of_tuple(&order.iter().map(|&at| tuple[at]).collect::<Tuple>()))
-        };
         let local = &target.group.local_target;
+        let to_line = |tuple: Tuple| {
+            let line = row::of_tuple(&order.iter().map(|&at| tuple[at]).collect::<Tuple>());
+            match &target.converter {
+                Some(converter) => as_owner(&self.subscription, &local.owner, || converter.convert(&line).0),
+                None => line,
+            }
+        };
+        let [old, new] = [old, new].map(|tuple| tuple.map(to_line));
         let list = if local.is_partitioned() {
-            let value = |&at: &usize| {
-                let mut values = new.iter().chain(&old).map(|tuple| tuple[at]);
-                values.find(|&value| value != Datum::Unchanged).unwrap_or(Datum::Null)
-            };
-            let row: Tuple = order.iter().map(value).collect();
+            let whole = old.as_ref().zip(new.as_ref()).map(|(old, new)| row::merged(old, new));
+            let values =
+                Vec::from_iter([&whole, &new, &old].into_iter().flatten().take(1).flat_map(|it| row::values(it)));
+            let row: Tuple = values.iter().map(|value| value.as_deref().map_or(Datum::Null, Datum::Text)).collect();
             let router = Router { table: local.oid, columns: &target.group.columns };
             let leaf = as_owner(&self.subscription, &local.owner, || router.leaf_of(&row));
             leaf.and_then(|leaf| target.list_of_leaf.get(&leaf))
@@ -129,10 +137,6 @@ impl ChangeStream {
             target.lists.first()
         };
         let Some(&list) = list.filter(|&&list| self.queue.is_open(list)) else { return };
-        let [old, new] = [old, new].map(ordered).map(|line| match &target.converter {
-            Some(converter) => line.map(|line| as_owner(&self.subscription, &local.owner, || converter.convert(&line))),
-            None => line,
-        });
         let (kind, old) = match action {
             Action::Insert => (ChangeKind::Insert, None),
             Action::Update => (ChangeKind::Update, old.or_else(|| new.clone())),

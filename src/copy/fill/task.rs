@@ -10,7 +10,7 @@ use partrep_core::error::Result;
 use partrep_core::model::Lsn;
 
 use super::ddl::{self, DdlCheck};
-use super::job::ShadowJob;
+use super::job::{JobKind, ShadowJob};
 use super::local::{self, resources};
 use super::source::PublisherRows;
 use super::stall;
@@ -22,6 +22,9 @@ const INTERLEAVE_BYTES: u64 = 64 * 1024;
 
 pub struct ShadowTask<'t, 'j> {
     pub job: &'t mut ShadowJob<'j>,
+    /// The item's place in the job.
+    number: usize,
+    item: &'t WorkItem,
     pub group: &'t LeafGroup,
     pub policy: &'t RepairPolicy,
     pub shadow: Shadow,
@@ -32,15 +35,33 @@ pub struct ShadowTask<'t, 'j> {
     /// The changes before this cursor are in the shadow, which shows the publisher's rows as of `position`.
     pub rolled: Cursor,
     pub position: Lsn,
+    /// Whether all of its steps run in one transaction, which keeps writers out.
+    pub holds_lock: bool,
     ddl: DdlCheck,
 }
 
 impl<'t, 'j> ShadowTask<'t, 'j> {
-    pub fn begin(job: &'t mut ShadowJob<'j>, number: usize, WorkItem { group, policy }: &'t WorkItem) -> Self {
-        let (ddl, source) = (DdlCheck::new(job, group), PublisherRows::new(&job.reader, &job.forest, group));
+    pub fn begin(job: &'t mut ShadowJob<'j>, number: usize, item: &'t WorkItem) -> Self {
+        let WorkItem { group, policy } = item;
+        let (ddl, source) =
+            (DdlCheck::new(job, group), PublisherRows::new(job.subscription, &job.reader, &job.forest, group));
         let (shadow, summary) = (Shadow::new(resources(), group.key.clone()), RepairSummary::default());
         let first = ChangeQueue::start(number);
-        Self { position: job.snapshot_at, job, group, policy, shadow, source, summary, first, rolled: first, ddl }
+        Self {
+            position: job.snapshot_at,
+            job,
+            number,
+            item,
+            group,
+            policy,
+            shadow,
+            source,
+            summary,
+            first,
+            rolled: first,
+            holds_lock: false,
+            ddl,
+        }
     }
 
     pub fn require_no_ddl(&self) {
@@ -48,7 +69,7 @@ impl<'t, 'j> ShadowTask<'t, 'j> {
     }
 
     pub fn report(&mut self, phase: Phase) {
-        if self.job.repairs() {
+        if self.job.repairs() && !self.holds_lock {
             self.job.reporter.store(self.group.local.oid, phase, self.summary.inserted, self.source.bytes);
         }
     }
@@ -80,33 +101,39 @@ impl<'t, 'j> ShadowTask<'t, 'j> {
         }
     }
 
-    /// `act` gets the wrong rows, and runs under the snapshot that the local rows were read with.
-    pub fn compare(&mut self, in_place: bool, mut act: impl FnMut(Repairs)) -> Result<Differences> {
+    pub fn compare(&mut self) -> Result<(Differences, Repairs)> {
         local::retry(self.group, || {
             self.report(Phase::Comparing);
-            xact::step(|| self.try_compare(in_place, &mut act))
+            xact::step(|| self.try_compare())
         })
     }
 
-    fn try_compare(&mut self, in_place: bool, act: &mut impl FnMut(Repairs)) -> Option<Differences> {
+    fn try_compare(&mut self) -> Option<(Differences, Repairs)> {
         local::try_lock(self.group)?;
         Snapshot::with(|snapshot| {
-            let applied = self.job.apply.applied();
+            let mut applied = self.job.apply.applied();
             local::unlock(self.group);
-            self.require_applied_up_to_snapshot(applied);
-            let local = self.read_local_rows(snapshot);
+            let local = if self.job.kind == JobKind::DryRun
+                && self.job.collisions_deleted.contains_key(&self.group.local.oid)
+            {
+                let unapplied = applied..self.job.snapshot_at;
+                applied = applied.max(unapplied.end);
+                stall::rows_once_freed(self.job, self.number, self.item, snapshot, unapplied)
+            } else {
+                self.require_applied_up_to_snapshot(applied);
+                self.read_local_rows(snapshot)
+            };
             // Into an empty table, rows can be inserted while more are on their way.
             if local.count() > 0 || !self.job.repairs() || !self.policy.insert {
                 self.load(u64::MAX);
             }
             self.roll(applied, None);
             self.require_no_ddl();
-            let (found, repairs) = self.shadow.compare(local, self.policy, in_place);
+            let (found, repairs) = self.shadow.compare(local, self.policy);
             if found.extra + found.different > 0 && self.group.whole {
                 ddl::require_no_new_leaf(self.job, self.group);
             }
-            act(repairs);
-            Some(found)
+            Some((Differences { rounded: self.source.rounded, ..found }, repairs))
         })
     }
 

@@ -13,6 +13,7 @@ use super::tables::PublishedTables;
 use super::{Arguments, setup};
 use crate::catalog::{Publisher, Reader, Sender, Subscription};
 use crate::follow::control::ensure_worker;
+use crate::follow::membership;
 use crate::pg::{
     Assignment, OrRaise, Procedure, Purpose, WorkerGroup, lock, notice, process, raise, role, settings, spi,
 };
@@ -53,6 +54,7 @@ fn copy(procedure: &Procedure, arguments: &Arguments, publisher: Publisher, earl
         procedure.step(|| published.make_some(&subscription, &mut pending));
     }
     let batches = procedure.step(|| {
+        membership::begin_watching(&subscription, &Publisher::connect(address));
         let plan = LoadPlan { caller: process::own_pid(), snapshot, batches: published.batches(&subscription) };
         store::put(subscription.oid, NONE, &plan);
         plan.batches.len()

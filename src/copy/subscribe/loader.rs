@@ -10,7 +10,9 @@ use partrep_core::plan::Queued;
 use super::setup;
 use crate::catalog::{Reader, Subscription, oids, to_json};
 use crate::copy::access::{as_owner, as_replica};
-use crate::pg::{Assignment, Excluding, Load, Purpose, Worker, lock, log, process, raise, role, settings, spi, xact};
+use crate::pg::{
+    Assignment, Excluding, Load, Purpose, Worker, lock, log, process, raise, role, rows, settings, spi, xact,
+};
 use crate::state::{NONE, store};
 
 const BUFFER_BYTES: usize = 64 * 1024;
@@ -55,7 +57,9 @@ impl Loader {
             copies.retain(|copy| !changed.contains(&copy.leaf));
             let copied = xact::subtransaction(|| {
                 // In binary format, text is read in the client's encoding.
-                as_replica(|| settings::with(&[("client_encoding", "UTF8")], || self.copy_all(batch, &copies)));
+                let copy =
+                    || settings::with(&[("client_encoding", &rows::row_encoding())], || self.copy_all(batch, &copies));
+                as_replica(&self.subscription, copy);
                 if !self.changed(&copies).is_empty() {
                     raise(error!(SERIALIZATION_FAILURE, "a table was altered on the publisher during its copy"));
                 }
@@ -90,8 +94,7 @@ impl Loader {
         let leaves = Vec::from_iter(copies.iter().map(|copy| copy.leaf));
         let read_from = Vec::from_iter(copies.iter().map(|copy| copy.read_from));
         let constraints = to_json(&Vec::from_iter(copies.iter().map(|copy| &copy.constraint)));
-        let changed =
-            oids(&self.reader.catalogs, include_str!("sql/changed.sql"), &[&leaves, &read_from, &constraints]);
+        let changed = oids(&self.reader, include_str!("sql/changed.sql"), &[&leaves, &read_from, &constraints]);
         self.reader.reset();
         changed
     }
@@ -109,7 +112,7 @@ impl Loader {
     }
 
     fn copy(&self, copy: &LeafCopy) {
-        self.reader.start_copy(&copy.statement);
+        self.reader.start_copy(&copy.statement, true);
         let mut rows = std::iter::from_fn(|| self.reader.next_row()).fuse();
         Load { table: copy.into, columns: &copy.columns, binary: copy.binary }.run(|buffer| {
             while buffer.len() < BUFFER_BYTES

@@ -22,7 +22,7 @@ pub struct PublishedTables {
 
 impl PublishedTables {
     pub fn read(reader: &Reader, publications: &[String]) -> Self {
-        let forest = trees::published(&reader.catalogs, publications, &[]);
+        let forest = trees::published(reader, publications, &[]);
         let sent = forest.tables.iter().filter(|table| table.logs_rows() && forest.route(table).is_some());
         Self { access: read_access(reader, &forest, &Vec::from_iter(sent.map(|table| table.oid))), forest }
     }

@@ -1,10 +1,10 @@
 //! The worker of one followed subscription.
 
-mod membership;
 mod polling;
 mod progress;
 mod reporter;
 mod round;
+mod schedule;
 mod source;
 
 pub use round::run;

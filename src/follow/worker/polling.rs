@@ -9,9 +9,9 @@ use partrep_core::follow::{
 use partrep_core::plan::Severity;
 use serde::{Deserialize, Serialize};
 
-use super::membership;
 use crate::catalog::{Local, Server, apply_monitor, trees};
 use crate::checks::diff;
+use crate::follow::membership;
 use crate::follow::reconcile::Reconciler;
 use crate::pg::{process, step};
 use crate::state::Following;

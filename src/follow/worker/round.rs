@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::polling::Poller;
 use super::progress;
 use super::reporter::Reporter;
+use super::schedule;
 use super::source::Switch;
 use crate::catalog::{Publisher, Subscription, apply_monitor};
 use crate::follow::reconcile::Reconciler;
@@ -121,6 +122,9 @@ impl Follower {
         }
         // While apply keeps the lock, they stay where they are and are reported from there.
         let _ = step(|| record_raised_doubts(subscription.oid));
+        if subscription.enabled && self.seen.source.is_current {
+            let _ = step(|| schedule::check(&following));
+        }
         let started = step(|| filler::start_if_due(subscription));
         self.seen.fill_problem = started.map_err(|error| self.note_failure(error)).unwrap_or_default();
         if let Err(error) = step(|| self.reporter.report(subscription, &following, &mut self.seen)) {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::catalog::{Subscription, apply_monitor};
 use crate::follow::{inbox, outbox, watcher};
 use crate::pg::{Purpose, apply, lock, step};
-use crate::state::{Following, Gap, NONE, Watched, store};
+use crate::state::{Following, Gap, NONE, RanUnwatched, Watched, doubts, store};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Switch {
@@ -37,6 +37,16 @@ impl Switch {
         self.watched = watched;
         if worker.goes_unseen() && self.watched.is_some() {
             locked(subscription, || store::remove::<Watched>(oid, NONE))?;
+        }
+        let has_run_unwatched = step(|| store::get::<RanUnwatched>(oid, NONE).is_some())?;
+        if !apply::is_preloaded() && !has_run_unwatched {
+            locked(subscription, || store::put(oid, NONE, &RanUnwatched))?;
+        } else if worker == ApplyWorker::Watched && has_run_unwatched {
+            locked(subscription, || {
+                store::remove::<RanUnwatched>(oid, NONE);
+                doubts::doubt_all(oid);
+            })?;
+            seen.source.hasten();
         }
         if seen.watching.observe(worker) {
             step(|| watcher::restart_apply_if_unwatched(subscription))?;

@@ -158,11 +158,28 @@ impl Connection {
     /// Runs one or more statements, and returns the first row of the last. One that starts a copy returns at once, and
     /// [`receive`](Self::receive) gives its data.
     pub fn command(&self, sql: &str, timeout: Duration) -> Result<Vec<Option<String>>> {
-        // SAFETY: the text is copied.
-        if unsafe { pq::PQsendQuery(self.0, text::to_c(sql).as_ptr()) } == 0 {
-            return Err(self.failure());
-        }
+        self.send_command(sql)?;
+        self.first_row(timeout)
+    }
+
+    /// The same for a connection whose `client_encoding` has been set to this database's.
+    pub fn command_in_own_encoding(&self, sql: &str, timeout: Duration) -> Result<Vec<Option<String>>> {
+        self.send_text(&text::to_server(sql))?;
+        self.first_row(timeout)
+    }
+
+    fn first_row(&self, timeout: Duration) -> Result<Vec<Option<String>>> {
         Ok(self.read_results(timeout)?.into_iter().next().unwrap_or_default())
+    }
+
+    /// Sends statements, and does not wait for them.
+    pub fn send_command(&self, sql: &str) -> Result<()> {
+        self.send_text(&text::to_c(sql))
+    }
+
+    fn send_text(&self, sql: &CStr) -> Result<()> {
+        // SAFETY: the text is copied.
+        if unsafe { pq::PQsendQuery(self.0, sql.as_ptr()) } == 0 { Err(self.failure()) } else { Ok(()) }
     }
 
     /// Sends a query, whose rows [`read_results`](Self::read_results) then gives.

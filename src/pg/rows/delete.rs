@@ -5,38 +5,37 @@ use partrep_core::model::Oid;
 use pgrx::pg_sys;
 
 use super::scan::xmin;
+use super::value::RowPrinter;
 use crate::pg::executor;
 
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Default)]
 pub struct Deleted {
     pub rows: u64,
     /// Whether some had been updated or deleted since their places were noted.
     pub were_changed: bool,
+    /// The keys of the first ones, as `COPY TO` writes them.
+    pub keys: Vec<Vec<u8>>,
 }
 
-/// Deletes rows of a plain table, as its owner and with writers locked out. With `follow`, the
-/// latest version of an updated row goes too. The snapshot that saw the rows must then still be
-/// held, or their places may have been reused.
-pub fn delete(oid: Oid, places: &[RowVersion], follow: bool, deleted: &mut Deleted) {
+/// Deletes rows of a plain table, as its owner and with writers locked out. It notes the `key` of up to `most_keys`.
+pub fn delete(oid: Oid, places: &[RowVersion], key: &[String], most_keys: usize, deleted: &mut Deleted) {
     // SAFETY: the table is a plain one, and each place is checked to lie within it before it is read.
     executor::modify(oid, |target| unsafe {
         assert_eq!(target.table.kind(), pg_sys::RELKIND_RELATION);
         let (relation, snapshot, slot) = (target.table.relation, (*target.state).es_snapshot, target.slot);
         let (scan, mut tid) = (pg_sys::table_beginscan_tid(relation, snapshot), pg_sys::ItemPointerData::default());
+        let mut printer = RowPrinter::new(&target.table, key);
         pg_sys::AfterTriggerBeginQuery();
         for place in places {
             pg_sys::ItemPointerSet!((&raw mut tid), (place.block), (place.offset));
             let is_valid = pg_sys::table_tuple_tid_valid(scan, &mut tid);
-            let fetch = |tid: &mut _| pg_sys::table_tuple_fetch_row_version(relation, tid, snapshot, slot);
-            if !(is_valid && fetch(&mut tid) && xmin(slot) == place.xmin) {
+            let is_there = is_valid && pg_sys::table_tuple_fetch_row_version(relation, &mut tid, snapshot, slot);
+            if !is_there || xmin(slot) != place.xmin {
                 deleted.were_changed = true;
-                if !(is_valid && follow) {
-                    continue;
-                }
-                pg_sys::table_tuple_get_latest_tid(scan, &mut tid);
-                if !fetch(&mut tid) {
-                    continue;
-                }
+                continue;
+            }
+            if deleted.keys.len() < most_keys {
+                printer.print(slot, deleted.keys.push_mut(Vec::new()));
             }
             pg_sys::ExecSimpleRelationDelete(target.info, target.state, &mut target.recheck, slot);
             deleted.rows += 1;

@@ -73,7 +73,7 @@ impl Load<'_> {
             pg_sys::addRangeTableEntryForRelation(state, table.relation, lock, null_mut(), false, false);
             let columns = self.columns.iter().map(|column| string(&text::to_server(column)));
             let columns = columns.fold(null_mut(), |list, name| pg_sys::lappend(list, name.cast()));
-            let encoding = text::to_c(row_encoding());
+            let encoding = text::to_c(&row_encoding());
             let (option, value) = if self.binary { (c"format", c"binary") } else { (c"encoding", &*encoding) };
             let option = pg_sys::makeDefElem(option.as_ptr().cast_mut(), string(value), -1);
             let options = pg_sys::lappend(null_mut(), option.cast());

@@ -3,11 +3,11 @@
 use std::ptr::null_mut;
 
 use partrep_core::copy::RowVersion;
-use partrep_core::copy::shadow::row;
+
 use partrep_core::model::Oid;
 use pgrx::pg_sys;
 
-use super::value::{Attribute, Printer, open};
+use super::value::{RowPrinter, open};
 use crate::pg::{Snapshot, allow_cancel, xact};
 
 /// # Safety
@@ -26,8 +26,7 @@ impl Snapshot {
         xact::temp_context(|| unsafe {
             let table = open(oid);
             assert_eq!(table.kind(), pg_sys::RELKIND_RELATION);
-            let attributes = columns.iter().map(|name| Attribute::named(&table, name));
-            let mut printers: Vec<_> = attributes.map(|column| (column.position, Printer::new(column))).collect();
+            let mut printer = RowPrinter::new(&table, columns);
             let slot = pg_sys::table_slot_create(table.relation, null_mut());
             let scan = pg_sys::table_beginscan_strat(table.relation, self.0, 0, null_mut(), true, false);
             let (outer, mut line) = (pg_sys::CurrentMemoryContext, Vec::new());
@@ -35,18 +34,7 @@ impl Snapshot {
             while pg_sys::table_scan_getnextslot(scan, pg_sys::ScanDirection::ForwardScanDirection, slot) {
                 allow_cancel();
                 pg_sys::CurrentMemoryContext = per_row;
-                pg_sys::slot_getallattrs(slot);
-                line.clear();
-                for (at, (position, printer)) in printers.iter_mut().enumerate() {
-                    if at > 0 {
-                        line.push(row::DELIMITER);
-                    }
-                    if *(*slot).tts_isnull.add(*position) {
-                        line.extend_from_slice(row::NULL);
-                    } else {
-                        printer.append(*(*slot).tts_values.add(*position), &mut line);
-                    }
-                }
+                printer.print(slot, &mut line);
                 let (block, offset) = pgrx::itemptr::item_pointer_get_both((*slot).tts_tid);
                 pg_sys::CurrentMemoryContext = outer;
                 each(&line, RowVersion { table: oid, block, offset, xmin: xmin(slot) });

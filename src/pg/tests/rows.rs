@@ -8,6 +8,7 @@ mod tests {
     use pgrx::pg_test;
 
     use crate::pg::rows::{self, Converter, Deleted, Load, Router, TemporaryFile};
+    use crate::pg::settings::DateSettings;
     use crate::pg::spi;
     use crate::pg::tests::support::{oid, rows, sqlstate_of, value};
     use crate::pg::xact::Snapshot;
@@ -41,7 +42,7 @@ mod tests {
     }
 
     #[pg_test]
-    fn a_delete_follows_an_updated_row_only_if_asked() {
+    fn a_delete_passes_over_a_row_that_has_changed() {
         spi::execute("CREATE TABLE t AS SELECT generate_series(1, 3) n");
         let table = oid("t");
         Snapshot::with(|snapshot| {
@@ -49,11 +50,9 @@ mod tests {
             let beyond_the_end = RowVersion { block: 99, ..places[0] };
             spi::execute("UPDATE t SET n = 20 WHERE n = 2");
             let mut deleted = Deleted::default();
-            rows::delete(table, &[places[0], places[1], beyond_the_end], false, &mut deleted);
-            assert_eq!((deleted.rows, deleted.were_changed), (1, true));
+            rows::delete(table, &[places[0], places[1], beyond_the_end], &names(&["n"]), 9, &mut deleted);
+            assert_eq!((deleted.rows, deleted.were_changed, deleted.keys), (1, true, vec![b"1".to_vec()]));
             assert_eq!(rows("SELECT n FROM t ORDER BY n"), ["3", "20"]);
-            rows::delete(table, &places[..2], true, &mut deleted);
-            assert_eq!((deleted.rows, value("TABLE t").as_str()), (2, "3"));
         });
     }
 
@@ -80,7 +79,8 @@ mod tests {
     #[pg_test]
     fn a_value_is_converted_to_the_local_column() {
         spi::execute("CREATE TABLE t (amount numeric(4, 1))");
-        let converter = Converter::new(oid("t"), "amount");
+        let converter = Converter::new(oid("t"), "amount", DateSettings::current());
+        assert_eq!(converter.without_modifier().convert(b"1.25"), b"1.25");
         assert_eq!(converter.convert(b"1.25"), b"1.3");
         assert_eq!(sqlstate_of(|| converter.convert(b"1000")), "22003");
     }

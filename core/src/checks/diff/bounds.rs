@@ -30,7 +30,7 @@ impl<'a> Differ<'a> {
     /// The local partition of this name and its parent, if that has the publisher's key.
     fn namesake(&self, table: &Table) -> Option<(Rc<Table>, Rc<Table>)> {
         let (published_parent, local) = (self.forest.table(table.parent?)?, self.by_name(table)?);
-        let parent = self.local.parent(&local).filter(|parent| parent.key == published_parent.key)?;
+        let parent = self.local.parent(&local).filter(|parent| published_parent.partitions_like(parent))?;
         Some((local, parent))
     }
 
@@ -39,7 +39,9 @@ impl<'a> Differ<'a> {
         self.local.table_named(&table.name).or_else(|| {
             let below =
                 self.forest.children(table.oid).filter(|child| child.is_partitioned() || self.forest.is_target(child));
-            below.filter_map(|child| self.local.parent(&*self.by_name(child)?)).find(|local| local.key == table.key)
+            below
+                .filter_map(|child| self.local.parent(&*self.by_name(child)?))
+                .find(|local| table.partitions_like(local))
         })
     }
 

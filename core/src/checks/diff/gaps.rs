@@ -48,7 +48,7 @@ impl<'a> Differ<'a> {
     }
 
     fn key_difference(&self, published: &Table, local: &Rc<Table>) -> Option<&'static str> {
-        if published.key != local.key {
+        if !published.partitions_like(local) {
             return Some("has another partition key here");
         }
         local.key.as_ref().filter(|key| key.strategy == Strategy::Hash)?;
@@ -70,7 +70,7 @@ impl<'a> Differ<'a> {
             let (mut differs, mut worst) = (target.table.is_partitioned() && levels.is_empty(), Coverage::Total);
             for level in &levels {
                 self.local.server.allow_cancel();
-                if let Some(published) = self.original(level).filter(|published| published.key == level.key) {
+                if let Some(published) = self.original(level).filter(|published| published.partitions_like(level)) {
                     differs |= self.mappings.get(&published.oid).is_some_and(|mapping| mapping.own_layout);
                     if self.handled.contains(&(FindingKind::DifferentLayout, level.oid)) {
                         worst = Coverage::Gap;

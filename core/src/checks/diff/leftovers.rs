@@ -55,7 +55,8 @@ impl<'a> Differ<'a> {
     /// Whether the local table takes over the partitions of a published one.
     pub(super) fn is_mirror(&self, local: &Table) -> bool {
         self.original(local).is_some_and(|published| {
-            published.key == local.key && self.mappings.get(&published.oid).is_some_and(|mapping| !mapping.own_layout)
+            published.partitions_like(local)
+                && self.mappings.get(&published.oid).is_some_and(|mapping| !mapping.own_layout)
         })
     }
 

@@ -49,12 +49,16 @@ pub fn diff(publisher: &Forest, subscription: Option<Subscribed>, state: LocalSt
 /// the same. They show no `missing_rows` afterwards, so its fix comes with that of its cause.
 pub fn with_fixes_of_diff(findings: &mut [Finding], diff: &[Finding]) {
     let cause = |it: &Finding| {
-        (it.kind, it.relation.clone(), it.publisher.clone().filter(|_| it.kind == FindingKind::MissingColumn))
+        let is_of_column = matches!(it.kind, FindingKind::MissingColumn | FindingKind::ColumnType);
+        (it.kind, it.relation.clone(), it.publisher.clone().filter(|_| is_of_column))
     };
     let by_cause: HashMap<_, _> = diff.iter().rev().map(|finding| (cause(finding), finding)).collect();
     for finding in findings {
         let Some(&same) = by_cause.get(&cause(finding)) else { continue };
-        finding.fix.clone_from(&same.fix);
+        // The type of a partition key cannot be changed, but its rounding can be accepted.
+        if same.fix.is_some() || same.kind != FindingKind::ColumnType {
+            finding.fix.clone_from(&same.fix);
+        }
         let rows = by_cause.get(&(FindingKind::MissingRows, same.relation.clone(), None));
         let loses_rows = matches!(same.kind, FindingKind::Unregistered | FindingKind::MissingColumn);
         if let Some((fix, rows)) = finding.fix.as_mut().zip(rows.filter(|rows| loses_rows && rows.fix.is_some())) {

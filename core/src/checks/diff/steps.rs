@@ -230,7 +230,7 @@ impl<'a> Differ<'a> {
         let register = |copy| self.call(Function::Register { table: name.clone(), copy });
         let fix = match (finding.kind, table, &local) {
             // `check_columns` reports these, with what becomes of the older rows.
-            (FindingKind::MissingColumn, ..) => return None,
+            (FindingKind::MissingColumn | FindingKind::ColumnType, ..) => return None,
             (FindingKind::MissingTable | FindingKind::MissingLeaf, Some(table), None)
                 if matches!(finding.statements(), [.., Statement::CreateTable { .. }]) =>
             {

@@ -99,6 +99,7 @@ impl RequestResults {
     }
 
     pub fn into_rows(mut self, subscription: &str) -> Result<Vec<TableResult>> {
+        self.results.sort_by_key(|result| result.relation);
         self.results.extend(self.uncomparable.iter().map(|it| TableResult::not_compared(it.local, &it.error)));
         if self.results.is_empty() && self.scope.is_some() {
             let message = format!("subscription \"{subscription}\" receives nothing for this table");

@@ -41,10 +41,10 @@ impl PendingChanges {
 
     /// Takes the changes of a list that commit within `range`, up to the first TRUNCATE.
     pub fn read(&mut self, queue: &mut ChangeQueue, list: usize, range: Range<Lsn>) {
-        std::iter::successors(queue.next(ChangeQueue::start(list), range.end), |last| queue.next(last.1, range.end))
-            .filter(|(change, _)| change.commit >= range.start)
-            .take_while(|(change, _)| change.kind != ChangeKind::Opaque)
-            .for_each(|(change, _)| self.note(&change));
+        queue
+            .within(list, range)
+            .take_while(|change| change.kind != ChangeKind::Opaque)
+            .for_each(|change| self.note(&change));
     }
 
     fn note(&mut self, change: &Change) {

@@ -5,6 +5,7 @@ use super::copy::{Digest, RowState};
 use super::map::SpillMap;
 use super::row::{Hash, RowKey};
 use super::{Differences, RepairPolicy, Resources, RowVersion, Shadow, WrongRows, row};
+use crate::model::Oid;
 
 const WORD: u64 = size_of::<u128>() as u64;
 
@@ -67,8 +68,15 @@ impl Buckets {
 }
 
 impl Shadow {
-    /// The rows to insert stay marked as missing. Without `in_place`, a row that differs is deleted and inserted again.
-    pub fn compare(&mut self, mut local: LocalRows, policy: &RepairPolicy, in_place: bool) -> (Differences, Repairs) {
+    /// Its rows as if they were all in this local table.
+    pub fn into_local_rows(mut self, table: Oid) -> LocalRows {
+        let mut rows = LocalRows::new(self.resources, self.key.clone());
+        self.each(|_, _, _, line| rows.push(line, RowVersion { table, block: 0, offset: 0, xmin: 0 }));
+        rows
+    }
+
+    /// The rows to insert stay marked as missing.
+    pub fn compare(&mut self, mut local: LocalRows, policy: &RepairPolicy) -> (Differences, Repairs) {
         let (resources, mut counts) = (self.resources, Differences::default());
         let mut repairs = Repairs::none(resources);
         self.drop_index();
@@ -110,7 +118,7 @@ impl Shadow {
         if !self.key.is_whole_row() {
             self.each_missing_key(|_, at, key| {
                 missing_keys.add(key);
-                if in_place && policy.replace {
+                if policy.replace {
                     replacements.update(key, |_| at + 1);
                 }
             });

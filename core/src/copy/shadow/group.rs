@@ -6,7 +6,20 @@ use std::rc::Rc;
 use itertools::Itertools;
 
 use super::row::RowKey;
-use crate::model::{Actions, Name, Oid, Table};
+use crate::model::{Actions, Name, Oid, Table, types};
+
+/// A column's type on each server.
+#[derive(Debug, Clone, Default)]
+pub struct ColumnTypes {
+    pub published: String,
+    pub own: String,
+}
+
+impl ColumnTypes {
+    pub fn has_one_binary_form(&self) -> bool {
+        self.published == self.own && types::is_portable(&self.own)
+    }
+}
 
 /// What is compared as one. It has one leaf on each side, unless the two servers partition differently.
 #[derive(Debug, Clone, Default)]
@@ -28,8 +41,11 @@ pub struct LeafGroup {
     /// The tables under `local_target`, if a new partition there could take rows away from `leaves`.
     pub local_tree: Option<Rc<BTreeSet<Oid>>>,
     pub columns: Vec<String>,
-    /// The positions of the columns that have another type here.
-    pub converted: Vec<usize>,
+    pub types: Vec<ColumnTypes>,
+    /// The columns that are not sent, and that a row keeps when it is repaired.
+    pub own_columns: Vec<String>,
+    /// Whether its rows are fetched under the publisher's own settings, as apply gets them, and not under pinned ones.
+    pub has_publishers_settings: bool,
     pub key: RowKey,
     /// The actions that are published for every source.
     pub actions: Actions,
@@ -37,6 +53,8 @@ pub struct LeafGroup {
     pub filters: Vec<String>,
     /// Why extra rows are expected here, if they are.
     pub archive: Option<&'static str>,
+    /// Whether they are expected only because the subscriber has partitions that the publisher lacks.
+    pub has_own_partitions: bool,
     pub has_other_writers: bool,
     pub is_registered: bool,
     /// The local root that the publisher has this leaf under, if it is not attached to that here.
@@ -54,10 +72,9 @@ impl LeafGroup {
             leaves: vec![leaf.clone()],
             lineage: vec![leaf.clone(), local_target.clone()],
             takes_new_leaves: true,
-
             actions: Actions::ALL,
-
             archive: Some("the publisher has no such partition"),
+
             is_registered: true,
             ..Self::default()
         }
@@ -66,6 +83,16 @@ impl LeafGroup {
     /// Whether it has several leaves on either side.
     pub fn is_pooled(&self) -> bool {
         self.sources.len() > 1 || self.local.is_partitioned() && !self.leaves.is_empty()
+    }
+
+    /// Whether the publisher's text for this column can differ from what this server prints for the same row.
+    pub fn converts(&self, ColumnTypes { published, own }: &ColumnTypes) -> bool {
+        published != own || self.has_publishers_settings && types::depends_on_settings(published)
+    }
+
+    /// Whether what apply writes depends on how the publisher prints a value, as when an instant becomes a date.
+    pub fn needs_publishers_settings(&self) -> bool {
+        self.types.iter().any(|it| it.published != it.own && types::depends_on_settings(&it.published))
     }
 
     /// Narrows the group to some of its sources.

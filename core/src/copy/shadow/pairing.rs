@@ -5,12 +5,12 @@ use std::rc::Rc;
 
 use itertools::Itertools;
 
-use super::LeafGroup;
 use super::group::positions;
 use super::row::RowKey;
+use super::{ColumnTypes, LeafGroup};
 use crate::error::{Error, Result};
-use crate::model::{Action, Actions, Forest, Identity, KeyPart, Kind, Oid, Strategy, Table, hashes_alike};
-use crate::plan::{Level, OnRemove, Overlay, Subscriber};
+use crate::model::{Action, Actions, Forest, Identity, Kind, Oid, Table};
+use crate::plan::{Level, OnRemove, Overlay, Place, Subscriber};
 use crate::sql::identifier;
 
 /// Leaves of the publisher that cannot be compared.
@@ -59,12 +59,7 @@ impl<'a> Grouping<'a> {
     /// Pairs all that is sent under the same names as these tables of the publisher are.
     pub fn add<'t>(&mut self, tables: impl IntoIterator<Item = &'t Table>) {
         let forest = self.forest;
-        let target = |table| {
-            let route = forest.route(table)?;
-            let via_root = route.winners.iter().any(|publication| publication.via_root);
-            forest.table(route.target).filter(|target| via_root || !target.is_partitioned())
-        };
-        let targets = tables.into_iter().filter_map(target).unique_by(|target| target.oid).collect_vec();
+        let targets = tables.into_iter().filter_map(|table| self.target(table)).unique_by(|it| it.oid).collect_vec();
         self.local.server.load(&targets.iter().filter_map(|target| self.local.named(&target.name)).collect_vec());
         for target in targets {
             self.local.server.allow_cancel();
@@ -78,6 +73,32 @@ impl<'a> Grouping<'a> {
                 }
             }
         }
+    }
+
+    fn target(&self, table: &Table) -> Option<&'a Table> {
+        let route = self.forest.route(table)?;
+        let via_root = route.winners.iter().any(|publication| publication.via_root);
+        self.forest.table(route.target).filter(|target| via_root || !target.is_partitioned())
+    }
+
+    /// The group of two leaves that have the same bounds all the way up. It looks at nothing but their ancestors.
+    pub fn of_twins(&self, leaf: &'a Table, local: Oid) -> Option<LeafGroup> {
+        let (target, local) = (self.target(leaf)?, self.local.table(local)?);
+        let local_target = self.counterpart(target)?;
+        let (mut theirs, mut ours) = (leaf, local.clone());
+        while theirs.oid != target.oid {
+            let (parent, own_parent) = (self.forest.table(theirs.parent?)?, self.local.parent(&ours)?);
+            let is_comparable = parent.partitions_like(&own_parent) && !theirs.is_default();
+            let level = is_comparable.then(|| Level::new(&self.local, own_parent.clone(), vec![ours], &[theirs]))?;
+            level.ok()?.twin(&self.local, theirs)?;
+            (theirs, ours) = (parent, own_parent);
+        }
+        let is_open = |table: &Table| table.is_default();
+        let is_closed = !self.forest.lineage(leaf).any(is_open) && !self.local.lineage(&local).any(|it| is_open(&it));
+        (ours.oid == local_target.oid && is_closed && !leaf.is_partitioned() && !local.is_partitioned())
+            .then_some(())?;
+        let leaves = Leaves { sources: vec![leaf], local: &local, leaves: vec![local.clone()], has_strays: false };
+        self.group(Targets(target, &local_target), leaves).ok()
     }
 
     /// Tables that stayed here when the publisher's went. All their rows are extra.
@@ -120,26 +141,27 @@ impl<'a> Grouping<'a> {
         let rest = level.partitions.iter().filter(|partition| !paired.contains(&partition.oid));
         let leaves: Vec<_> = rest.flat_map(|partition| self.local.leaves(partition)).collect();
         if sources.is_empty() {
-            let strays = leaves.iter().filter(|leaf| leaf.kind == Kind::Plain);
-            return self.groups.extend(strays.map(|leaf| LeafGroup::local_only(targets.0.oid, targets.1, leaf)));
+            let sends_deletes = self.forest.route(targets.0).is_some_and(|route| route.actions.delete);
+            let is_archive =
+                !sends_deletes || self.local.on_remove(local) == OnRemove::Keep || self.local.is_shared(targets.1);
+            let group = |leaf: &Rc<Table>| {
+                let has_own_partitions = !is_archive && !self.is_leaving(leaf);
+                LeafGroup { has_own_partitions, ..LeafGroup::local_only(targets.0.oid, targets.1, leaf) }
+            };
+            let strays = leaves.iter().filter(|leaf| leaf.kind == Kind::Plain).map(group).collect_vec();
+            return self.groups.extend(strays);
         }
         self.pool(targets, table, Leaves { sources, local, leaves, has_strays: has_strays && all_paired });
     }
 
+    /// Whether it is the twin of a leaf that the publisher has removed, which the planner has yet to follow.
+    fn is_leaving(&self, leaf: &Table) -> bool {
+        self.local.mapping_of_local(leaf.oid).is_some_and(|mapping| mapping.place == Place::Mirrored)
+    }
+
     /// `None` where equal bounds would not hold the same rows.
     fn level(&self, table: &Table, children: &[&Table], local: &Rc<Table>) -> Option<Level> {
-        let key = table.key.as_ref().filter(|_| table.key == local.key)?;
-        let (root, own) = (self.forest.root(table), self.local.columns(local));
-        // A user's type may be an enum, which hashes by OID.
-        let is_alike = |part: &KeyPart| {
-            let column =
-                part.column.as_ref().and_then(|name| root.column(name).zip(own.iter().find(|it| it.name == *name)));
-            column.is_some_and(|(theirs, ours)| {
-                hashes_alike(&theirs.type_name, &ours.type_name) && !ours.type_name.contains('.')
-            })
-        };
-        (key.strategy != Strategy::Hash || key.parts.iter().all(is_alike))
-            .then(|| Level::whole(&self.local, local, children).ok())?
+        table.partitions_like(local).then(|| Level::whole(&self.local, local, children).ok())?
     }
 
     fn pool(&mut self, targets: Targets, top: &Table, leaves: Leaves) {
@@ -174,14 +196,14 @@ impl<'a> Grouping<'a> {
         }
         let route =
             self.forest.route(target).ok_or_else(|| unfit(format!("table {} is not published", target.name)))?;
-        let (own_columns, mut columns, mut converted) = (self.local.columns(local), Vec::new(), Vec::new());
+        let (own_columns, mut columns, mut types) = (self.local.columns(local), Vec::new(), Vec::new());
         for column in self.forest.root(target).columns.iter().filter(|column| route.sends(column)) {
             let Some(own) = own_columns.iter().find(|own| own.name == column.name && !own.generated) else {
                 let message =
                     format!("table {} cannot take the published column {}", local.name, identifier(&column.name));
                 return Err(unfit(message).hint("Call partrep.diff() for the fix."));
             };
-            converted.extend((own.type_name != column.type_name).then_some(columns.len()));
+            types.push(ColumnTypes { published: column.type_name.clone(), own: own.type_name.clone() });
             columns.push(column.name.clone());
         }
         if columns.is_empty() {
@@ -192,13 +214,18 @@ impl<'a> Grouping<'a> {
         let actions = Actions::from_fn(|action| route.actions.has(action) || by_all_leaves(action));
         let lineage: Vec<_> = self.local.lineage(local).collect();
         let is_shared = lineage.iter().chain(&leaves).any(|table| self.local.is_shared(table));
+        // Rows that are written here reach the publisher only if it subscribes to them.
+        let is_subscribed = |leaf: &&Table| self.forest.lineage(leaf).any(|table| !table.registrations.is_empty());
+        let two_way = self.two_way && sources.iter().any(is_subscribed);
         let reasons = [
             (!actions.delete, "the publication does not publish deletes"),
             (is_shared, "another subscription writes here"),
-            (self.two_way, "the subscription is two-way"),
+            (two_way, "the subscription is two-way"),
             (self.local.on_remove(local) == OnRemove::Keep, "on_remove is keep"),
-            (has_strays, "the subscriber has partitions that the publisher lacks"),
         ];
+        let archive = reasons.iter().find(|(holds, _)| *holds).map(|&(_, why)| why);
+        let is_leaving = |leaf: &Rc<Table>| !leaf.is_default() && self.is_leaving(leaf);
+        let has_own_partitions = has_strays && archive.is_none() && !leaves.iter().any(is_leaving);
         let local_root =
             target.parent.and_then(|_| self.counterpart(self.forest.root(target))).filter(|it| it.is_partitioned());
         let lineage_lacks = |oid| self.local.lineage(local).all(|table| table.oid != oid);
@@ -213,12 +240,15 @@ impl<'a> Grouping<'a> {
             lineage,
             takes_new_leaves: false,
             local_tree: None,
+            own_columns: self.local.writable_columns(local).into_iter().filter(|own| !columns.contains(own)).collect(),
             columns,
-            converted,
+            types,
+            has_publishers_settings: false,
             actions,
             filters: route.filters(Action::Insert).iter().filter_map(|it| it.member.row_filter.clone()).collect(),
-            archive: reasons.iter().find(|(holds, _)| *holds).map(|&(_, why)| why),
-            has_other_writers: is_shared || self.two_way,
+            archive: archive.or(has_strays.then_some("the subscriber has partitions that the publisher lacks")),
+            has_own_partitions,
+            has_other_writers: is_shared || two_way,
             is_registered: self.local.is_registered(local_target),
             outside_of: local_root.filter(|root| lineage_lacks(root.oid)).map(|root| root.name.clone()),
         })

@@ -57,6 +57,8 @@ pub struct Differences {
     pub extra: u64,
     /// How many of the extra rows the policy keeps.
     pub kept: u64,
+    /// The publisher's rows that have a value which a narrower type here rounds. No repair helps with these.
+    pub rounded: u64,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,7 +87,12 @@ impl LeafGroup {
         let wrong = counts.missing > 0 && !unsent_inserts
             || counts.different > 0 && !unsent_updates
             || extra > 0 && self.archive.is_none()
-            || self.outside_of.is_some();
+            || self.outside_of.is_some()
+            || counts.rounded > 0;
+        let rounded = (counts.rounded > 0).then(|| rows(counts.rounded));
+        notes.extend(
+            rounded.map(|rows| format!("A narrower type here rounds the values of {rows}: see partrep.diff().")),
+        );
         notes
             .extend(self.outside_of.as_ref().map(|root| format!("It is not attached here, so {root} lacks its rows.")));
         if self.is_pooled() {
@@ -120,7 +127,8 @@ impl LeafGroup {
         ];
         let left = left.into_iter().filter(|&(count, ..)| count > 0);
         let left = left.map(|(count, verb, which)| format!("{verb} {} {which}", rows(count))).join(", and ");
-        let name = &self.local.name;
+        // A doubt about partitions that the publisher lacks is stored under their root.
+        let name = if self.sources.is_empty() { &self.local_target.name } else { &self.local.name };
         (!left.is_empty())
             .then(|| Work::accept_or_resync(format!("Table {name} {left}."), subscription, name, extra > 0))
     }

@@ -1,5 +1,7 @@
 //! The publisher's changes in commit order, in one linked list for each group of leaves.
 
+use std::ops::Range;
+
 use super::Resources;
 use super::buffer::SpillBuffer;
 use crate::model::Lsn;
@@ -64,6 +66,13 @@ impl ChangeQueue {
             self.entries.append(part);
         }
         self.entries.write(std::mem::replace(tail, Cursor(at)).0, &at.to_ne_bytes());
+    }
+
+    /// The changes of a list that commit within `range`.
+    pub fn within(&mut self, list: usize, range: Range<Lsn>) -> impl Iterator<Item = Change> {
+        let all =
+            std::iter::successors(self.next(Self::start(list), range.end), move |last| self.next(last.1, range.end));
+        all.map(|(change, _)| change).filter(move |change| change.commit >= range.start)
     }
 
     /// The next change, if it commits before `position`, and the cursor after it.

@@ -68,8 +68,13 @@ pub fn of_tuple(tuple: &[Datum]) -> Vec<u8> {
     })
 }
 
+/// A row's values, with `None` for those that are NULL or unchanged.
+pub fn values(line: &[u8]) -> impl Iterator<Item = Option<Vec<u8>>> {
+    fields(line).map(|field| (field != NULL && field != UNCHANGED).then(|| unescaped(field)))
+}
+
 /// Replaces each value for which `convert`, given its position and its text, returns another.
-pub fn converted(line: &[u8], convert: impl Fn(usize, &[u8]) -> Option<Vec<u8>>) -> Vec<u8> {
+pub fn converted(line: &[u8], mut convert: impl FnMut(usize, &[u8]) -> Option<Vec<u8>>) -> Vec<u8> {
     joined(fields(line).enumerate(), |(at, field), line| {
         match (field != NULL && field != UNCHANGED).then(|| convert(at, &unescaped(field))).flatten() {
             Some(value) => append_escaped(&value, line),

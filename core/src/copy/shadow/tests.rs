@@ -78,16 +78,10 @@ fn random_change(rng: &mut Rng, publisher: &Rows, key: &RowKey) -> Change {
     }
 }
 
-fn compare(
-    shadow: &mut Shadow,
-    local: &Rows,
-    key: &RowKey,
-    policy: &RepairPolicy,
-    in_place: bool,
-) -> (Differences, Repairs) {
+fn compare(shadow: &mut Shadow, local: &Rows, key: &RowKey, policy: &RepairPolicy) -> (Differences, Repairs) {
     let mut rows = LocalRows::new(RESOURCES, key.clone());
     (0..).zip(local).for_each(|(block, line)| rows.push(line, RowVersion { table: LEAF, block, offset: 1, xmin: 2 }));
-    shadow.compare(rows, policy, in_place)
+    shadow.compare(rows, policy)
 }
 
 fn surplus(rows: &Rows, others: &Rows) -> u64 {
@@ -116,14 +110,14 @@ fn a_repair_among_changes_ends_equal() {
         local.extend((0..rng.u32(..5)).map(|id| random_row(rng, if key.is_whole_row() { id } else { 1000 + id })));
         let policy =
             RepairPolicy { insert: true, replace: true, delete_same_key: true, delete_extra_in: [LEAF].into() };
-        let (counts, Repairs { to_delete, to_update }) = compare(&mut shadow, &local, &key, &policy, seed % 3 > 0);
+        let (counts, Repairs { to_delete, to_update }) = compare(&mut shadow, &local, &key, &policy);
         assert_eq!(counts.missing + counts.different, surplus(&publisher, &local), "seed {seed}");
         assert_eq!(counts.extra + counts.different, surplus(&local, &publisher), "seed {seed}");
         let all = |mut rows: WrongRows| {
             Vec::from_iter(std::iter::from_fn(|| (!rows.is_empty()).then(|| rows.take_batch())).flatten())
         };
         let updates = all(to_update);
-        assert_eq!(updates.len() as u64, if seed % 3 > 0 { counts.different } else { 0 }, "seed {seed}");
+        assert_eq!(updates.len() as u64, counts.different, "seed {seed}");
         updates.into_iter().for_each(|(version, line)| local[version.block as usize] = line);
         for (version, _) in all(to_delete).iter().rev() {
             local.remove(version.block as usize);
@@ -152,8 +146,8 @@ fn a_row_that_may_not_be_replaced_is_not_inserted_beside_the_other() {
     let mut shadow = Shadow::new(RESOURCES, key.clone());
     [b"1\ta", b"2\tb"].iter().for_each(|line| shadow.push(*line));
     let policy = RepairPolicy { insert: true, ..RepairPolicy::default() };
-    let (counts, repairs) = compare(&mut shadow, &vec![b"1\tx".to_vec(), b"3\tc".to_vec()], &key, &policy, true);
-    assert_eq!(counts, Differences { missing: 1, different: 1, extra: 1, kept: 1 });
+    let (counts, repairs) = compare(&mut shadow, &vec![b"1\tx".to_vec(), b"3\tc".to_vec()], &key, &policy);
+    assert_eq!(counts, Differences { missing: 1, different: 1, extra: 1, kept: 1, rounded: 0 });
     let (end, mut lines) = (shadow.end(), Vec::new());
     shadow.take_missing(&ReplayableKeys::default(), end, 1000, &mut lines);
     assert_eq!(

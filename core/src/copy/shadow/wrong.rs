@@ -5,11 +5,14 @@ use itertools::Itertools;
 use super::buffer::SpillBuffer;
 use super::{LeafGroup, Resources, row};
 use crate::model::{Name, Oid};
-use crate::sql::{identifier, literal};
+use crate::plan::Statement;
+use crate::sql::{identifier, identifiers, literal};
 
 /// A batch ends at this many rows, or once their values have this many bytes.
 const BATCH_ROWS: usize = 200;
 const BATCH_BYTES: usize = 256 * 1024;
+/// In a list of VALUES, the columns before this one say which row is meant.
+const FIRST_VALUE: usize = 4;
 
 /// One version of a local row. Its block and offset alone may be reused after VACUUM.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -51,6 +54,10 @@ impl WrongRows {
         self.entries.append(line);
     }
 
+    pub fn bytes(&self) -> u64 {
+        self.entries.end - self.taken
+    }
+
     pub fn is_empty(&self) -> bool {
         self.taken == self.entries.end
     }
@@ -74,27 +81,86 @@ impl WrongRows {
 }
 
 impl LeafGroup {
-    /// Gives those of the rows their values that are still as they were seen. `None` if a value is not UTF-8.
-    pub fn update_statement(&self, leaf: &Name, rows: &[WrongRow]) -> Option<String> {
+    /// Gives those of the rows their values that are still as they were seen.
+    pub fn update_statement(&self, leaf: &Name, rows: &[WrongRow]) -> String {
         // The key is equal already, and an identity column would refuse even its own value.
         let is_set = |at: &usize| self.key.0.as_ref().is_none_or(|key| !key.contains(at));
         let positions = (0..self.columns.len()).filter(is_set).collect_vec();
+        let set = positions.iter().zip(FIRST_VALUE..);
+        let set = set.map(|(&at, number)| format!("{} = v.column{number}", identifier(&self.columns[at]))).join(", ");
+        format!("UPDATE ONLY {leaf} t SET {set} FROM {}", self.joined_values(leaf, &positions, rows))
+    }
+
+    /// The same for rows that no UPDATE can repair, because they exchange unique values or belong in another leaf. It
+    /// deletes and inserts them at once, so no reader misses one. The sort makes all deletes come first.
+    pub fn replace_statement(&self, rows: &[WrongRow]) -> String {
+        let (table, only) = (&self.local.name, if self.local.is_partitioned() { "" } else { "ONLY " });
+        let values = self.joined_values(table, &(0..self.columns.len()).collect_vec(), rows);
+        let sent = (FIRST_VALUE..).take(self.columns.len()).map(|number| format!("v.column{number}"));
+        let kept = self.own_columns.iter().map(|name| format!("t.{}", identifier(name)));
+        let (returned, columns) = (sent.chain(kept).join(", "), self.columns.iter().chain(&self.own_columns));
+        format!(
+            "WITH gone AS (DELETE FROM {only}{table} t USING {values} RETURNING {returned}) \
+             INSERT INTO {table} ({}) OVERRIDING SYSTEM VALUE SELECT * FROM gone ORDER BY random()",
+            identifiers(columns)
+        )
+    }
+
+    /// A list `v` of the rows' values at these positions, and the condition that joins it with the table `t`.
+    fn joined_values(&self, table: &Name, positions: &[usize], rows: &[WrongRow]) -> String {
+        // Escapes keep the bytes as they are, in any encoding.
         let value = |field: &[u8]| match field {
-            row::NULL => Some("NULL".to_owned()),
-            _ => String::from_utf8(row::unescaped(field)).ok().map(|text| literal(&text)),
+            row::NULL => "NULL".to_owned(),
+            _ => format!("E'{}'", row::unescaped(field).escape_ascii().to_string().replace("\\'", "''")),
         };
-        let tuple = |(RowVersion { block, offset, xmin, .. }, line): &WrongRow| {
-            let values: Vec<_> = row::select(line, &positions).map(value).collect::<Option<_>>()?;
-            Some(format!("('({block},{offset})', '{xmin}', {})", values.join(", ")))
+        let tuple = |(RowVersion { table, block, offset, xmin }, line): &WrongRow| {
+            format!(
+                "('{table}', '({block},{offset})', '{xmin}', {})",
+                row::select(line, positions).map(value).join(", ")
+            )
         };
-        let tuples = rows.iter().map(tuple).collect::<Option<Vec<_>>>()?.join(", ");
-        let columns = || positions.iter().map(|&at| identifier(&self.columns[at]));
         // The first row matches nothing, and gives the literals their types.
-        let types = columns().map(|column| format!("(NULL::{leaf}).{column}")).join(", ");
-        let set = columns().zip(3..).map(|(column, number)| format!("{column} = v.column{number}")).join(", ");
-        Some(format!(
-            "UPDATE ONLY {leaf} t SET {set} FROM (VALUES (NULL::tid, NULL::xid, {types}), {tuples}) v \
-             WHERE t.ctid = v.column1 AND t.xmin = v.column2"
-        ))
+        let types = positions.iter().map(|&at| format!("(NULL::{table}).{}", identifier(&self.columns[at]))).join(", ");
+        format!(
+            "(VALUES (NULL::oid, NULL::tid, NULL::xid, {types}), {}) v \
+             WHERE t.tableoid = v.column1 AND t.ctid = v.column2 AND t.xmin = v.column3",
+            rows.iter().map(tuple).join(", ")
+        )
+    }
+
+    /// The columns by which `history` names a row.
+    pub fn key_columns(&self) -> Vec<String> {
+        let is_in_key = |at: &usize| self.key.0.as_ref().is_none_or(|key| key.contains(at));
+        (0..self.columns.len()).filter(is_in_key).map(|at| self.columns[at].clone()).collect()
+    }
+}
+
+/// The keys of the first rows that a repair deletes from one table.
+#[derive(Default)]
+pub struct DeletedKeys {
+    noted: usize,
+}
+
+impl DeletedKeys {
+    const LIMIT: usize = 100;
+    const VALUE_CHARACTERS: usize = 200;
+
+    /// How many more are wanted.
+    pub fn room(&self) -> usize {
+        Self::LIMIT.saturating_sub(self.noted)
+    }
+
+    /// The text for `history`. `lines` have the values of `columns`.
+    pub fn note(&mut self, columns: &[String], lines: &[Vec<u8>], decode: impl Fn(&[u8]) -> String) -> String {
+        self.noted += lines.len();
+        let value = |field: &[u8]| match field {
+            row::NULL => "NULL".to_owned(),
+            _ => match decode(&row::unescaped(field)) {
+                text if text.chars().count() <= Self::VALUE_CHARACTERS => literal(&text).trim_start().to_owned(),
+                text => literal(&String::from_iter(text.chars().take(Self::VALUE_CHARACTERS))) + "...",
+            },
+        };
+        let keys = lines.iter().map(|line| format!("({})", row::fields(line).map(value).join(", "))).join(", ");
+        Statement::Comment(format!("({}) IN ({keys})", identifiers(columns))).to_string()
     }
 }

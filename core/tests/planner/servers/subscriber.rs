@@ -148,6 +148,18 @@ impl Subscriber for Local {
         Ok(values.iter().map(|value| values.iter().map(|other| u32::from(other < value)).sum()).collect())
     }
 
+    fn rank_as(&self, table: &Table, _: &str, values: &[&str]) -> Result<Vec<u32>> {
+        self.rank(table, 0, values)
+    }
+
+    fn collation_like(&self, _: &partrep_core::model::Collation) -> Option<Name> {
+        None
+    }
+
+    fn foreign_keys_to(&self, _: &[Oid]) -> Vec<(Oid, String)> {
+        Vec::new()
+    }
+
     fn holds_rows(&self, table: &Table) -> bool {
         !self.db.rows_in(table.oid).is_empty()
     }
@@ -193,6 +205,10 @@ impl TableMap for Local {
 
     fn mapping_of_local(&self, local: Oid) -> Option<Mapping> {
         self.mappings.values().find(|mapping| mapping.local == Some(local)).cloned()
+    }
+
+    fn partitions_of(&self, parent: Oid) -> Vec<Oid> {
+        self.mappings.values().filter(|it| it.parent == Some(parent)).map(|it| it.remote_oid).collect()
     }
 
     fn on_remove(&self, root: Oid) -> OnRemove {

@@ -1,8 +1,10 @@
 //! Filling, `verify` and `resync`.
 
 mod attach;
+mod proof;
 mod repair;
 mod torture;
+mod values;
 
 use partrep_tests::Pair;
 

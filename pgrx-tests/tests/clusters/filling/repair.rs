@@ -77,9 +77,44 @@ fn a_row_that_differs_is_updated_in_place_whatever_its_types() {
 fn rows_that_have_swapped_a_unique_value_are_repaired() {
     let schema = "CREATE TABLE t (id int PRIMARY KEY, code int UNIQUE)";
     let pair = subscribed(Mode::Leaf, schema, "INSERT INTO t VALUES (1, 1), (2, 2)", "TABLE t");
-    pair.subscriber.run("DELETE FROM t; INSERT INTO t VALUES (1, 2), (2, 1)");
-    assert_eq!(resync(&pair, "'t'"), ["t|0|2|0|1|1|1"]);
-    assert_eq!(pair.oracle().same_rows("t"), Ok(()));
+    pair.subscriber
+        .run("ALTER TABLE t ADD own text; DELETE FROM t; INSERT INTO t VALUES (1, 2, 'first'), (2, 1, 'second')");
+    assert_eq!(resync(&pair, "'t'"), ["t|0|2|0|0|0|2"]);
+    assert_eq!(pair.subscriber.rows("TABLE t ORDER BY id"), ["1|1|first", "2|2|second"]);
+
+    // A row that only the subscriber has is in the way, and nothing is lost over it.
+    pair.subscriber.run("UPDATE t SET code = 7 WHERE id = 1; INSERT INTO t VALUES (3, 1)");
+    assert!(pair.subscriber.expect_error("23505", "SELECT partrep.resync('sub', 't')").hint.contains("delete_extra"));
+    assert_eq!(pair.subscriber.count("t"), 3);
+    assert_eq!(resync(&pair, "'t', true"), ["t|0|1|1|0|1|1"]);
+}
+
+#[test]
+fn history_has_the_first_deleted_keys_for_the_owner_alone() {
+    let pair = subscribed(Mode::Leaf, "CREATE TABLE t (id int PRIMARY KEY, note text)", "SELECT", "TABLE t");
+    pair.subscriber.run("INSERT INTO t SELECT generate_series(1, 150); CREATE ROLE watcher IN ROLE pg_monitor");
+    assert_eq!(resync(&pair, "'t', true"), ["t|0|0|150|0|150|0"]);
+    let keys = Vec::from_iter((1..=100).map(|id| format!("('{id}')"))).join(", ");
+    let read = "SELECT statement FROM partrep.history WHERE action = 'delete'";
+    assert_eq!(pair.subscriber.rows(read), [format!("-- (id) IN ({keys})")]);
+    pair.subscriber.run("SET ROLE watcher");
+    assert_eq!(pair.subscriber.rows("SELECT action FROM partrep.history"), ["resync"]);
+}
+
+#[test]
+fn a_wrong_row_that_never_rests_is_updated_in_place() {
+    let schema = "CREATE TABLE t (id int PRIMARY KEY, n int, body text); ALTER TABLE t ALTER body SET STORAGE EXTERNAL";
+    let pair = subscribed(Mode::Leaf, schema, "INSERT INTO t VALUES (1, 0, repeat('x', 9000))", "TABLE t");
+    pair.subscriber.run("ALTER TABLE t ADD own text; UPDATE t SET body = 'wrong', own = 'mine'");
+    let session = pair.subscriber.new_session();
+    thread::scope(|scope| {
+        let repair = scope.spawn(|| session.rows("SELECT inserted, deleted, updated FROM partrep.resync('sub', 't')"));
+        while !repair.is_finished() {
+            pair.publisher.run("UPDATE t SET n = n + 1; SELECT pg_sleep(0.001)");
+        }
+        assert_eq!(repair.join().expect("a result"), ["0|0|1"]);
+    });
+    assert_eq!(pair.subscriber.rows("SELECT length(body), own FROM t"), ["9000|mine"]);
 }
 
 #[test]
@@ -128,15 +163,17 @@ fn rows_of_a_leaf_that_is_newer_than_the_snapshot_are_not_extra() {
     pair.subscriber.run("CREATE TABLE meter (id int PRIMARY KEY, reading text)");
     pair.subscribe("TABLE first, meter");
     pair.install();
+    // Equal checksums would need no snapshot.
+    pair.subscriber.run("INSERT INTO first VALUES (1); INSERT INTO meter VALUES (1)");
     let (blocker, asker) = (pair.subscriber.new_session(), pair.subscriber.new_session());
     blocker.run("BEGIN; LOCK first IN ROW EXCLUSIVE MODE");
     thread::scope(|scope| {
-        let equal = scope.spawn(|| asker.rows("SELECT relation, equal FROM partrep.verify('sub')"));
+        let equal = scope.spawn(|| asker.rows("SELECT relation, extra FROM partrep.verify('sub')"));
         pair.subscriber.wait_until("count(*) = 1 FROM pg_locks WHERE NOT granted");
         pair.publisher.run(&attach_filled(1, 5));
         pair.subscriber.run("INSERT INTO meter SELECT 100 + n, 'loaded ' || n FROM generate_series(0, 4) n");
         blocker.run("COMMIT");
-        assert_eq!(equal.join().expect("a result"), ["first|t", "meter|t"]);
+        assert_eq!(equal.join().expect("a result"), ["first|1", "meter|1"]);
     });
 }
 
@@ -149,6 +186,7 @@ fn a_prepared_transaction_is_waited_for_and_progress_shows_meanwhile() {
     pair.follow();
     pair.publisher.run(&insert_rows(1));
     pair.assert_in_step("meter");
+    pair.subscriber.run("DELETE FROM meter_1 WHERE id = 100");
     pair.subscriber.run("BEGIN; DELETE FROM meter_1; PREPARE TRANSACTION 'in the way'");
     let session = pair.subscriber.new_session();
     thread::scope(|scope| {
@@ -198,14 +236,17 @@ fn resync_frees_apply_from_the_rows_that_stall_it(mode: Mode) {
     pair.publisher.run("INSERT INTO t VALUES (2, 'b'), (3, 'c')");
     pair.wait_for_stall();
     assert_eq!(verify(&pair), ["t||||"]);
+    assert_eq!(resync(&pair, "'t', dry_run => true"), ["t|0|0|1|0|2|0"]);
     assert_eq!(resync(&pair, "'t'"), ["t|0|0|1|0|2|0"]);
+    assert_eq!(pair.subscriber.count("partrep.history WHERE statement = $$-- (id) IN (('2'), ('3'))$$"), 1);
     assert_eq!(verify(&pair), ["t|f|0|0|1"]);
 
     pair.publisher.run("INSERT INTO t VALUES (4, 'd')");
     pair.wait_for_stall();
     let error = pair.subscriber.expect_error("55000", "SELECT partrep.resync('sub', 't')");
     assert!(error.hint.contains("delete_extra"), "{error:?}");
-    resync(&pair, "'t', true");
+    assert_eq!(resync(&pair, "'t', dry_run => true"), ["t||||||"]);
+    assert_eq!(resync(&pair, "'t', true, dry_run => true"), resync(&pair, "'t', true"));
     pair.assert_rows_equal("t");
 }
 
@@ -270,7 +311,7 @@ fn a_table_larger_than_memory() {
     assert_eq!(verify(&pair), ["t|t|0|0|0"]);
     assert_eq!(pair.oracle().same_result("SELECT count(*), sum(hashtext(t::text)) FROM t"), Ok(()));
 
-    pair.subscriber.run("SET temp_file_limit = '100kB'");
+    pair.subscriber.run("DELETE FROM t WHERE id = 1; SET temp_file_limit = '100kB'");
     assert!(pair.subscriber.value("SELECT detail FROM partrep.verify('sub')").contains("temp_file_limit"));
     assert_eq!(pair.subscriber.count("pg_ls_tmpdir()"), 0);
 }
@@ -308,6 +349,7 @@ fn bad_calls_are_refused_and_a_cancel_leaves_nothing() {
     subscriber.expect_error("25006", "SET TRANSACTION READ ONLY; SELECT partrep.resync('sub', 'meter')");
     subscriber.expect_error("55006", "DELETE FROM meter; SELECT partrep.resync('sub', 'meter')");
 
+    subscriber.run("INSERT INTO meter VALUES (50)");
     let open = pair.publisher.new_session();
     open.run("BEGIN; SELECT pg_current_xact_id()");
     let impatient = subscriber.new_session();

@@ -50,10 +50,17 @@ fn pg_partman_premakes_drains_and_retires(variant: Variant) {
     pair.assert_in_step("event");
     assert_eq!(pair.subscriber.count("event_default"), 0);
 
+    pair.publisher.run("ALTER SYSTEM SET log_statement = 'all'");
+    pair.publisher.run("SELECT pg_reload_conf()");
     let tables = pair.subscriber.count("pg_tables WHERE tablename LIKE 'event%'");
     pair.publisher.run("UPDATE partman.part_config SET retention = '1 day', retention_keep_table = false, premake = 1");
     pair.publisher.run("SELECT partman.run_maintenance()");
     write(0, 2);
     pair.assert_in_step("event");
     pair.subscriber.wait_until(&format!("count(*) < {tables} FROM pg_tables WHERE tablename LIKE 'event%'"));
+    pair.wait_for_next_check();
+    assert!(
+        variant.source != Source::Stream || !pair.publisher.log().contains("REPEATABLE READ"),
+        "a comparison has begun"
+    );
 }

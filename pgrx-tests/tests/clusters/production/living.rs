@@ -1,10 +1,13 @@
 //! Dump and restore, `pg_upgrade`, dropping things, and several databases at once.
 
 use partrep_tests::{
-    Cluster, ClusterBuilder, Mode, Pair, Source, Variant, each_mode, each_source, major_under_test, quote_literal,
+    Cluster, ClusterBuilder, Mode, Pair, Source, Variant, each_mode, each_source, from_environment, major_under_test,
+    quote_literal,
 };
 
-use crate::fixtures::{METER, create_leaf_with_rows, follow_with, following_meter, insert_rows};
+use crate::fixtures::{
+    METER, assert_fix_makes_equal, create_leaf_with_rows, follow_with, following_meter, insert_rows, wait_for_complaint,
+};
 
 fn dump_and_restore(from: &Cluster, to: &Cluster) {
     let dump = from.scratch_dir().join("dump");
@@ -59,11 +62,12 @@ fn wait_until_confirmed(pair: &Pair) {
 }
 
 /// An upgrade from 17 keeps a subscription's tables, and an earlier one loses them. 15 is no source for another
-/// version here: Debian's writes the column option `pg_attver`, which conda-forge's older releases refuse.
+/// version here: Debian's writes the column option `pg_attver`, which conda-forge's older releases refuse. A
+/// further version takes minutes to build, so only the thorough run has one.
 fn major_to_upgrade() -> u32 {
     match major_under_test() {
-        major @ ..=16 => major,
-        major => major - 1,
+        major @ 17.. if from_environment("PARTREP_THOROUGH", 0) > 0 => major - 1,
+        major => major,
     }
 }
 
@@ -79,6 +83,9 @@ fn after_pg_upgrade_the_subscriber_asks_for_follow_and_keeps_its_options(mode: M
     follow_with(&pair, "mirror");
     pair.publisher.run(&create_leaf_with_rows(1));
     pair.assert_in_step("meter");
+    pair.subscriber.run("DELETE FROM meter WHERE id = 101");
+    pair.publisher.run("UPDATE meter SET reading = 'new' WHERE id = 101");
+    wait_for_complaint(&pair, "meter_1 lacks 1 row");
     wait_until_confirmed(&pair);
     pair.disable();
 
@@ -89,7 +96,9 @@ fn after_pg_upgrade_the_subscriber_asks_for_follow_and_keeps_its_options(mode: M
     pair.publisher.run(&create_leaf_with_rows(2));
     let status = pair.wait_for_state("needs attention");
     pair.subscriber.run(&status.fix);
+    assert_eq!(pair.subscriber.count("partrep.doubts WHERE cause ~ 'found no row'"), 1);
     pair.enable();
+    assert_fix_makes_equal(&pair, "meter_1", "meter");
     pair.assert_recovered("meter");
     pair.publisher.run("DROP TABLE meter_1");
     pair.subscriber.wait_until("to_regclass('meter_1') IS NULL");
