@@ -4,13 +4,13 @@ use itertools::Itertools;
 use partrep_core::error::Error;
 use partrep_core::follow::{Hints, Problem, Reconciled, SourceOption, State, Verdict};
 use partrep_core::model::{Oid, Table};
-use partrep_core::plan::{Action, Function, Mapping, OnRemove, Queued};
+use partrep_core::plan::{self, Action, Function, Mapping, OnRemove, Overlay, Queued};
 
 use super::reconcile::Reconciler;
 use super::{inbox, outbox, slots, stream, watcher};
-use crate::catalog::{Local, Publisher, Subscription, trees};
+use crate::catalog::{Local, LocalTables, Publisher, Subscription, trees};
 use crate::pg::{Purpose, apply, lock, notice, process, raise, warn, xact};
-use crate::state::{Following, Report, doubts, following, history, store};
+use crate::state::{Following, Mappings, Report, doubts, following, history, store};
 
 /// With `is_stuck`, it looks into the slot for what apply is waiting for.
 pub fn sync(subscription: &Subscription, dry_run: bool, is_stuck: bool) -> Reconciled {
@@ -69,14 +69,17 @@ pub fn follow(
     // The worker may have changed the source while we waited.
     lock::exclusive(Purpose::Trees, subscription.oid);
     let following = with_options(Following::of(subscription.oid));
-    if is_first {
-        following.begin(subscription);
-    }
+    let former_leaves = if is_first { following.begin(subscription) } else { Vec::new() };
     store::remove::<Queued>(subscription.oid, stream::UNREAD_EVENT);
     following.store();
     let result = Reconciler { source: following.source, ..reconciler }.act(&mut hints);
     if is_first {
-        doubts::doubt_all(subscription.oid);
+        let (oid, name) = (subscription.oid, &subscription.name);
+        let mappings = Mappings::of(store::all(oid), oid, following.on_remove);
+        let tables = LocalTables::new(subscription.owner, &mappings);
+        let about_former_leaves = plan::doubts_about_former_leaves(&Overlay::new(&tables, oid), &former_leaves, name);
+        about_former_leaves.into_iter().for_each(|doubt| doubts::record(oid, doubt));
+        doubts::doubt_all(oid);
     }
     ensure_worker(subscription, &following);
     result

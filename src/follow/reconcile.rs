@@ -3,7 +3,7 @@
 use partrep_core::checks::diff::with_fixes_of_diff;
 use partrep_core::follow::{Barrier, Hints, NewPartitions, Position, Reconciled, Source, Stall, TaskResult};
 use partrep_core::model::{Forest, Name, Oid};
-use partrep_core::plan::{self, Evidence, FindingKind, Mapping, OnRemove, Overlay, Request};
+use partrep_core::plan::{self, Evidence, Mapping, OnRemove, Overlay, Request};
 
 use super::executor::Executor;
 use super::steps::{self, DDL_LOCK_TIMEOUT};
@@ -103,7 +103,7 @@ impl<'a> Reconciler<'a> {
         let timing = hints.timing(self.source, &forest, &position);
         let evidence = Evidence {
             truncated: gaps.iter().flat_map(|gap| &gap.truncated).copied().collect(),
-            missed_events: !gaps.is_empty() || watched.as_ref().is_none_or(|it| it.script != capture.script),
+
             nothing_skipped: gaps.is_empty() && watched.is_some(),
             ..self.evidence(&forest, &mappings, hints.was_away || !gaps.is_empty())
         };
@@ -120,7 +120,7 @@ impl<'a> Reconciler<'a> {
             made.for_each(|stand_in| StandIn::store(*oid, stand_in.table, Some(position.log.flushed)));
         }
         let is_accepted = |name: &Name| relation::named(name).is_some_and(|table| doubts::is_accepted(*oid, table));
-        findings.retain(|it| it.kind != FindingKind::ColumnType || !it.relation.as_ref().is_some_and(is_accepted));
+        findings.retain(|it| !it.can_be_accepted() || !it.relation.as_ref().is_some_and(is_accepted));
         let is_torn = !acting && !self.asked && activity != process::catalog_activity();
         if !findings.is_empty() && !is_torn {
             with_fixes_of_diff(&mut findings, &diff::diff(subscription, publisher));

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use partrep_core::follow::Memberships;
+use partrep_core::follow::{Memberships, Pause};
 use partrep_core::model::{Name, Oid};
 use partrep_core::plan::{Cause, Doubt, Mapping, Queued};
 use serde::{Deserialize, Serialize};
@@ -12,9 +12,6 @@ use super::store::Stored;
 use super::{NONE, copying, store};
 use crate::catalog::{Local, oids};
 use crate::pg::{relation, xact};
-
-/// Comparisons for a doubt that can keep coming back may take one part in this many of the time.
-const COMPARING_SHARE: u32 = 20;
 
 /// Doubts that one transaction of apply has raised. Each writes a row of its own, and so waits for no other.
 #[derive(Serialize, Deserialize)]
@@ -26,10 +23,6 @@ pub struct Raised {
 /// This local table may differ.
 #[derive(Serialize, Deserialize)]
 struct Accepted(Oid);
-
-/// The time until which such comparisons wait.
-#[derive(Serialize, Deserialize)]
-struct Pause(i64);
 
 /// When the latest round of `verify_every` began, and when the last one did that has ended.
 #[derive(Default, Serialize, Deserialize)]
@@ -145,20 +138,19 @@ pub fn settle(subscription: Oid, queued: &Queued, left: &[Doubt]) {
 }
 
 pub fn are_comparisons_paused(subscription: Oid) -> bool {
-    store::get::<Pause>(subscription, NONE).is_some_and(|Pause(end)| xact::now() < end)
+    store::get::<Pause>(subscription, NONE).is_some_and(|pause| !pause.is_over(xact::now()))
 }
 
 /// After a run that took this long.
 pub fn pause_comparisons(subscription: Oid, time: Duration) {
-    copying::replace(subscription, |_| Some(Pause(xact::now() + (time * (COMPARING_SHARE - 1)).as_micros() as i64)));
+    copying::replace(subscription, |earlier| Some(Pause::after(earlier, xact::now(), time)));
 }
 
 /// Under the lock of the trees. `tables` are local, and in ascending order.
 pub fn accept(subscription: Oid, tables: &[Oid]) {
     record_raised(subscription);
     for Queued { doubt, .. } in store::all(subscription) {
-        let is_about_them = local_table(subscription, &doubt).is_some_and(|local| tables.binary_search(&local).is_ok());
-        if is_about_them {
+        if local_table(subscription, &doubt).is_some_and(|local| tables.binary_search(&local).is_ok()) {
             store::remove::<Queued>(subscription, doubt.remote_oid);
         }
     }

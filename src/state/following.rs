@@ -65,11 +65,19 @@ impl Following {
     }
 
     /// `on_remove` applies only to leaves that are seen from now on, so earlier mappings go. A
-    /// staged table would never be attached without its own.
-    pub fn begin(&self, subscription: &Subscription) {
+    /// staged table would never be attached without its own. Returns the local partitions that were mirrored.
+    pub fn begin(&self, subscription: &Subscription) -> Vec<Oid> {
+        let mut mirrored = Vec::new();
+        let mut note_mirrored = |of| {
+            let earlier =
+                store::all::<Mapping>(of).into_iter().filter(|it| it.place == Place::Mirrored && it.published);
+            mirrored.extend(earlier.filter_map(|mapping| mapping.parent.and(mapping.local)));
+        };
+        note_mirrored(self.subscription);
         if let Some(earlier) = Self::outdated(subscription) {
             end(earlier.subscription);
             if earlier.subscription != self.subscription {
+                note_mirrored(earlier.subscription);
                 lasting_kinds().for_each(|kind| store::hand_over(kind, earlier.subscription, self.subscription));
                 forget(earlier.subscription);
             }
@@ -79,6 +87,7 @@ impl Following {
                 store::remove::<Mapping>(self.subscription, mapping.remote_oid);
             }
         }
+        mirrored
     }
 }
 
@@ -97,6 +106,6 @@ pub fn forget(subscription: Oid) {
 pub fn end(subscription: Oid) {
     lock::exclusive(Purpose::Report, subscription);
     store::remove::<Following>(NONE, subscription);
-    store::clear(subscription, &Vec::from_iter(lasting_kinds()));
+    store::clear(subscription, &Vec::from_iter(lasting_kinds().chain([Mapping::KIND])));
     [Note::ApplyFailure, Note::TableSyncFailure, Note::Handover].into_iter().for_each(|note| note.remove(subscription));
 }

@@ -21,8 +21,6 @@ pub struct Gap {
 pub struct Watched {
     /// The server may have run without us before this start.
     server_start: i64,
-    /// The installation of the publisher's script, if it has one.
-    pub script: Option<String>,
 }
 
 /// Apply has run without the library, so it may have missed rows or skipped a transaction unnoticed.
@@ -44,8 +42,8 @@ impl Gap {
 }
 
 impl Watched {
-    pub fn now(script: Option<String>) -> Self {
-        Self { server_start: process::server_start(), script }
+    pub fn now() -> Self {
+        Self { server_start: process::server_start() }
     }
 
     pub fn of(subscription: Oid) -> Option<Self> {

@@ -11,6 +11,8 @@ const SIZES: [u32; 3] = [10, 1_000, 10_000];
 const RUNS: usize = 3;
 /// For ten times the leaves. Work that grew with their square would take a hundred times as long.
 const ALLOWED_GROWTH: f64 = 20.0;
+/// In seconds, at the largest size.
+const LIMITS: [(&str, f64); 2] = [("verify, one leaf", 0.1), ("verify, all leaves", 5.0)];
 const ROWS_PER_TRANSACTION: u32 = 500;
 
 pub fn run(seeds: &mut Seeds) -> Vec<Measurement> {
@@ -21,9 +23,10 @@ pub fn run(seeds: &mut Seeds) -> Vec<Measurement> {
     });
     let row = |at: usize| {
         let [(name, small), (_, middle), (_, large)] = [small[at], middle[at], large[at]];
+        let target = LIMITS.iter().find(|(call, _)| *call == name).map(|&(_, limit)| Target::AtMost(limit));
         Measurement::new(format!("{name} at {} leaves", SIZES[2]), Unit::Seconds, large)
             .against(&format!("at {}; {} at {}", SIZES[1], Unit::Seconds.format(small), SIZES[0]), middle)
-            .target(Target::RatioAtMost(ALLOWED_GROWTH))
+            .target(target.unwrap_or(Target::RatioAtMost(ALLOWED_GROWTH)))
     };
     (0..small.len()).map(row).collect()
 }

@@ -39,7 +39,8 @@ impl Observation {
         let failure = self.failure.as_ref().map(|error| Problem::from_error(error, "It is tried again by itself."));
         // A fill also fails because of what the catalogs show, which says more.
         let has_cause = source.summary.attention.is_some();
-        let fill_problem = self.fill_problem.clone().filter(|_| (filling || verifying) && !has_cause);
+        let fill_problem =
+            self.fill_problem.clone().filter(|_| (filling || verifying && !apply.is_stalled()) && !has_cause);
         let (blocked, attention) =
             (failure.or(source.summary.blocked.clone()).or(fill_problem), self.attention(wanted));
 

@@ -44,6 +44,15 @@ impl Planner<'_> {
         self.advance(mapping, note, action, Need::Nothing);
     }
 
+    /// A table that waits to be attached does not get them from its tree.
+    pub(super) fn add_columns_to_staged(&mut self, table: &Table, local: &Table) {
+        let root = self.request.publisher.root(table);
+        for column in self.missing_columns(root, &self.local.columns(local)) {
+            self.add_column(root, local, column);
+        }
+        self.finish(table.oid, Action::AddColumn, &local.name, Need::Nothing);
+    }
+
     pub(super) fn missing_columns<'t>(&self, root: &'t Table, own: &[Column]) -> Vec<&'t Column> {
         let route = self.request.publisher.route(root);
         let is_sent = |column: &&Column| route.as_ref().is_some_and(|route| route.sends(column));

@@ -129,6 +129,7 @@ impl<'a> Planner<'a> {
         let Some(local) = self.local.table_of(&mapping).filter(|_| mapping.place == Place::Staged) else {
             return mapping;
         };
+        self.add_columns_to_staged(table, &local);
         self.attach_now(table, &local.name, level);
         let attached = Mapping { place: Place::Mirrored, ..mapping.clone() };
         self.local.remember(attached.clone());

@@ -86,10 +86,13 @@ impl Work {
         Self::Decide { problem, fix: script(fix) }
     }
 
+    pub fn choice_to_accept(subscription: &str, table: &Name) -> Statement {
+        Statement::Comment(format!("To keep the table as it is: {}", Function::Accept(table.clone()).on(subscription)))
+    }
+
     /// For a table whose rows differ.
     pub fn accept_or_resync(problem: String, subscription: &str, table: &Name, delete_extra: bool) -> Self {
-        let accept = Function::Accept(table.clone()).on(subscription);
-        let choice = Statement::Comment(format!("To keep the table as it is: {accept}"));
+        let choice = Self::choice_to_accept(subscription, table);
         Self::decide(problem, &[choice, Function::resync(table, delete_extra).on(subscription)])
     }
 

@@ -149,6 +149,11 @@ impl Finding {
         Self { fix: (!statements.is_empty()).then_some(Fix { side, statements }), ..self }
     }
 
+    /// Whether it says only that a query gives other rows here, which `accept` allows.
+    pub fn can_be_accepted(&self) -> bool {
+        self.severity == Severity::Warning && matches!(self.kind, FindingKind::ColumnType | FindingKind::MissingLeaf)
+    }
+
     pub fn statements(&self) -> &[Statement] {
         self.fix.as_ref().map_or(&[], |fix| &fix.statements)
     }

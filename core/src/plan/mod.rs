@@ -41,5 +41,6 @@ pub use statement::{Alteration, Function, Grant, Statement, script};
 pub use subscriber::Subscriber;
 pub use task::{Action, Role, Step, Task};
 pub use template::Template;
+pub use unmirrored::doubts_about_former_leaves;
 pub use unstick::retire_stand_in;
 pub use walk::plan;

@@ -49,8 +49,7 @@ pub struct Evidence {
     /// Partitioned tables whose DEFAULT has never held a row.
     pub unused_defaults: BTreeSet<Oid>,
     pub truncated: BTreeSet<Oid>,
-    /// Events may have gone by unread, so a new file can mean a TRUNCATE even where those are sent.
-    pub missed_events: bool,
+
     /// Apply has looked at each table before its first row, and so has skipped none of a table that is new to us.
     pub nothing_skipped: bool,
 }

@@ -1,4 +1,4 @@
-//! The rows of a partition that is not mirrored, when the publisher truncates or removes it.
+//! The rows of a partition that is not mirrored, above all when the publisher truncates or removes it.
 
 use std::rc::Rc;
 
@@ -6,7 +6,10 @@ use itertools::Itertools;
 
 use super::condition::{self, KeyColumn};
 use super::planner::Planner;
-use super::{Cause, Layout, Mapping, OnRemove, Place, Statement, Step, Work, extent};
+use super::{
+    Alteration, Cause, Doubt, FindingKind, Function, Layout, Level, Mapping, OnRemove, Overlay, Place, Statement, Step,
+    Work, extent,
+};
 use crate::error::Error;
 use crate::model::{Bound, Oid, Strategy, Table};
 
@@ -16,7 +19,43 @@ pub(super) struct Holder<'a> {
     local: Rc<Table>,
 }
 
+/// For partitions that were mirrored until `unfollow`, and that the publisher has removed since. `on_remove` does not
+/// apply to them, so a person is asked.
+pub fn doubts_about_former_leaves(local: &Overlay, former: &[Oid], subscription: &str) -> Vec<Doubt> {
+    let is_left = |table: &Rc<Table>| local.on_remove(table) != OnRemove::Keep && local.holds_rows(table);
+    let unmapped = former.iter().filter(|&&table| local.mapping_of_local(table).is_none());
+    let by_parent =
+        unmapped.filter_map(|&table| local.table(table)).filter(is_left).into_group_map_by(|table| table.parent);
+    let doubt = |(parent, tables): (Option<Oid>, Vec<Rc<Table>>)| {
+        let (mapping, parent) = (local.mapping_of_local(parent?)?, local.table(parent?)?);
+        let names = tables.iter().map(|table| &table.name).join(", ");
+        let problem = format!(
+            "Table {} still has the rows of {names}, which the publisher removed while it was not followed.",
+            parent.name
+        );
+        let choice = Work::choice_to_accept(subscription, &parent.name);
+        let detach = tables.iter().map(|table| Alteration::Detach(table.name.clone()).on(&parent.name)).collect();
+        let fix = [choice, Statement::Transaction(detach), Function::resync(&parent.name, false).on(subscription)];
+        Some(Doubt {
+            work: Work::decide(problem, &fix),
+            ..Doubt::new(mapping.remote_oid, &mapping.name, Cause::LeafRemoved)
+        })
+    };
+    by_parent.into_iter().filter_map(doubt).collect()
+}
+
 impl<'a> Planner<'a> {
+    /// A table that receives a partition's rows, but that a query on its tree does not reach.
+    pub(super) fn report_outside_tree(&mut self, table: &Table, mapping: &Mapping, level: &Level) {
+        let is_outside = |local: &Rc<Table>| mapping.place == Place::NotMirrored && local.parent.is_none();
+        if let Some((local, bound)) = self.local.table_of(mapping).filter(is_outside).zip(table.bound.clone()) {
+            let (name, parent) = (&local.name, &level.parent.name);
+            let consequence = format!("Partition {name} is not attached here, so {parent} lacks its rows.");
+            let choice = Work::choice_to_accept(self.request.subscription_name, name);
+            let fix = [choice, Alteration::Attach(name.clone(), bound).on(parent)];
+            self.report(FindingKind::MissingLeaf.warning(name, consequence).fix(fix));
+        }
+    }
     /// `None` also where rows are expected to stay.
     pub(super) fn holder_under(&self, parent: Oid) -> Option<Holder<'a>> {
         let forest = self.request.publisher;

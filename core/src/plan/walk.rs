@@ -182,6 +182,9 @@ impl<'a> Planner<'a> {
                 mapping
             }
         };
+        if let Some(level) = site.level.filter(|_| site.mirrored && self.is_target(table)) {
+            self.report_outside_tree(table, &mapping, level);
+        }
         // A table can be first seen in the event for its truncation.
         if sight == Sight::NewLevel && self.request.evidence.truncated.contains(&table.oid) {
             self.follow_truncation(table, &mut mapping.clone());

@@ -1,11 +1,11 @@
 //! Columns that the publisher adds or renames.
 
-use partrep_core::model::{Column, ColumnDefault};
+use partrep_core::model::{Bound, Column, ColumnDefault};
 
 use crate::NOTHING;
 use crate::servers::Mode::{Leaf, Root};
 use crate::servers::Source::{self, Catalog, Stream};
-use crate::servers::{Pair, column, fixes, summaries};
+use crate::servers::{Pair, column, fixes, range, summaries};
 
 fn with_column(source: Source, column: Column) -> Pair {
     let mut pair = Pair::following(Root, source);
@@ -111,4 +111,18 @@ fn a_column_that_was_dropped_here_is_not_added_behind_the_users_back() {
     pair.on_subscriber(|db| db.drop_column("t", "note"));
     assert_eq!(pair.poll(), NOTHING);
     assert_eq!(summaries(&pair.plan().findings), ["error missing_column t"]);
+}
+
+#[test]
+fn a_leaf_that_waits_to_be_attached_gets_an_added_column() {
+    let mut pair = Pair::following(Leaf, Catalog);
+    pair.on_publisher(|db| db.create("rest", "t", Bound::Default));
+    pair.settle();
+    pair.insert(&[50]);
+    pair.on_publisher(|db| db.create("t_2", "t", range(20, 30)));
+    pair.pass();
+    pair.on_publisher(|db| db.add_column("t", column("c", "text")));
+    pair.insert(&[25]);
+    pair.settle();
+    assert_eq!(pair.values("t"), pair.publisher.db.values("t"));
 }

@@ -3,16 +3,9 @@
 use partrep_core::model::{Bound, Strategy};
 
 use crate::NOTHING;
-use crate::servers::Mode::{self, Leaf, Root};
-use crate::servers::Source::{self, Catalog, Stream};
+use crate::servers::Mode::{Leaf, Root};
+use crate::servers::Source::{Catalog, Stream};
 use crate::servers::{Database, Pair, Row, SUBSCRIPTION, column, hash, key, range, summaries};
-
-fn with_default(mode: Mode, source: Source) -> Pair {
-    let mut pair = Pair::following(mode, source);
-    pair.on_publisher(|db| db.create("rest", "t", Bound::Default));
-    pair.settle();
-    pair
-}
 
 #[track_caller]
 fn assert_catches_up(pair: &mut Pair) {
@@ -39,17 +32,6 @@ fn a_new_level_is_made_beside_a_local_default_that_holds_rows_of_its_bound() {
     pair.on_publisher(|db| db.create("m_0", "m", range(0, 30)));
     pair.settle();
     assert_eq!(pair.values("m_0"), [25]);
-}
-
-#[test]
-#[ignore = "only the root gets the column, so ATTACH is refused"]
-fn a_leaf_that_waits_to_be_attached_gets_an_added_column() {
-    let mut pair = with_default(Leaf, Catalog);
-    pair.insert(&[50]);
-    pair.on_publisher(|db| db.create("t_2", "t", range(20, 30)));
-    pair.pass();
-    pair.on_publisher(|db| db.add_column("t", column("c", "text")));
-    assert_catches_up(&mut pair);
 }
 
 #[test]

@@ -221,17 +221,14 @@ fn what_the_catalogs_show_of_either_side_is_compared(mode: Mode) {
         (there, "ALTER TABLE meter DROP reading; ALTER TABLE meter ADD reading text", "meter"),
         (there, "ALTER TABLE meter ALTER reading TYPE text USING id", "meter"),
         (there, "ALTER TABLE plain ALTER id TYPE int USING -id", "plain"),
-        (
-            there,
-            "ALTER TABLE meter_0 SET UNLOGGED; INSERT INTO meter VALUES (77); ALTER TABLE meter_0 SET LOGGED",
-            "meter",
-        ),
         (there, &unsent("insert", "DELETE FROM meter WHERE id = 2"), "meter"),
     ] {
         eprintln!("{statement}");
         server.run(statement);
         assert_fix_makes_equal(&pair, table, table);
     }
+    there.run("ALTER TABLE meter_0 SET UNLOGGED; INSERT INTO meter VALUES (77); ALTER TABLE meter_0 SET LOGGED");
+    pair.assert_recovered("meter");
 }
 
 #[test]
@@ -277,14 +274,43 @@ fn verify_every_finds_what_nothing_else_shows() {
 #[test]
 fn a_doubt_waits_for_the_pause_after_the_last_comparison() {
     let pair = with_rows(Variant::stream(Mode::Root));
-    let pause = "(SELECT '2000-01-01Z'::timestamptz + value::int8 * interval '1 us' FROM partrep.stored_state WHERE kind = 'comparing pause')";
-    pair.publisher.run("VACUUM FULL plain");
-    pair.subscriber.wait_until(&format!("{pause} IS NOT NULL"));
-    let end = pair.subscriber.value(&format!("SELECT {pause}"));
-    pair.subscriber.run("DELETE FROM plain");
-    pair.publisher.run("VACUUM FULL plain");
-    wait_for_complaint(&pair, "plain");
-    assert_eq!(pair.subscriber.value(&format!("SELECT last_checked > '{end}' FROM partrep.status")), "t");
+    // A comparison that takes longer than what is allowed without a pause.
+    let holder = pair.publisher.new_session();
+    holder.run("BEGIN; LOCK plain");
+    pair.subscriber.run("VACUUM FULL plain");
+    pair.publisher.wait_until("count(*) > 0 FROM pg_locks WHERE NOT granted");
+    holder.run("SELECT pg_sleep(5); COMMIT");
+    pair.subscriber.wait_for_rows(DOUBTS, &[]);
+
+    pair.subscriber.run("VACUUM FULL plain");
+    pair.wait_for_state("verifying");
+    pair.wait_for_next_check();
+    assert_eq!(
+        pair.subscriber.rows(DOUBTS),
+        ["plain|it was rewritten or truncated here, or has lost a partition|verifying"]
+    );
+    // A fill does not wait.
+    pair.publisher.run(&attach_filled(2, 5));
+    pair.assert_trees_equal("meter");
+}
+
+each_mode!(a_leaf_that_was_removed_between_unfollow_and_follow_is_noticed);
+fn a_leaf_that_was_removed_between_unfollow_and_follow_is_noticed(mode: Mode) {
+    let pair = with_rows(Variant::stream(mode));
+    pair.subscriber.run("SELECT partrep.unfollow('sub')");
+    pair.publisher.run("DROP TABLE meter_1");
+    pair.follow();
+    assert_fix_makes_equal(&pair, "meter_1", "meter");
+    assert_eq!(pair.subscriber.count("meter_1"), 10);
+}
+
+#[test]
+fn a_leaf_that_receives_its_rows_outside_its_tree_needs_attention() {
+    let pair = Pair::subscribed(Variant::catalog(Mode::Leaf), METER, "TABLE meter");
+    pair.subscriber.run("ALTER TABLE meter DETACH PARTITION meter_0");
+    pair.publisher.run(&insert_rows(0));
+    pair.follow();
+    assert_fix_makes_equal(&pair, "meter_0", "meter");
 }
 
 #[test]

@@ -62,14 +62,24 @@ pub fn wait_for_complaint(pair: &Pair, culprit: &str) -> Status {
 #[track_caller]
 pub fn assert_fix_makes_equal(pair: &Pair, culprit: &str, table: &str) {
     pair.subscriber.run(&wait_for_complaint(pair, culprit).fix);
-    pair.wait_caught_up();
+    assert_fixes_make_equal(pair, table);
+}
+
+/// Runs every fix that `status` prints, until it says `ok` and the rows are equal.
+#[track_caller]
+pub fn assert_fixes_make_equal(pair: &Pair, table: &str) {
+    let (oracle, caught_up) = (pair.oracle(), format!("SELECT {}", pair.caught_up_condition()));
     wait_for(&format!("equal rows in {table} under ok"), || {
-        // Each further table that differs has a fix of its own.
         let status = Status::read(&pair.subscriber, "sub")?;
-        if status.state == "needs attention" && status.fix.contains("partrep.resync") {
-            pair.subscriber.try_query(&status.fix).map_err(|error| error.message)?;
+        if !status.healthy {
+            // For a duplicate key, the call is offered inside a comment.
+            let fix = &status.fix[status.fix.find("lacks: SELECT").map_or(0, |at| at + "lacks: ".len())..];
+            pair.subscriber.new_session().try_query(fix).map_err(|error| format!("{status:?}: {}", error.message))?;
         }
-        pair.oracle().same_rows(table)?;
+        if pair.publisher.value(&caught_up) != "t" {
+            return Err(format!("apply is behind: {status:?}"));
+        }
+        oracle.same_rows(table).map_err(|difference| format!("{status:?}: {difference}"))?;
         if status.state == "ok" { Ok(()) } else { Err(format!("{status:?}")) }
     });
 }

@@ -136,7 +136,8 @@ fn a_removed_leaf_is_noticed_in_a_layout_of_our_own(variant: Variant) {
     let pair = Pair::new(variant);
     pair.on_both(&format!("{METER} {}", create_leaf(1)));
     pair.publisher.run(&(create_leaf_with_rows(2) + &crate::fixtures::insert_rows(1)));
-    pair.subscriber.run("CREATE TABLE meter_2 PARTITION OF meter FOR VALUES FROM (200) TO (999)");
+    let name = if variant.mode == Mode::Root { "wide" } else { "meter_2" };
+    pair.subscriber.run(&format!("CREATE TABLE {name} PARTITION OF meter FOR VALUES FROM (200) TO (999)"));
     pair.subscribe("TABLE meter");
     pair.follow();
     pair.assert_healthy();

@@ -138,6 +138,9 @@ fn four_subscriptions_in_four_databases_share_the_default_pools() {
     assert!(!log.rsplit("starting PostgreSQL").next().unwrap().contains("out of background worker slots"));
 }
 
+/// The first comparison would need a third slot.
+const NO_COMPARISON: &str = "SELECT partrep.accept('sub', 'meter')";
+
 #[test]
 fn a_follow_that_found_no_slot_is_tried_again() {
     // PostgreSQL's launcher, three for the subscription, our launcher, and one more.
@@ -149,6 +152,7 @@ fn a_follow_that_found_no_slot_is_tried_again() {
     );
     pair.follow();
     assert!(pair.wait_for_state("no worker").last_error.contains("slot"));
+    pair.subscriber.run(NO_COMPARISON);
     pair.subscriber.run("DROP SUBSCRIPTION other");
     pair.assert_healthy();
 }
@@ -159,6 +163,7 @@ fn the_launcher_gives_up_its_slot_to_replication_and_comes_back() {
     pair.on_both(METER);
     pair.subscribe("TABLE meter");
     pair.follow();
+    pair.subscriber.run(NO_COMPARISON);
     pair.assert_healthy();
     let create = "CONNECTION 'dbname=none' PUBLICATION pub WITH (connect = false, slot_name = NONE)";
     pair.subscriber.run(&format!("CREATE SUBSCRIPTION a {create}; CREATE SUBSCRIPTION b {create}"));

@@ -62,12 +62,24 @@ impl Reader {
         let _ =
             publisher.connection.command("SET client_connection_check_interval = '1s'", settings::publisher_timeout());
         let reader = Self { publisher };
-        // A parallel or a synchronized scan would gain nothing, and shuffle the rows.
-        reader.command(&format!(
-            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {take_snapshot}; SET lock_timeout = '{LOCK_TIMEOUT}';
-             SET max_parallel_workers_per_gather = 0; SET synchronize_seqscans = off; SAVEPOINT unlocked"
-        ));
+        reader.take_snapshot(take_snapshot);
         reader
+    }
+
+    /// Lets `body` run statements that write and commit, and then takes a snapshot of that moment.
+    pub fn between_snapshots(&self, body: impl FnOnce(&dyn Fn(&str))) {
+        self.command("ROLLBACK");
+        body(&|sql| self.command(sql));
+        self.take_snapshot("SELECT");
+    }
+
+    fn take_snapshot(&self, take_snapshot: &str) {
+        // A parallel or a synchronized scan would gain nothing, and shuffle the rows.
+        self.command(&format!(
+            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {take_snapshot}; SET lock_timeout = '{LOCK_TIMEOUT}';
+             SET max_parallel_workers_per_gather = 0; SET synchronize_seqscans = off;
+             SET constraint_exclusion = partition; SAVEPOINT unlocked"
+        ));
     }
 
     /// While it waits for a lock, it lets go of all others again and again.

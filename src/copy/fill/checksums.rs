@@ -11,6 +11,7 @@ use partrep_core::copy::{CopyPurpose, LeafCopy, LeafGroup, ReadAccess, WorkItem}
 use partrep_core::error::Result;
 use partrep_core::model::{Forest, Oid, Table};
 
+use super::runners::{Runner, Runners};
 use crate::catalog::{Reader, Subscription, from_json};
 use crate::copy::access::{as_owner, read_access};
 use crate::pg::{relation, rows, settings, spi, xact};
@@ -19,12 +20,15 @@ pub struct Checksums<'a> {
     pub subscription: &'a Subscription,
     pub reader: &'a Reader,
     pub forest: &'a Forest,
+    pub runners: Runners,
 }
 
 /// One group's part in a batch.
 pub struct Candidate<'a> {
     pub item: &'a WorkItem,
     published: Vec<String>,
+    /// `None` if the publisher has nothing to sum up.
+    runner: Option<Runner>,
     local: Vec<&'a Table>,
     bytes: u64,
 }
@@ -35,10 +39,11 @@ impl Checksums<'_> {
         xact::step(|| {
             let sources = items.iter().flat_map(|item| item.group.sources.iter().copied()).collect_vec();
             let access = read_access(self.reader, self.forest, &sources);
-            let (mut batches, mut bytes) = (Vec::<Vec<_>>::new(), 0);
+            let (mut batches, mut bytes) = (Vec::<Vec<Candidate>>::new(), 0);
             for candidate in items.iter().filter_map(|item| self.candidate(item, &access)) {
                 bytes += candidate.bytes;
-                match batches.last_mut().filter(|_| bytes <= BYTES_PER_QUERY) {
+                match batches.last_mut().filter(|batch| bytes <= BYTES_PER_QUERY && batch[0].runner == candidate.runner)
+                {
                     Some(batch) => batch.push(candidate),
                     None => {
                         bytes = candidate.bytes;
@@ -52,16 +57,25 @@ impl Checksums<'_> {
 
     fn candidate<'i>(&self, item: &'i WorkItem, access: &HashMap<Oid, ReadAccess>) -> Option<Candidate<'i>> {
         let (group, mut bytes) = (&item.group, 0);
-        let of_source = |&leaf: &Oid| {
-            let copy = LeafCopy::new(self.forest, access, group, leaf, CopyPurpose::Shadow)?;
+        let (mut published, mut runner) = (Vec::new(), None);
+        for &leaf in &group.sources {
+            let (table, copy) =
+                (self.forest.table(leaf)?, LeafCopy::new(self.forest, access, group, leaf, CopyPurpose::Shadow)?);
+            let own = self.runners.of(&table.owner).filter(|_| copy.read_from == leaf || self.runners.trusts_all)?;
+            (*runner.get_or_insert(own) == own).then_some(())?;
             bytes += copy.bytes;
-            Some(checksum::of_published(group, &copy, self.forest.table(leaf)?))
-        };
-        let published = group.sources.iter().map(of_source).collect::<Option<_>>()?;
+            published.push(checksum::of_published(group, &copy, table));
+        }
         // Where extra rows do not count, nothing is to be done only if the publisher has no rows at all.
         let local = group.leaves.iter().filter(|leaf| group.whole && !relation::has_no_pages(leaf.oid));
         let local = local.map(|leaf| &**leaf).collect_vec();
-        (group.is_registered && local.is_empty() == (bytes == 0)).then_some(Candidate { item, published, local, bytes })
+        (group.is_registered && local.is_empty() == (bytes == 0)).then_some(Candidate {
+            item,
+            published,
+            runner,
+            local,
+            bytes,
+        })
     }
 
     /// Whether each group is equal.
@@ -75,6 +89,7 @@ impl Checksums<'_> {
         for both in published.chunks(TABLES_PER_QUERY).zip_longest(local.chunks(TABLES_PER_QUERY)) {
             let (published, local) = EitherOrBoth::or_default(both);
             let query = checksum::query(&published.iter().map(|(_, sql)| sql.to_string()).collect_vec());
+            let query = batch[0].runner.unwrap_or(Runner::Ourselves).wrap(query);
             let tables = local.iter().map(|&(at, leaf)| (&batch[at].item.group, leaf)).collect_vec();
             let mut ours = Vec::new();
             let theirs = xact::step(|| parsed(self.reader.query_rows(&query, &mut || ours = self.of_local(&tables))))?;

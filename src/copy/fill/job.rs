@@ -1,6 +1,7 @@
 //! What the tasks of one job share: a snapshot of the publisher, and the stream of its changes.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use partrep_core::copy::{DeletedKeys, LeafGroup, WrongRows};
 use partrep_core::model::{Forest, Lsn, Oid};
@@ -39,6 +40,8 @@ pub struct ShadowJob<'a> {
     /// How many rows were deleted to free apply, or would be, by the local table of their group.
     pub collisions_deleted: HashMap<Oid, u64>,
     pub deleted_keys: HashMap<Oid, DeletedKeys>,
+    /// The time that comparisons have taken, without the attempts that got no lock.
+    pub comparing: Duration,
 }
 
 impl ShadowJob<'_> {

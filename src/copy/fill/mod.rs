@@ -14,6 +14,7 @@ mod local;
 mod repair;
 mod request;
 mod run;
+mod runners;
 mod source;
 mod stall;
 mod stream;

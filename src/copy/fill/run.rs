@@ -11,6 +11,7 @@ use partrep_core::model::{Forest, Lsn, Oid};
 use super::apply_position::ApplyPosition;
 use super::checksums::{Candidate, Checksums};
 use super::job::{JobKind, ShadowJob};
+use super::runners::Runners;
 use super::stall;
 use super::stream::ChangeStream;
 use super::task::ShadowTask;
@@ -62,9 +63,9 @@ pub fn run(kind: JobKind, subscription: &Subscription, client: &mut dyn JobClien
                 job.stream.queue.close(number);
                 continue;
             }
-            let (started, mut left_mid_copy) = (Instant::now(), false);
+            let mut left_mid_copy = false;
             let result = run_task(&mut job, number, item, &mut left_mid_copy);
-            client.spent(started.elapsed());
+            client.spent(std::mem::take(&mut job.comparing));
             let earlier = job.collisions_deleted.get(&item.group.local.oid).copied().unwrap_or(0);
             let result = result.map(|summary| RepairSummary { deleted: summary.deleted + earlier, ..summary });
             let is_reader_lost = left_mid_copy || result.is_err() && xact::step(|| job.reader.reset()).is_err();
@@ -163,6 +164,7 @@ fn open<'a>(
         reporter,
         collisions_deleted: HashMap::new(),
         deleted_keys: HashMap::new(),
+        comparing: Duration::ZERO,
     };
     if !has_passed {
         stall::unblock_apply(&mut job, &items)?;
@@ -192,20 +194,23 @@ fn finish_equal(
     let reader = xact::step(|| Reader::open_now(&subscription.address()))?;
     // A commit that is not yet flushed can only make a report wrong for a moment, but a repair clears doubts.
     let catches_up = if kind.repairs() { apply_monitor::catches_up } else { apply_monitor::reaches_flushed };
-    if !subscription.enabled
-        || !xact::step(|| catches_up(&reader.publisher, subscription, apply_monitor::CATCH_UP_WAIT))?
-    {
+    let has_caught_up = || xact::step(|| catches_up(&reader.publisher, subscription, apply_monitor::CATCH_UP_WAIT));
+    if !subscription.enabled || !has_caught_up()? {
         return Ok(false);
     }
     let (forest, items) = xact::step(|| read_work(&reader, client, finished))?;
-    let checksums = Checksums { subscription, reader: &reader, forest: &forest };
+    let (runners, has_new_snapshot) = xact::step(|| Runners::prepare(&reader, &forest))?;
+    if has_new_snapshot && !has_caught_up()? {
+        return Ok(false);
+    }
+    let checksums = Checksums { subscription, reader: &reader, forest: &forest, runners };
     for some in items.chunks(TABLES_PER_QUERY) {
+        let mut started = Instant::now();
         for mut batch in checksums.batches(some)? {
-            let started = Instant::now();
             batch.retain(|candidate| client.takes(candidate.item));
             // A shadow meets the same error, and reports it for the one table that it is about.
             let equal = checksums.compare(&batch).or_else(|_| xact::step(|| reader.reset()).map(|()| Vec::new()))?;
-            client.spent(started.elapsed());
+            client.spent(std::mem::replace(&mut started, Instant::now()).elapsed());
             for (Candidate { item, .. }, _) in batch.iter().zip(equal).filter(|(_, is_equal)| *is_equal) {
                 finished.insert(item.group.local.oid);
                 client.finished(item, Ok(RepairSummary::default()));

@@ -104,7 +104,12 @@ impl<'t, 'j> ShadowTask<'t, 'j> {
     pub fn compare(&mut self) -> Result<(Differences, Repairs)> {
         local::retry(self.group, || {
             self.report(Phase::Comparing);
-            xact::step(|| self.try_compare())
+            let started = Instant::now();
+            let result = xact::step(|| self.try_compare());
+            if !matches!(result, Ok(None)) {
+                self.job.comparing += started.elapsed();
+            }
+            result
         })
     }
 

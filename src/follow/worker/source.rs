@@ -74,7 +74,7 @@ impl Switch {
                 locked(subscription, || gaps.iter().for_each(|gap| gap.remove(oid)))?;
                 self.gaps = None;
             }
-            let watched = Watched::now(summary.capture.script.clone());
+            let watched = Watched::now();
             if seen.watching.is_on && self.watched.as_ref() != Some(&watched) {
                 locked(subscription, || store::put(oid, NONE, &watched))?;
             }

@@ -36,7 +36,7 @@ pub fn run(_: &mut Seeds) -> Vec<Measurement> {
             .target(Target::RatioAtMost(1.0)),
         Measurement::new("Verifying that leaf", Unit::Seconds, verify)
             .against("table sync", table_sync)
-            .target(Target::RatioAtMost(0.5)),
+            .target(Target::RatioAtMost(0.2)),
         Measurement::new("Longest hold of apply while repairing it under writes", Unit::Seconds, longest_hold(&pair))
             .target(Target::AtMost(LONGEST_HOLD_SECONDS)),
         Measurement::new("Peak memory of that repair's worker", Unit::Bytes, peak)

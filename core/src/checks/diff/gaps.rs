@@ -48,18 +48,27 @@ impl<'a> Differ<'a> {
     }
 
     fn key_difference(&self, published: &Table, local: &Rc<Table>) -> Option<&'static str> {
-        if !published.partitions_like(local) {
-            return Some("has another partition key here");
+        let keys = published.key.as_ref().zip(local.key.as_ref());
+        let Some((key, _)) = keys.filter(|(key, own)| key.is_written_like(own)) else {
+            return (published.key != local.key).then_some("has another partition key here");
+        };
+        let order = (!published.partitions_like(local)).then_some("compares the values of its key in another way here");
+        if key.strategy != Strategy::Hash {
+            return order;
         }
-        local.key.as_ref().filter(|key| key.strategy == Strategy::Hash)?;
         let (root, own_root) = (self.forest.root(published), self.local.root(local));
-        local.key_columns().find_map(|column| {
-            let (one, other) = (&root.column(column)?.type_name, &own_root.column(column)?.type_name);
-            match hashes_alike(one, other) {
-                false => Some("hashes another type here"),
-                true => self.state.probe.is_enum(other).then_some("hashes an enum, which two servers do differently"),
-            }
-        })
+        local
+            .key_columns()
+            .find_map(|column| {
+                let (one, other) = (&root.column(column)?.type_name, &own_root.column(column)?.type_name);
+                match hashes_alike(one, other) {
+                    false => Some("hashes another type here"),
+                    true => {
+                        self.state.probe.is_enum(other).then_some("hashes an enum, which two servers do differently")
+                    }
+                }
+            })
+            .or(order)
     }
 
     /// The planner has compared the levels that have the publisher's key.

@@ -84,6 +84,7 @@ fn a_filter_a_column_list_and_other_columns_here(source: Source) {
     );
     pair.subscribe("TABLE t (id, price, note) WHERE (id % 2 = 0)");
     pair.follow();
+    pair.subscriber.run("SELECT partrep.accept('sub', 't')");
     pair.publisher.run(
         "CREATE TABLE t_1 (note text, price numeric, secret text, id int NOT NULL);
          INSERT INTO t_1 SELECT 'n' || n, n / 2.0, 's', n FROM generate_series(1, 6) n;
@@ -213,17 +214,19 @@ fn changes_find_their_leaf_through_expressions_hashes_and_defaults() {
     let pair = Pair::subscribed(Variant::catalog(Mode::Root), schema, "TABLE t");
     pair.install();
     let (blocker, asker) = (pair.subscriber.new_session(), pair.subscriber.new_session());
+    // Equal checksums would need no snapshot.
+    pair.subscriber.run("INSERT INTO t VALUES ('b', 0), ('b', 5); INSERT INTO t SELECT 'a', generate_series(0, 9)");
     // The changes come after the snapshot and before any comparison.
     blocker.run("BEGIN; LOCK t_a0 IN ROW EXCLUSIVE MODE");
     std::thread::scope(|scope| {
-        let equal = scope.spawn(|| asker.number("SELECT count(*) FROM partrep.verify('sub') WHERE equal"));
+        let wrong = scope.spawn(|| asker.number("SELECT sum(missing + extra) FROM partrep.verify('sub')"));
         pair.subscriber.wait_until("count(*) = 1 FROM pg_locks WHERE NOT granted");
         pair.publisher.run(
             "INSERT INTO t SELECT word, nullif(n, 9) FROM unnest('{A,a,b,NULL}'::text[]) word, generate_series(0, 9) n",
         );
         pair.wait_caught_up();
         blocker.run("COMMIT");
-        assert_eq!(equal.join().expect("a result"), 4);
+        assert_eq!(wrong.join().expect("a result"), 12);
     });
 }
 

@@ -26,5 +26,5 @@ fn assert_nothing_left_behind(pair: &Pair) {
 
 /// How many snapshots the publisher has given to us.
 fn snapshots_taken(pair: &Pair) -> usize {
-    pair.publisher.log().matches("replication command: CREATE_REPLICATION_SLOT \"pg_partrep_shadow").count()
+    pair.publisher.log().matches("starting logical decoding for slot \"pg_partrep_shadow").count()
 }

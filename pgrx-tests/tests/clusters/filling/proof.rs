@@ -41,6 +41,25 @@ fn a_quiet_equal_table_is_not_copied_and_any_other_value_is_seen(mode: Mode) {
 }
 
 #[test]
+fn checksums_run_as_the_tables_owner_or_not_at_all() {
+    let pair = Pair::subscribed(Variant::catalog(Mode::Root), METER, "TABLE meter");
+    pair.install();
+    pair.publisher.run(&format!(
+        "CREATE ROLE app; CREATE ROLE reader LOGIN REPLICATION; GRANT SELECT ON meter_0 TO reader; ALTER TABLE meter_0 OWNER TO app;
+         CREATE FUNCTION spy() RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN RAISE LOG 'planned as %', current_user; RETURN 0; END $$;
+         {} SET log_min_messages = panic; CREATE INDEX ON meter_0 ((id + spy()))",
+        insert_rows(0)
+    ));
+    pair.wait_caught_up();
+    assert_eq!((verify(&pair), snapshots_taken(&pair)), (vec!["meter_0|t|0|0|0".to_owned()], 0));
+    pair.subscriber.run(&format!("ALTER SUBSCRIPTION sub CONNECTION '{} user=reader'", pair.publisher.conninfo()));
+    assert_eq!((verify(&pair), snapshots_taken(&pair)), (vec!["meter_0|t|0|0|0".to_owned()], 1));
+    let log = pair.publisher.log();
+    assert_eq!(log.matches("LOG:  planned as ").count(), log.matches("LOG:  planned as app").count());
+    assert!(log.contains("planned as app"));
+}
+
+#[test]
 fn it_gives_way_to_a_transaction_that_locks_leaves_in_another_order() {
     let pair = Pair::subscribed(Variant::catalog(Mode::Root), &format!("{METER} {}", create_leaf(1)), "TABLE meter");
     pair.install();

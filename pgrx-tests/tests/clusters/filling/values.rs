@@ -27,18 +27,18 @@ fn under_each_servers_own_time_zone_and_styles() {
     let pair = Pair::configured(
         Variant::catalog(Mode::Root),
         |own| own.set("TimeZone", "America/New_York").set("bytea_output", "escape"),
-        |own| own.set("TimeZone", "Asia/Tokyo").set("DateStyle", "ISO, DMY"),
+        |own| own.set("TimeZone", "Asia/Tokyo").set("DateStyle", "SQL, DMY"),
     );
     pair.publisher.run(
-        "CREATE TABLE t (id int, day date, at timestamptz, same timestamptz, typed text, bytes bytea, PRIMARY KEY (id, day)) PARTITION BY RANGE (day);
+        "CREATE TABLE t (id int, day date, at timestamptz, same timestamptz, bytes bytea, PRIMARY KEY (id, day)) PARTITION BY RANGE (day);
          CREATE TABLE t_1 PARTITION OF t FOR VALUES FROM ('2030-01-02') TO ('2030-01-03')",
     );
     pair.subscriber.run(
-        "CREATE TABLE t (id int, day timestamptz, at text, same timestamptz, typed date, bytes text, PRIMARY KEY (id, day),
-                         own timestamp DEFAULT '2030-01-01Z'::timestamptz) PARTITION BY RANGE (day)",
+        "CREATE TABLE t (id int, day timestamptz, at text, same timestamptz, bytes text, PRIMARY KEY (id, day),
+                         own timestamp DEFAULT '2030-01-01Z'::timestamptz, printed text DEFAULT concat('2030-01-02'::date)) PARTITION BY RANGE (day)",
     );
-    let values = "'2030-01-02', '2030-01-02 03:00Z', '2030-01-02 03:00Z', '01/02/2030', 'ab'";
-    assert_written_alike(&pair, values, "at = NULL, same = NULL, typed = NULL", "day, at, same, typed, bytes, own");
+    let values = "'2030-01-02', '2030-01-02 03:00Z', '2030-01-02 03:00Z',  'ab'";
+    assert_written_alike(&pair, values, "at = NULL, same = NULL", "day, at, same, bytes, own, printed");
 }
 
 #[test]

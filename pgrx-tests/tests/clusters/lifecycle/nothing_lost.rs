@@ -126,7 +126,8 @@ fn events_during_a_first_copy_wipe_nothing(mode: Mode) {
     pair.subscriber.run("ALTER SUBSCRIPTION sub REFRESH PUBLICATION");
     pair.subscriber.run("DELETE FROM meter");
     pair.subscriber.wait_until("count(*) = 4 FROM partrep.stored_state WHERE kind = 'record'");
-    pair.subscriber.wait_until("state = 'filling' AND pending = 0 FROM partrep.status");
+    pair.subscriber
+        .wait_until("state = 'filling' AND pending = (SELECT count(*) FROM partrep.doubts) FROM partrep.status");
 
     pair.publisher
         .run(&format!("TRUNCATE meter_1; INSERT INTO meter VALUES (150, 'after'); {}", create_leaf_with_rows(3)));

@@ -6,6 +6,7 @@ use partrep_tests::{Pair, Source, Variant, each_variant, from_environment};
 
 use super::{assert_converges, follow_with};
 
+use crate::fixtures::assert_fixes_make_equal;
 use crate::workload::{self, Workload};
 
 each_variant!(ddl_among_writes);
@@ -23,6 +24,69 @@ fn ddl_among_writes(variant: Variant) {
         }
     }
     assert_converges(&pair, "item");
+}
+
+each_variant!(unsent_changes_among_ddl_lag_and_readers, needs_preload);
+fn unsent_changes_among_ddl_lag_and_readers(variant: Variant) {
+    let seed = from_environment("PARTREP_SEED", 6);
+    let schema = format!("{}; CREATE TABLE rest PARTITION OF item DEFAULT", workload::SCHEMA);
+    let pair = Pair::subscribed(variant, &schema, "TABLE item");
+    follow_with(&pair, if seed.is_multiple_of(2) { "mirror" } else { "detach" });
+    let (mut workload, mut rng) = (Workload::new(seed, variant), fastrand::Rng::with_seed(seed));
+    let reader = pair.subscriber.new_session();
+    for round in 0..from_environment("PARTREP_OPERATIONS", 30) / 5 {
+        let delay = rng.u8(..4);
+        eprintln!("delay {delay}");
+        match delay {
+            0 => pair.disable(),
+            1 => reader.run("BEGIN; TABLE item"),
+            _ => {}
+        }
+        for _ in 0..4 {
+            // The DEFAULT's rows would keep a new leaf out.
+            let transaction = workload.next_transaction();
+            eprintln!("{transaction}");
+            pair.publisher.run(&format!("DELETE FROM rest WHERE id < 1000; {transaction}"));
+            let id = rng.u32(..1100);
+            pair.publisher.run(&format!("INSERT INTO item (id) VALUES ({id}), ({id} / 5) ON CONFLICT DO NOTHING"));
+        }
+        match delay {
+            0 => pair.enable(),
+            1 => reader.run("COMMIT"),
+            _ => {}
+        }
+        change_unsent(&pair, &mut rng, 2000 + round);
+        assert_fixes_make_equal(&pair, "item");
+    }
+}
+
+/// Something after which rows may differ, though the stream says nothing of it. `id` is a new key.
+fn change_unsent(pair: &Pair, rng: &mut fastrand::Rng, id: u64) {
+    let leaves = pair.publisher.rows("SELECT relid FROM pg_partition_tree('item') WHERE isleaf");
+    let (leaf, insert) = (&leaves[rng.usize(..leaves.len())], format!("INSERT INTO item (id) VALUES ({id})"));
+    let (here, there) = match rng.u8(..9) {
+        0 => (String::new(), "VACUUM FULL item".to_owned()),
+        1 => (
+            String::new(),
+            format!("ALTER TABLE {leaf} DISABLE TRIGGER ALL; TRUNCATE {leaf}; ALTER TABLE {leaf} ENABLE TRIGGER ALL"),
+        ),
+        2 => (String::new(), format!("ALTER TABLE rest SET UNLOGGED; {insert}; ALTER TABLE rest SET LOGGED")),
+        3 => (
+            String::new(),
+            format!("ALTER PUBLICATION pub DROP TABLE item; {insert}; ALTER PUBLICATION pub ADD TABLE item"),
+        ),
+        4 => (String::new(), "ALTER TABLE item ALTER note TYPE text USING note || '!'".to_owned()),
+        5 => ("TRUNCATE rest".to_owned(), insert),
+        6 => (insert.clone(), insert),
+        7 => ("DELETE FROM rest WHERE id % 2 = 0".to_owned(), "UPDATE rest SET note = 'seen'".to_owned()),
+        _ => ("SELECT partrep.unfollow('sub')".to_owned(), format!("TRUNCATE {leaf}")),
+    };
+    eprintln!("here: {here}; there: {there}");
+    pair.subscriber.run(&here);
+    pair.publisher.run(&there);
+    if here.contains("unfollow") {
+        pair.follow();
+    }
 }
 
 each_variant!(pg_partman_premakes_drains_and_retires);

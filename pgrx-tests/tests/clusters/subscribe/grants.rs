@@ -101,7 +101,7 @@ fn a_view_that_takes_a_leafs_place_is_not_run() {
         );
         open();
         pair.publisher
-            .wait_until("count(*) = 1 FROM pg_stat_activity WHERE wait_event = 'relation' AND query ^@ 'COPY'");
+            .wait_until("count(*) = 1 FROM pg_stat_activity WHERE wait_event = 'relation' AND query ~ 'COPY'");
         owner.run("COMMIT");
     });
     assert!(!pair.publisher.log().contains("run by reader"));
