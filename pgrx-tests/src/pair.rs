@@ -280,7 +280,7 @@ impl Drop for Pair {
             && let Ok(status) = Status::read(&self.subscriber.new_session(), "sub")
         {
             eprintln!("---- {status:?}");
-            eprintln!("---- open steps: {:?}", self.subscriber.new_session().try_query("SELECT s::text FROM partrep.sync('sub', dry_run => true) s UNION ALL SELECT kind || value FROM partrep.stored_state WHERE kind <> 'following'"));
+            eprintln!("---- open steps: {:?}", self.subscriber.new_session().try_query("SELECT s::text FROM partrep.sync('sub', dry_run => true) s UNION ALL SELECT kind || value FROM partrep.stored_state WHERE kind <> 'following' LIMIT 200"));
             let history =
                 "SELECT concat_ws(' ', source, action, relation) FROM partrep.history ORDER BY at DESC LIMIT 120";
             eprintln!(

@@ -29,12 +29,6 @@ pub fn catches_up(publisher: &Publisher, subscription: &Subscription, limit: Dur
     wait(limit, || barrier.is_passed(&position(publisher, subscription)).then_some(())).is_some()
 }
 
-/// The same, but it does not wait for asynchronous commits to be flushed.
-pub fn reaches_flushed(publisher: &Publisher, subscription: &Subscription, limit: Duration) -> bool {
-    let flushed = position(publisher, subscription).log.flushed;
-    wait(limit, || (position(publisher, subscription).applied() >= flushed).then_some(())).is_some()
-}
-
 /// Checks until there is an answer, or `limit` has passed.
 pub fn wait<T>(limit: Duration, mut check: impl FnMut() -> Option<T>) -> Option<T> {
     let deadline = Moment::now() + limit;

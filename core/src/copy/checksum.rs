@@ -2,11 +2,9 @@
 //!
 //! A checksum is the sum of a 64-bit hash of each row. Those of a group's leaves add up, in whatever layout.
 
-use itertools::Itertools;
-
 use super::{LeafCopy, LeafGroup};
-use crate::model::Table;
-use crate::sql::{identifiers, literal};
+use crate::model::{Table, types};
+use crate::sql::{identifier, identifiers, literal};
 
 pub type Checksum = i128;
 
@@ -32,14 +30,32 @@ pub fn of_local(group: &LeafGroup, leaf: &Table) -> String {
     format!("CASE WHEN {is_same} THEN {} END", of_rows(group, &format!("ONLY {}", leaf.name)))
 }
 
-/// It calls only the types' send and output functions. A cast or a hash function could be any role's code.
+/// Calling these directly takes a third less time than `record_send`, which serves for any other type.
+const SEND_FUNCTIONS: [(&str, &str); 9] = [
+    ("integer", "int4send"),
+    ("bigint", "int8send"),
+    ("numeric", "numeric_send"),
+    ("double precision", "float8send"),
+    ("text", "textsend"),
+    ("character varying", "varcharsend"),
+    ("uuid", "uuid_send"),
+    ("timestamp with time zone", "timestamptz_send"),
+    ("timestamp without time zone", "timestamp_send"),
+];
+
+/// It calls only the types' send and output functions. A cast or a type's hash function could be any role's code.
 fn of_rows(group: &LeafGroup, from_clause: &str) -> String {
-    let columns = |binary: bool| {
-        let both = group.columns.iter().zip(&group.types);
-        identifiers(both.filter(|(_, types)| types.has_one_binary_form() == binary).map(|(name, _)| name))
-    };
-    let (binary, text) = (columns(true), columns(false));
-    let text = if text.is_empty() { text } else { format!("textin(record_out(ROW({text})))") };
-    let fields = [binary, text].iter().filter(|fields| !fields.is_empty()).join(", ");
-    format!("(SELECT coalesce(sum(hash_array_extended(ARRAY[record_send(ROW({fields}))], 0)), 0) FROM {from_clause})")
+    let (mut parts, mut binary, mut text) = (Vec::new(), Vec::new(), Vec::new());
+    for (name, both) in group.columns.iter().zip(&group.types) {
+        match SEND_FUNCTIONS.iter().find(|(type_name, _)| types::without_modifier(&both.own) == *type_name) {
+            _ if !both.has_one_binary_form() => text.push(name),
+            Some((_, send)) => parts.push(format!("{send}({})", identifier(name))),
+            None => binary.push(name),
+        }
+    }
+    parts.extend((!binary.is_empty()).then(|| format!("record_send(ROW({}))", identifiers(binary))));
+    parts.extend((!text.is_empty()).then(|| format!("textsend(textin(record_out(ROW({}))))", identifiers(text))));
+    // An array's hash is linear in those of its elements. Without the second one, two rows could exchange a value.
+    let hash = format!("hashint8extended(0, hash_array_extended(ARRAY[{}], 0))", parts.join(", "));
+    format!("(SELECT coalesce(sum({hash}), 0) FROM {from_clause})")
 }

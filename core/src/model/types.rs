@@ -19,6 +19,10 @@ fn split(name: &str) -> (String, Vec<i64>) {
     }
 }
 
+pub fn without_modifier(name: &str) -> String {
+    split(name).0
+}
+
 fn integer_digits(name: &str) -> Option<i64> {
     [("smallint", 5), ("integer", 10), ("bigint", 19)].into_iter().find(|it| it.0 == name).map(|it| it.1)
 }

@@ -18,6 +18,8 @@ use crate::pg::{Load, process, settings, xact};
 const CHUNK_BYTES: u64 = 8 * 1024;
 /// How many bytes a round starts with at least, while the copy is still coming in.
 const READ_AHEAD_BYTES: u64 = 16 * CHUNK_BYTES;
+/// A round that nobody waits for goes on for up to this long past its time.
+const LONGEST_OVERTIME: Duration = Duration::from_millis(500);
 const POSITION_CHECK_INTERVAL: Duration = Duration::from_millis(5);
 const SLOT_SAVE_INTERVAL: Duration = Duration::from_millis(250);
 /// How long replayable changes may keep every row back before apply is restarted and its origin advanced.
@@ -191,6 +193,10 @@ impl ShadowTask<'_, '_> {
 
     fn insert(&mut self, held_back: &ReplayableKeys, deadline: Instant) -> u64 {
         let (group, mut end, mut more) = (self.group, self.shadow.end(), true);
+        let has_time = || match Instant::now().checked_duration_since(deadline) {
+            Some(overtime) => overtime < LONGEST_OVERTIME && !local::has_lock_waiters(group),
+            None => true,
+        };
         let load = Load { table: group.local.oid, columns: &group.columns, binary: false };
         local::write(self.job.subscription, &group.local, || {
             load.run(|lines| {
@@ -199,7 +205,7 @@ impl ShadowTask<'_, '_> {
                         self.source.load(&self.job.reader, &mut self.shadow, 4 * CHUNK_BYTES, false);
                         end = self.shadow.end();
                     }
-                    more = self.shadow.take_missing(held_back, end, CHUNK_BYTES, lines) && Instant::now() < deadline;
+                    more = self.shadow.take_missing(held_back, end, CHUNK_BYTES, lines) && has_time();
                 }
             })
         })

@@ -15,7 +15,7 @@ use super::runners::Runners;
 use super::stall;
 use super::stream::ChangeStream;
 use super::task::ShadowTask;
-use crate::catalog::{Publisher, Reader, Sender, Subscription, apply_monitor};
+use crate::catalog::{Publisher, Reader, Sender, Subscription};
 use crate::pg::{Purpose, SessionLock, process, raise, xact};
 use crate::state::ProgressReporter;
 
@@ -193,9 +193,8 @@ fn finish_equal(
 ) -> Result<bool> {
     let reader = xact::step(|| Reader::open_now(&subscription.address()))?;
     // A commit that is not yet flushed can only make a report wrong for a moment, but a repair clears doubts.
-    let catches_up = if kind.repairs() { apply_monitor::catches_up } else { apply_monitor::reaches_flushed };
-    let has_caught_up = || xact::step(|| catches_up(&reader.publisher, subscription, apply_monitor::CATCH_UP_WAIT));
-    if !subscription.enabled || !has_caught_up()? {
+    let has_caught_up = || stall::wait_for_all(&reader.publisher, subscription, kind.repairs());
+    if !has_caught_up()? {
         return Ok(false);
     }
     let (forest, items) = xact::step(|| read_work(&reader, client, finished))?;

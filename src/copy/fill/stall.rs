@@ -8,29 +8,54 @@ use partrep_core::copy::{
     ApplyWait, ChangeQueue, Collision, Expecting, LeafGroup, LocalRows, PendingChanges, Shadow, WorkItem, WrongRows,
 };
 use partrep_core::error::{Error, Result};
-use partrep_core::follow::Moment;
+use partrep_core::follow::{Barrier, Moment, Position};
 use partrep_core::model::Lsn;
 
 use super::apply_position::ApplyPosition;
 use super::job::{JobKind, ShadowJob};
 use super::local::{self, resources};
 use super::source::PublisherRows;
-use crate::catalog::Subscription;
+use crate::catalog::{Publisher, Subscription, apply_monitor};
 use crate::copy::access::as_owner;
 use crate::pg::{OrRaise, Snapshot, process, settings, xact};
+use crate::state::Report;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
 /// Waits for as long as apply is at work. Returns whether it has passed `position`.
 pub fn wait_for_apply(apply: &mut ApplyPosition, position: Lsn, expecting: Expecting) -> Result<bool> {
+    let subscription = apply.subscription.clone();
+    wait_until(&subscription, expecting, || apply.read(), |now| now.applied() >= position)
+}
+
+/// The same for all that has committed by now. Unless `exactly`, a commit that is not yet flushed is not waited for.
+pub fn wait_for_all(publisher: &Publisher, subscription: &Subscription, exactly: bool) -> Result<bool> {
+    let read = || apply_monitor::position(publisher, subscription);
+    let (start, report) = xact::step(|| (read(), Report::of(subscription.oid)))?;
+    // Apply may also be absent because `follow` has just restarted it.
+    let is_failing = report.map_or(start.apply.errors > 0, |report| report.stalled_since.is_some());
+    let (expecting, mut barrier) =
+        (if is_failing { Expecting::Running } else { Expecting::Restart }, Barrier::new(&start));
+    wait_until(subscription, expecting, read, |now| {
+        if exactly { barrier.is_passed(now) } else { now.applied() >= start.log.flushed }
+    })
+}
+
+fn wait_until(
+    subscription: &Subscription,
+    expecting: Expecting,
+    mut read: impl FnMut() -> Position,
+    mut is_there: impl FnMut(&Position) -> bool,
+) -> Result<bool> {
     let retry_interval = xact::step(|| settings::value("wal_retrieve_retry_interval")?.parse().ok())?;
     let mut wait = ApplyWait::new(expecting, Duration::from_millis(retry_interval.unwrap_or(0)), Moment::now());
     let mut pause = SHORTEST_PAUSE;
     loop {
-        let (now, is_enabled) = xact::step(|| (apply.read(), is_enabled(&apply.subscription)))?;
-        if now.applied() >= position || wait.gives_up(&now.apply, now.at) || !is_enabled {
-            return Ok(now.applied() >= position);
+        let (now, is_enabled) = xact::step(|| (read(), is_enabled(subscription)))?;
+        let has_passed = is_there(&now);
+        if has_passed || wait.gives_up(&now.apply, now.at) || !is_enabled || now.log.slot.is_none() {
+            return Ok(has_passed);
         }
         process::pause(pause);
         pause = (pause + pause / 4).min(LONGEST_PAUSE);

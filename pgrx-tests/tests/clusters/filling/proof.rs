@@ -38,6 +38,10 @@ fn a_quiet_equal_table_is_not_copied_and_any_other_value_is_seen(mode: Mode) {
         assert_eq!(verify(&pair), ["t_1|f|0|1|0"], "{change}");
         pair.subscriber.run("ROLLBACK");
     }
+    pair.publisher.run("INSERT INTO t (id, n) VALUES (2, 2)");
+    pair.wait_caught_up();
+    pair.subscriber.run("UPDATE t SET id = 3 WHERE id = 1; UPDATE t SET id = id - 1");
+    assert_eq!(verify(&pair), ["t_1|f|0|2|0"]);
 }
 
 #[test]
