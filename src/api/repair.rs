@@ -8,7 +8,7 @@ use pgrx::pg_sys::Oid;
 use super::arguments::owned_subscription;
 use crate::catalog::{Subscription, trees};
 use crate::copy::fill;
-use crate::pg::{Call, Text, Value, process, raise, required, xact};
+use crate::pg::{Call, OrRaise, Text, Value, process, raise, required, xact};
 
 #[pg_extern(sql = false)]
 fn partrep_verify(call: Call, subscription: Option<Text>, relation: Option<Oid>) {
@@ -36,7 +36,8 @@ fn partrep_resync(call: Call, name: Option<Text>, relation: Option<Oid>, delete:
 }
 
 fn on_primary(name: Option<Text>) -> Subscription {
-    let subscription = owned_subscription(name);
+    // A lock on pg_subscription would keep the worker that repairs from restarting apply.
+    let subscription = xact::rolled_back(|| owned_subscription(name)).or_raise();
     if process::is_standby() {
         let error = error!(NOT_IN_PREREQUISITE_STATE, "cannot compare rows with the publisher on a standby");
         raise(error.hint("Connect to the server that runs the subscription."));

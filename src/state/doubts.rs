@@ -137,6 +137,15 @@ pub fn settle(subscription: Oid, queued: &Queued, left: &[Doubt]) {
     }
 }
 
+/// Clears what was left to a person about leaves that a comparison, begun at this time, has found equal.
+pub fn clear_decisions(subscription: Oid, equal: &[Oid], began_at: i64) {
+    let is_settled =
+        |it: &Queued| it.doubt.work.needs_a_person() && it.at < began_at && equal.contains(&it.doubt.remote_oid);
+    for Queued { doubt, .. } in store::all(subscription).into_iter().filter(is_settled) {
+        store::remove::<Queued>(subscription, doubt.remote_oid);
+    }
+}
+
 pub fn are_comparisons_paused(subscription: Oid) -> bool {
     store::get::<Pause>(subscription, NONE).is_some_and(|pause| !pause.is_over(xact::now()))
 }

@@ -23,7 +23,7 @@ pub struct Watched {
     server_start: i64,
 }
 
-/// Apply has run without the library, so it may have missed rows or skipped a transaction unnoticed.
+/// Changes may have been lost unnoticed: apply has run without the library, or its slot may have been moved or made anew.
 #[derive(Serialize, Deserialize)]
 pub struct RanUnwatched;
 

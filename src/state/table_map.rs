@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use partrep_core::follow::Memberships;
 use partrep_core::model::{Lsn, Oid};
-use partrep_core::plan::{Doubt, Mapping, OnRemove, Queued, TableMap, Work};
+use partrep_core::plan::{Cause, Doubt, Mapping, OnRemove, Queued, TableMap, Work};
 use serde::{Deserialize, Serialize};
 
 use super::store::{self, Stored};
@@ -66,6 +66,12 @@ impl TableMap for Mappings {
 
     fn on_remove(&self, root: Oid) -> OnRemove {
         TreeOptions::of(root).on_remove.unwrap_or(self.on_remove)
+    }
+
+    fn may_retain_rows(&self, remote_oid: Oid, local: Oid) -> bool {
+        let is_about_them = |Queued { doubt, .. }| doubt.cause == Cause::LeafRemoved || doubt.work.needs_a_person();
+        doubts::is_accepted(self.subscription, local)
+            || store::get(self.subscription, remote_oid).is_some_and(is_about_them)
     }
 
     fn template(&self, root: Oid) -> Option<Oid> {

@@ -170,6 +170,9 @@ pub struct UniqueIndex {
     pub deferrable: bool,
     /// Whether it is a partition of the parent's index.
     pub inherited: bool,
+    /// Whether its last column is `WITHOUT OVERLAPS`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub temporal: bool,
 }
 
 impl UniqueIndex {

@@ -42,14 +42,17 @@ struct IndexRow {
     /// An index of the parent, if that stands in for `columns`.
     columns_of: Option<Oid>,
     columns: Vec<String>,
+    #[serde(default)]
+    temporal: bool,
 }
 
 impl TableRow {
     fn into_table(mut self, schemas: &NamesByOid, roles: &NamesByOid, index_columns: &ColumnsByOid) -> Result<Table> {
-        let index = |IndexRow { name, primary, identity, immediate, inherited, columns_of, columns, .. }| {
-            let columns = columns_of.and_then(|parent| index_columns.get(&parent)).cloned().unwrap_or(columns);
-            UniqueIndex { name, columns, primary, identity, deferrable: !immediate, inherited }
-        };
+        let index =
+            |IndexRow { name, primary, identity, immediate, inherited, columns_of, columns, temporal, .. }| {
+                let columns = columns_of.and_then(|parent| index_columns.get(&parent)).cloned().unwrap_or(columns);
+                UniqueIndex { name, columns, primary, identity, deferrable: !immediate, inherited, temporal }
+            };
         self.indexes.sort_by_key(|index| index.oid);
         let ([kind, persistence, identity], attachment) = (self.codes, self.attachment.as_ref());
         Ok(Table {

@@ -139,6 +139,9 @@ impl<'a> Planner<'a> {
         if is_news && !table.is_partitioned() {
             self.follow_keys(table, &twin, &Default::default());
         }
+        if !trusted && self.in_stream() && self.local.holds_rows(&twin) {
+            self.local.doubt(table, Cause::Unfollowed);
+        }
         self.receive(table, Some(&twin), missed, trusted);
         let mapping = self.new_mapping(table, Some(&twin), Place::Mirrored);
         self.local.remember(Mapping { unchecked: mapping.unchecked && is_news, ..mapping });

@@ -78,11 +78,11 @@ impl Planner<'_> {
             let (column, table) = (identifier(&column.name), &local.name);
             let problem =
                 format!("Column {column} was added to {table}, but its values in the older rows could not be carried.");
-            self.local.leave(
-                root,
-                Cause::AddedColumn,
-                Work::decide(problem, &[self.call(Function::resync(&local.name, true))]),
-            );
+            // Without a key, a row with other values counts as extra. An archive's own extra rows must stay.
+            let sends_deletes = self.request.publisher.route(root).is_some_and(|route| route.actions.delete);
+            let may_lose_rows = sends_deletes && self.local.table(local.oid).is_some_and(|it| self.may_lose_rows(&it));
+            let resync = self.call(Function::resync(&local.name, may_lose_rows && root.primary_key().is_none()));
+            self.local.leave(root, Cause::AddedColumn, Work::decide(problem, &[resync]));
         } else if !self.in_stream() && column.initial_value.is_none() && (value.is_some() || self.was_rewritten(root)) {
             // The catalogs no longer say what the older rows were given.
             self.local.doubt(root, Cause::AddedColumn);

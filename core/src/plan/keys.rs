@@ -23,7 +23,11 @@ impl Planner<'_> {
             }
             None => self.wanted_primary_key(table, parent),
         };
-        let added = primary_key.map(|key| self.add_constraint(&made, key, true));
+        // The parent's has to be matched. For any other, a plain key finds the rows too, and on any version.
+        let added = primary_key.map(|key| match key.temporal && parent.primary_key().is_some() {
+            true => self.add_temporal_key(&made, key),
+            false => self.add_constraint(&made, key, true),
+        });
         self.follow_identity(table, &made, parent, added);
         primary_key.or(parent.primary_key()).is_some()
     }
@@ -82,6 +86,13 @@ impl Planner<'_> {
             (identity, _) => Alteration::SetIdentity(identity),
         };
         self.local.alter(local, alteration);
+    }
+
+    fn add_temporal_key(&mut self, local: &Table, like: &UniqueIndex) -> UniqueIndex {
+        let name = self.local.free_name(&local.name, "_pkey");
+        self.local.claim_name(&name);
+        self.local.alter(local, Alteration::AddTemporalKey { name: name.name.clone(), columns: like.columns.clone() });
+        UniqueIndex { name: name.name, identity: false, inherited: false, ..like.clone() }
     }
 
     /// As a constraint, which ATTACH accepts for a parent's index of either kind.

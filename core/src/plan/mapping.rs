@@ -21,6 +21,11 @@ pub trait TableMap {
 
     fn on_remove(&self, root: Oid) -> OnRemove;
 
+    /// Whether the rows of a removed leaf may still be in this pair of tables, accepted or waiting for a person.
+    fn may_retain_rows(&self, _remote_oid: Oid, _local: Oid) -> bool {
+        false
+    }
+
     /// The table that `configure` has named as the pattern for new leaves.
     fn template(&self, root: Oid) -> Option<Oid>;
 

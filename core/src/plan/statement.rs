@@ -178,6 +178,8 @@ pub enum Alteration {
     #[display("ADD {}{} ({})", name.as_ref().map(|name| format!("CONSTRAINT {} ", identifier(name))).unwrap_or_default(),
         if *primary { "PRIMARY KEY" } else { "UNIQUE" }, identifiers(columns))]
     AddKey { name: Option<String>, primary: bool, columns: Vec<String> },
+    #[display("ADD CONSTRAINT {} PRIMARY KEY ({} WITHOUT OVERLAPS)", identifier(name), identifiers(columns))]
+    AddTemporalKey { name: String, columns: Vec<String> },
     /// The definition is SQL.
     #[display("ADD {_0}")]
     AddConstraint(String),

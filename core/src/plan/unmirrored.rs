@@ -149,6 +149,8 @@ impl<'a> Planner<'a> {
             if *bound != Bound::Default {
                 return condition::of_bound(columns, bound);
             }
+            // The rows that a removed leaf has left here are within its bound now, but were never its own.
+            (!self.local.server.table_map().may_retain_rows(holder.target.oid, holder.local.oid)).then_some(())?;
             let others = self.local.server.table_map().partitions_of(parent.oid).into_iter();
             let bounds = others.filter_map(|oid| self.local.mapping(oid)).map(|other| other.bound);
             let bounds = bounds.filter(|bound| *bound != Some(Bound::Default));

@@ -62,12 +62,12 @@ fn a_name_taken_by_an_unrelated_table(variant: Variant) {
     pair.publisher.run(&create_leaf_with_rows(1));
     pair.publisher.run(&insert_rows(0));
 
-    wait_for_complaint(&pair, "meter_1");
+    let fix = wait_for_complaint(&pair, "meter_1").fix;
     assert_eq!(pair.subscriber.rows("TABLE meter_1"), ["mine"]);
 
-    pair.subscriber.run("ALTER TABLE meter_1 RENAME TO mine");
+    pair.subscriber.run(&fix);
     pair.assert_recovered("meter");
-    assert_eq!(pair.subscriber.rows("TABLE mine"), ["mine"]);
+    assert_eq!(pair.subscriber.rows("TABLE meter_1_old"), ["mine"]);
     assert_eq!(pair.worker_pid(), worker);
 }
 
@@ -77,12 +77,12 @@ fn a_name_taken_by_a_table_of_the_same_shape(variant: Variant) {
     pair.subscriber.run("CREATE TABLE meter_1 (LIKE meter); INSERT INTO meter_1 VALUES (150, 'mine')");
     pair.publisher.run(&create_leaf_with_rows(1));
 
-    wait_for_complaint(&pair, "meter_1");
+    let fix = wait_for_complaint(&pair, "meter_1").fix;
     assert_eq!(pair.subscriber.count("meter"), 0);
 
-    pair.subscriber.run("ALTER TABLE meter_1 RENAME TO mine");
+    pair.subscriber.run(&fix);
     pair.assert_recovered("meter");
-    assert_eq!(pair.subscriber.rows("TABLE mine"), ["150|mine"]);
+    assert_eq!(pair.subscriber.rows("TABLE meter_1_old"), ["150|mine"]);
 }
 
 each_variant!(a_bound_that_overlaps_a_local_leaf);
@@ -96,10 +96,10 @@ fn a_bound_that_overlaps_a_local_leaf(variant: Variant) {
     );
     pair.publisher.run(&create_leaf_with_rows(1));
 
-    wait_for_complaint(&pair, "meter_1");
+    let fix = wait_for_complaint(&pair, "meter_1").fix;
     assert_eq!(pair.subscriber.rows("SELECT tableoid::regclass, * FROM meter"), ["mine|240|mine"]);
 
-    pair.subscriber.run("ALTER TABLE meter DETACH PARTITION mine");
+    pair.subscriber.run(&fix);
     pair.assert_recovered("meter");
     assert_eq!(pair.subscriber.rows("TABLE mine"), ["240|mine"]);
     assert_eq!(pair.worker_pid(), worker);

@@ -232,6 +232,51 @@ fn what_the_catalogs_show_of_either_side_is_compared(mode: Mode) {
 }
 
 #[test]
+fn a_slot_that_was_moved_while_the_subscription_was_disabled_is_noticed() {
+    let pair = with_rows(Variant::stream(Mode::Root));
+    pair.disable();
+    pair.wait_for_next_check();
+    pair.publisher.run("INSERT INTO plain VALUES (3)");
+    pair.publisher.run("SELECT pg_replication_slot_advance('sub', pg_current_wal_flush_lsn())");
+    pair.enable();
+    assert_fix_makes_equal(&pair, "plain lacks 1 row", "plain");
+}
+
+#[test]
+fn an_adopted_leaf_and_a_renamed_label_are_compared() {
+    let schema = format!("{METER} CREATE TYPE mood AS ENUM ('a', 'b'); ALTER TABLE meter ADD mood mood DEFAULT 'a'");
+    let pair = Pair::following(Variant::stream(Mode::Root), &schema, "TABLE meter");
+    pair.assert_healthy();
+    pair.subscriber.run(&format!("{} INSERT INTO meter VALUES (150)", create_leaf(1)));
+    pair.publisher.run(&(create_leaf(1) + &insert_rows(1)));
+    assert_fix_makes_equal(&pair, "meter_1 has 1 row", "meter");
+    pair.publisher.run("ALTER TYPE mood RENAME VALUE 'a' TO 'z'");
+    pair.wait_for_status("a complaint", |status| !status.healthy);
+    pair.subscriber.run("ALTER TYPE mood RENAME VALUE 'a' TO 'z'");
+    pair.assert_recovered("meter");
+}
+
+#[test]
+fn a_difference_that_has_gone_again_needs_no_person() {
+    let pair = with_rows(Variant::stream(Mode::Root));
+    pair.publisher.run("ALTER PUBLICATION pub SET TABLE meter WHERE (id > 0), plain");
+    wait_for_complaint(&pair, "meter_0 has 1 row");
+    pair.publisher.run("ALTER PUBLICATION pub SET TABLE meter, plain");
+    pair.assert_recovered("meter");
+}
+
+#[test]
+fn the_fix_for_a_new_columns_values_keeps_an_archives_rows() {
+    partrep_tests::allow_differences();
+    let pair = with_rows(Variant::stream(Mode::Root));
+    pair.subscriber.run("SELECT partrep.follow('sub', on_remove => 'keep')");
+    pair.publisher.run("DROP TABLE meter_1; ALTER TABLE meter ADD number serial");
+    pair.subscriber.run(&wait_for_complaint(&pair, "number").fix);
+    pair.assert_healthy();
+    assert_eq!(pair.subscriber.rows("SELECT count(*), count(number) FROM meter"), ["20|10"]);
+}
+
+#[test]
 fn a_truncation_that_sent_no_event_is_noticed() {
     let pair = with_rows(Variant::stream(Mode::Root));
     pair.publisher.run("ALTER TABLE meter_1 DISABLE TRIGGER ALL; TRUNCATE meter_1; ALTER TABLE meter_1 ENABLE ALWAYS TRIGGER partrep_truncate");

@@ -95,6 +95,18 @@ fn a_flat_table_loses_the_rows_of_a_truncated_leaf_and_no_others() {
     pair.assert_healthy();
 }
 
+#[test]
+fn a_truncated_default_leaves_the_rows_that_were_accepted() {
+    partrep_tests::allow_differences();
+    let pair = flat_subscriber(Source::Stream, EVERY_KIND_OF_BOUND, "detach");
+    let retained = pair.publisher.count("leaf_2");
+    pair.publisher.run("ALTER TABLE by_word DETACH PARTITION leaf_2");
+    pair.subscriber.run("SELECT partrep.accept('sub', 't')");
+    pair.publisher.run("TRUNCATE leaf_3");
+    pair.wait_caught_up();
+    assert_eq!(pair.subscriber.count("t WHERE a = 3 AND b IS NOT NULL AND coalesce(word = 'it''s', true)"), retained);
+}
+
 const THREE_RANGES: &str = "PARTITION BY RANGE (coalesce(a, 0)); CREATE TABLE leaf_0 PARTITION OF t FOR VALUES FROM (0) TO (2);
     CREATE TABLE leaf_1 PARTITION OF t FOR VALUES FROM (2) TO (4); CREATE TABLE leaf_2 PARTITION OF t FOR VALUES FROM (4) TO (9)";
 

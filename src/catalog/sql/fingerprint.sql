@@ -6,7 +6,7 @@ FROM (
     UNION ALL SELECT xmin::text FROM pg_index WHERE indisreplident
     UNION ALL SELECT a.xmin::text FROM pg_class c CROSS JOIN LATERAL (
         SELECT xmin FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 OFFSET 0) a
-        WHERE c.oid::int8 >= 16384 AND c.relkind IN ('r', 'p') AND NOT c.relispartition AND c.relpersistence <> 't'
+        WHERE c.oid::int8 >= 16384 AND c.relkind IN ('r', 'p', 'c') AND NOT c.relispartition AND c.relpersistence <> 't'
     UNION ALL SELECT xmin::text FROM pg_enum
     UNION ALL SELECT xmin::text FROM pg_namespace
     UNION ALL SELECT xmin::text FROM pg_publication

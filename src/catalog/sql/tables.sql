@@ -25,7 +25,7 @@ SELECT concat('[[', string_agg(concat(
             coalesce(CASE WHEN t.added THEN (SELECT inhparent || ',[]' FROM pg_inherits WHERE inhrelid = x.indexrelid) END,
                 'null,' || to_json(ARRAY(
                     SELECT (SELECT a.attname FROM pg_attribute a WHERE a.attrelid = x.indrelid AND a.attnum = k)
-                    FROM unnest((x.indkey::int2[])[0:x.indnkeyatts - 1]) k))), ']'), ',')
+                    FROM unnest((x.indkey::int2[])[0:x.indnkeyatts - 1]) k))), ',', x.indisexclusion::text, ']'), ',')
         FROM pg_index x CROSS JOIN LATERAL (SELECT relname, relispartition FROM pg_class WHERE oid = x.indexrelid OFFSET 0) xc
         WHERE x.indrelid = c.oid AND x.indisunique AND x.indpred IS NULL AND x.indexprs IS NULL) END,
     '],', coalesce(CASE WHEN c.relkind = 'p' THEN (

@@ -16,6 +16,9 @@ use crate::catalog::{Reader, Subscription, from_json};
 use crate::copy::access::{as_owner, read_access};
 use crate::pg::{relation, rows, settings, spi, xact};
 
+/// Summing up fewer bytes than this costs about as much as looking whether the local table is empty.
+const SMALL: u64 = 64 * 1024;
+
 pub struct Checksums<'a> {
     pub subscription: &'a Subscription,
     pub reader: &'a Reader,
@@ -67,15 +70,14 @@ impl Checksums<'_> {
             published.push(checksum::of_published(group, &copy, table));
         }
         // Where extra rows do not count, nothing is to be done only if the publisher has no rows at all.
-        let local = group.leaves.iter().filter(|leaf| group.whole && !relation::has_no_pages(leaf.oid));
-        let local = local.map(|leaf| &**leaf).collect_vec();
-        (group.is_registered && local.is_empty() == (bytes == 0)).then_some(Candidate {
-            item,
-            published,
-            runner,
-            local,
-            bytes,
-        })
+        let local = group.leaves.iter().filter(|_| group.whole).map(|leaf| &**leaf).collect_vec();
+        let is_empty_here = || local.iter().all(|leaf| relation::has_no_pages(leaf.oid));
+        let may_be_equal = match bytes {
+            0 => is_empty_here(),
+            1..SMALL => group.whole,
+            _ => !is_empty_here(),
+        };
+        (group.is_registered && may_be_equal).then_some(Candidate { item, published, runner, local, bytes })
     }
 
     /// Whether each group is equal.

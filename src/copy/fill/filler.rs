@@ -83,8 +83,10 @@ impl Filler<'_> {
                 for (queued, left) in self.queue.settled(is_at_end, &queued_since) {
                     doubts::settle(oid, &queued, &left);
                 }
+                doubts::clear_decisions(oid, &self.queue.equal, self.began_at);
             })?;
             self.queue.forget_done();
+            self.queue.equal.clear();
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use partrep_core::copy::{RepairRequest, RepairSummary, RequestResults, TableResult, WorkItem};
 use partrep_core::error::{Result, sqlstate};
 use partrep_core::model::{Forest, Oid};
-use partrep_core::plan::{Cause, Mapping, Place, Queued};
+use partrep_core::plan::{Cause, Doubt, Mapping, Place, Queued, Work};
 
 use super::groups;
 use super::job::JobKind;
@@ -105,8 +105,9 @@ fn resync_in_worker(oid: Oid, request: RepairRequest) -> Result<Vec<TableResult>
 /// Clears the doubts that arose before the `resync` began, and that it has dealt with. Its tables may no longer differ.
 fn dequeue_repaired(subscription: Oid, results: &RequestResults, began_at: i64) {
     // Apply goes on missing rows while they are being repaired.
-    let is_repaired = |Queued { doubt, at, .. }: &Queued| {
-        (*at < began_at || doubt.cause == Cause::RowNotFound)
+    let is_earlier = |queued: &Queued| queued.at < began_at || queued.doubt.cause == Cause::RowNotFound;
+    let is_repaired = |queued @ Queued { doubt, .. }: &Queued| {
+        (is_earlier(queued) || queued.since() < began_at && doubt.work.needs_a_person())
             && doubt.remote_oid != UNREAD_EVENT
             && results.has_repaired(doubt.remote_oid, doubts::local_table(subscription, doubt))
     };
@@ -117,6 +118,10 @@ fn dequeue_repaired(subscription: Oid, results: &RequestResults, began_at: i64) 
         doubts::record_raised(subscription);
         for queued in store::all(subscription).into_iter().filter(is_repaired) {
             store::remove::<Queued>(subscription, queued.doubt.remote_oid);
+            // What was left to a person is done, but another cause has come up meanwhile.
+            if !is_earlier(&queued) {
+                doubts::record(subscription, Doubt { work: Work::Compare, ..queued.doubt });
+            }
         }
         accepted.into_iter().for_each(|table| doubts::withdraw_acceptance(subscription, table));
     }

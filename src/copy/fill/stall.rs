@@ -33,6 +33,10 @@ pub fn wait_for_apply(apply: &mut ApplyPosition, position: Lsn, expecting: Expec
 pub fn wait_for_all(publisher: &Publisher, subscription: &Subscription, exactly: bool) -> Result<bool> {
     let read = || apply_monitor::position(publisher, subscription);
     let (start, report) = xact::step(|| (read(), Report::of(subscription.oid)))?;
+    if start.log.may_end_within_record() && start.applied() < start.log.flushed {
+        // The given connection may be in a transaction.
+        xact::step(|| Publisher::connect(&subscription.address()).ask_for_flush())?;
+    }
     // Apply may also be absent because `follow` has just restarted it.
     let is_failing = report.map_or(start.apply.errors > 0, |report| report.stalled_since.is_some());
     let (expecting, mut barrier) =

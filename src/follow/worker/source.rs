@@ -39,9 +39,10 @@ impl Switch {
             locked(subscription, || store::remove::<Watched>(oid, NONE))?;
         }
         let has_run_unwatched = step(|| store::get::<RanUnwatched>(oid, NONE).is_some())?;
-        if !apply::is_preloaded() && !has_run_unwatched {
+        let is_unwatched = !apply::is_preloaded() || !subscription.enabled || now.log.slot.is_none();
+        if is_unwatched && !has_run_unwatched {
             locked(subscription, || store::put(oid, NONE, &RanUnwatched))?;
-        } else if worker == ApplyWorker::Watched && has_run_unwatched {
+        } else if !is_unwatched && worker == ApplyWorker::Watched && has_run_unwatched {
             locked(subscription, || {
                 store::remove::<RanUnwatched>(oid, NONE);
                 doubts::doubt_all(oid);

@@ -64,6 +64,8 @@ pub struct FillQueue {
     /// The publisher's leaves that are done. A leaf of a larger group is compared only with all of that.
     filled: BTreeSet<Oid>,
     compared: BTreeSet<Oid>,
+    /// Those that had no difference at all, since this was last taken.
+    pub equal: Vec<Oid>,
     /// The name and the parent of each of the publisher's tables.
     tables: HashMap<Oid, (Name, Option<Oid>)>,
 }
@@ -127,6 +129,7 @@ impl FillQueue {
     pub fn note_filled(&mut self, WorkItem { group, policy }: &WorkItem, found: &Differences, subscription: &str) {
         self.filled.extend(&group.sources);
         self.compared.extend(group.sources.iter().filter(|_| group.whole || !policy.insert));
+        self.equal.extend(group.sources.iter().filter(|_| group.whole && *found == Differences::default()));
         let work = group.left_to_decide(found, policy, subscription);
         for entry in self.entries.iter_mut().filter(|entry| work.is_some() || !entry.own_partitions.is_empty()) {
             let is_its_own = group.sources.is_empty() && entry.own_partitions.remove(&group.local.oid);

@@ -132,6 +132,7 @@ impl Database {
                 self.change_column(name, column, |it| (it.generated, it.default) = (false, ColumnDefault::None))
             }
             Alteration::AddKey { name, primary, columns } => self.add_index(oid, name.as_deref(), *primary, columns),
+            Alteration::AddTemporalKey { name, columns } => self.add_index(oid, Some(name), true, columns),
             Alteration::AddConstraint(_) => Ok(()),
             Alteration::FinalizeDetach(_) => unimplemented!("{alteration}"),
             Alteration::DropConstraint(key) => {

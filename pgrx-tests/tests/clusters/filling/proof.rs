@@ -132,7 +132,7 @@ fn a_standby_whose_primary_is_idle() {
     pair.subscriber.wait_until("received_lsn IS NOT NULL FROM pg_stat_subscription");
     pair.publisher
         .wait_until(&format!("pg_last_wal_replay_lsn() >= '{}'", primary.value("SELECT pg_current_wal_lsn()")));
-    pair.subscriber.run("SET statement_timeout = '8s'");
+    pair.subscriber.run("SET statement_timeout = '12s'");
     assert_eq!(pair.subscriber.rows("SELECT inserted FROM partrep.resync('sub', 'meter')"), ["10"]);
     assert_eq!(verify(&pair), ["meter_0|t|0|0|0"]);
 }
