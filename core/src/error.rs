@@ -11,6 +11,7 @@ pub mod sqlstate {
     pub const CHARACTER_NOT_IN_REPERTOIRE: &str = "22021";
     pub const INVALID_PARAMETER_VALUE: &str = "22023";
     pub const NOT_NULL_VIOLATION: &str = "23502";
+    pub const GENERATED_ALWAYS: &str = "428C9";
     /// The first two characters of every violation of a constraint.
     pub const INTEGRITY_CLASS: &str = "23";
     pub const UNIQUE_VIOLATION: &str = "23505";

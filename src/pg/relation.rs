@@ -9,7 +9,7 @@ use super::error::in_drop;
 
 use super::text;
 
-/// An open relation. Only [`to_read`](Self::to_read) releases its lock before the end of the transaction.
+/// An open relation. Only `to_read` and `catalog` release their lock before the end of the transaction.
 pub(super) struct Open {
     pub relation: pg_sys::Relation,
     release: pg_sys::LOCKMODE,
@@ -22,6 +22,13 @@ impl Open {
         // SAFETY: takes any OID.
         let relation = unsafe { pg_sys::try_relation_open(oid.into(), release) };
         (!relation.is_null()).then(|| Self { relation, release })
+    }
+
+    /// Also in a process that is in no database.
+    pub fn catalog(oid: Oid) -> Self {
+        let mut catalog = Self::table(oid, pg_sys::AccessShareLock);
+        catalog.release = pg_sys::AccessShareLock as pg_sys::LOCKMODE;
+        catalog
     }
 
     pub fn to_write(oid: Oid) -> Self {

@@ -55,7 +55,7 @@ pub fn under_origin<T>(body: impl FnOnce() -> T) -> T {
 
 /// Every subscription of the cluster. For the launcher, which is in no database and so cannot run SQL.
 pub fn of_all_databases() -> Vec<Assignment> {
-    let Some(catalog) = Open::to_read(server::SubscriptionRelationId) else { return Vec::new() };
+    let catalog = Open::catalog(server::SubscriptionRelationId);
     let mut found = Vec::new();
     // SAFETY: both columns are in the fixed part of the catalog's rows.
     unsafe {

@@ -141,16 +141,22 @@ pub fn update_round(
     refused: &mut WrongRows,
 ) -> Option<Updated> {
     let mut updated = Updated::default();
-    let mut update = |leaf: &Table, rows: &[WrongRow]| match xact::subtransaction(|| {
-        spi::execute(&group.update_statement(&leaf.name, rows))
-    }) {
-        Ok(count) => {
-            updated.rows += count;
-            updated.were_changed |= count < rows.len() as u64;
-            true
+    let mut update = |leaf: &Table, rows: &[WrongRow]| {
+        let run = |statement: String| xact::subtransaction(|| spi::execute(&statement));
+        let result = match run(group.update_statement(&leaf.name, rows)) {
+            // No UPDATE may set an identity column.
+            Err(error) if error.is(sqlstate::GENERATED_ALWAYS) => run(group.replace_statement(rows)),
+            result => result,
+        };
+        match result {
+            Ok(count) => {
+                updated.rows += count;
+                updated.were_changed |= count < rows.len() as u64;
+                true
+            }
+            Err(error) if error.sqlstate.starts_with(sqlstate::INTEGRITY_CLASS) => false,
+            Err(error) => raise(error),
         }
-        Err(error) if error.sqlstate.starts_with(sqlstate::INTEGRITY_CLASS) => false,
-        Err(error) => raise(error),
     };
     round(own, group, rest, |leaf, batch| {
         if !update(leaf, batch) {

@@ -90,6 +90,15 @@ fn rows_that_have_swapped_a_unique_value_are_repaired() {
 }
 
 #[test]
+fn an_identity_column_outside_the_key_is_repaired() {
+    let schema = "CREATE TABLE t (id int PRIMARY KEY, number int GENERATED ALWAYS AS IDENTITY (START 7))";
+    let pair = subscribed(Mode::Leaf, schema, "INSERT INTO t VALUES (1), (2)", "TABLE t");
+    pair.subscriber.run("ALTER TABLE t ADD own text; ALTER TABLE t ALTER number RESTART 70; UPDATE t SET number = DEFAULT, own = 'mine'");
+    assert_eq!(resync(&pair, "'t'"), ["t|0|2|0|0|0|2"]);
+    assert_eq!(pair.subscriber.rows("TABLE t ORDER BY id"), ["1|7|mine", "2|8|mine"]);
+}
+
+#[test]
 fn history_has_the_first_deleted_keys_for_the_owner_alone() {
     let pair = subscribed(Mode::Leaf, "CREATE TABLE t (id int PRIMARY KEY, note text)", "SELECT", "TABLE t");
     pair.subscriber.run("INSERT INTO t SELECT generate_series(1, 150); CREATE ROLE watcher IN ROLE pg_monitor");
