@@ -139,7 +139,8 @@ impl<'a> Planner<'a> {
         if is_news && !table.is_partitioned() {
             self.follow_keys(table, &twin, &Default::default());
         }
-        if !trusted && self.in_stream() && self.local.holds_rows(&twin) {
+        // It may have rows of its own. A look at them would wait for its lock.
+        if !trusted && self.in_stream() {
             self.local.doubt(table, Cause::Unfollowed);
         }
         self.receive(table, Some(&twin), missed, trusted);

@@ -46,9 +46,9 @@ impl Runners {
     pub fn prepare(reader: &Reader, forest: &Forest) -> (Self, bool) {
         let names = forest.tables.iter().map(|table| &table.owner).unique().collect_vec();
         let may_become = if reader.version() >= 160000 { "SET" } else { "MEMBER" };
-        let sql = "SELECT json_build_array(rolname, oid::int8, pg_has_role(rolname, current_user, $2))
-                   FROM pg_roles WHERE rolname IN (SELECT json_array_elements_text($1::json))
-                   AND (pg_has_role(rolname, current_user, $2) OR pg_has_role(oid, $2) AND NOT pg_is_in_recovery())";
+        let sql = "SELECT json_build_array(name, quote_ident(name)::regrole::oid::int8, is_trusted)
+                   FROM json_array_elements_text($1::json) name, pg_has_role(name::name, current_user, $2) is_trusted
+                   WHERE is_trusted OR pg_has_role(name::name, $2) AND NOT pg_is_in_recovery()";
         let owners: Vec<(String, Oid, bool)> = values(reader, sql, &[&to_json(&names), &may_become]);
         let (trusted, others): (Vec<_>, Vec<_>) = owners.into_iter().partition(|&(.., is_trusted)| is_trusted);
         let trusts_all = trusted.len() == names.len();

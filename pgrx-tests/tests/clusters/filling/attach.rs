@@ -241,8 +241,10 @@ fn rows_that_were_truncated_before_apply_delivered_them_are_noticed() {
     pair.publisher.run(&insert_rows(1));
     pair.publisher.run("TRUNCATE meter_1");
 
-    // The leaf is empty on both sides while apply is held up. The filler has to wait for it, which takes a slot.
-    pair.publisher.wait_until("count(*) = 1 FROM pg_replication_slots WHERE slot_name ^@ 'pg_partrep_shadow'");
+    // The leaf is empty on both sides while apply is held up. The filler has to wait for it, with a snapshot.
+    pair.publisher.wait_until(
+        "count(*) > 0 FROM pg_stat_activity WHERE application_name = 'pg_partrep' AND state = 'idle in transaction'",
+    );
     reader.run("COMMIT");
     pair.subscriber.run(&wait_for_complaint(&pair, "that the publisher lacks").fix);
     pair.assert_in_step("meter");

@@ -151,8 +151,7 @@ fn a_detached_leaf_that_is_still_published_goes_on_receiving(variant: Variant) {
     assert_converges(&pair, "meter");
     assert!(!pair.subscriber.has_table("meter_1_old"));
     if variant.mode == Mode::Root {
-        wait_settled(&pair);
-        assert!(!registered_tables(&pair).contains(&"meter_1".to_owned()));
+        pair.subscriber.wait_until("NOT EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = 'meter_1'::regclass)");
     }
 }
 
