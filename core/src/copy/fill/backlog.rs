@@ -202,7 +202,7 @@ mod tests {
         queue.work_items(
             &wanted,
             [2, 3, 4].map(|leaf| LeafGroup { actions: Actions::ALL, ..group(leaf) }).into(),
-            &[].into(),
+            &[20].into(),
         )
     }
 
