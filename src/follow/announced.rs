@@ -11,7 +11,7 @@ use super::executor::Executor;
 use crate::catalog::publisher::lookup;
 use crate::catalog::{Publisher, Server, Subscription, Wanted, apply_monitor, trees};
 use crate::pg::{OrRaise, Purpose, lock, log, partition, relation, subscription, xact};
-use crate::state::{Following, Gap, Mappings, Watched, doubts, store, table_map};
+use crate::state::{Following, Gap, Mappings, Note, Watched, doubts, store, table_map};
 
 struct Announced {
     subscription: Oid,
@@ -125,6 +125,7 @@ impl Announced {
 
     /// Rows that a DEFAULT can take do not wait for a lock. The worker moves them later.
     fn run(&self, executor: &Executor, tasks: Vec<Task>, parent: Option<Mapping>) {
+        let _ = Note::ChangedByApply.write(self.subscription, &());
         if self.target.is_some() && parent.and_then(|it| it.local).is_some_and(partition::has_default) {
             executor.run(tasks);
         } else {

@@ -26,6 +26,8 @@ pub enum Note {
     Handover,
     /// When a fill or a `resync` last found no slot.
     SlotWanted,
+    /// Apply has changed tables, and may have left the worker something to do.
+    ChangedByApply,
 }
 
 impl Note {

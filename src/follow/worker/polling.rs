@@ -14,7 +14,7 @@ use crate::checks::diff;
 use crate::follow::membership;
 use crate::follow::reconcile::Reconciler;
 use crate::pg::{process, step};
-use crate::state::Following;
+use crate::state::{Following, Note};
 
 /// A fingerprint may take one part in this many of a server's time.
 const FINGERPRINT_SHARE: u32 = 200;
@@ -58,6 +58,12 @@ impl Poller {
             })
         };
 
+        // On a busy server the next fingerprint can be seconds away, and `status` must not say `ok` until then.
+        let was_told = Note::ChangedByApply.exists(subscription.oid);
+        if was_told {
+            Note::ChangedByApply.remove(subscription.oid);
+        }
+        state.is_current &= !was_told;
         state.observe(have_changed(false)?, apply, now);
         if state.is_due() {
             // With an older fingerprint, a leaf that is seen now could go again unnoticed.
