@@ -20,6 +20,7 @@ const SERVER_HEADERS: &[&str] = &[
     "catalog/pg_subscription_rel.h",
     "common/shortest_dec.h",
     "lib/stringinfo.h",
+    "parser/analyze.h",
     "parser/parse_utilcmd.h",
     "postmaster/interrupt.h",
     "replication/logicallauncher.h",
@@ -53,6 +54,7 @@ const SERVER_ITEMS: &[&str] = &[
     "logicalrep_(relmap_update|rel_open|rel_close)",
     "logicalrep_worker_stop",
     "ApplyLauncher(ForgetWorkerStartTime|WakeupAtCommit)",
+    "parse_analyze_fixedparams",
     "transformPartitionBound",
     // The output plugin calls these for every row, several under one guard.
     "(double|float)_to_shortest_decimal_bufn|DOUBLE_SHORTEST_DECIMAL_LEN",

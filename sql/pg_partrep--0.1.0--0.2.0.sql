@@ -89,10 +89,10 @@ WHERE pg_catalog.pg_has_role('pg_monitor', 'USAGE') AND h.action <> 'delete'
 DROP FUNCTION partrep.follow;
 CREATE FUNCTION partrep.follow(
     subscription text, on_remove text DEFAULT NULL, source text DEFAULT NULL, dry_run boolean DEFAULT false,
-    verify_every interval DEFAULT NULL
+    verify_every interval DEFAULT NULL, ddl text DEFAULT NULL
 ) RETURNS SETOF partrep.step
 LANGUAGE c AS 'MODULE_PATHNAME', 'partrep_follow_wrapper';
-COMMENT ON FUNCTION partrep.follow(text, text, text, boolean, interval) IS 'Keeps a subscription''s partition trees in step from now on';
+COMMENT ON FUNCTION partrep.follow(text, text, text, boolean, interval, text) IS 'Keeps a subscription''s tables in step from now on';
 
 DROP FUNCTION partrep.resync;
 CREATE FUNCTION partrep.resync(
@@ -117,6 +117,11 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'partrep_accept_wrapper';
 COMMENT ON FUNCTION partrep.read_doubts() IS 'Internal: the rows of partrep.doubts';
 COMMENT ON VIEW partrep.doubts IS 'The tables whose rows may differ from the publisher''s, and why';
 COMMENT ON FUNCTION partrep.accept(text, regclass) IS 'Allows a table to differ from the publisher''s, until its next resync';
+
+CREATE FUNCTION partrep.cutover(subscription text, dry_run boolean DEFAULT false)
+    RETURNS TABLE (item text, object text, state text, detail text, statement text)
+    LANGUAGE c AS 'MODULE_PATHNAME', 'partrep_cutover_wrapper';
+COMMENT ON FUNCTION partrep.cutover(text, boolean) IS 'Ends a migration: checks that nothing is lost, sets the sequences, and drops the subscription';
 
 -- A publisher now sends its tree changes by the script. The publication "partrep" stays, since followers may list it.
 DROP EVENT TRIGGER partrep_ddl_start, partrep_ddl_end;

@@ -137,7 +137,7 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'partrep_sync_wrapper';
 
 CREATE FUNCTION partrep.follow(
     subscription text, on_remove text DEFAULT NULL, source text DEFAULT NULL, dry_run boolean DEFAULT false,
-    verify_every interval DEFAULT NULL
+    verify_every interval DEFAULT NULL, ddl text DEFAULT NULL
 ) RETURNS SETOF partrep.step
 LANGUAGE c AS 'MODULE_PATHNAME', 'partrep_follow_wrapper';
 
@@ -173,7 +173,7 @@ GRANT SELECT ON partrep.status, partrep.history TO PUBLIC;
 
 COMMENT ON TYPE partrep.step IS 'One step towards the publisher''s tree, and what became of it';
 COMMENT ON FUNCTION partrep.sync(text, boolean) IS 'Brings a subscription''s partition trees in step once, now';
-COMMENT ON FUNCTION partrep.follow(text, text, text, boolean, interval) IS 'Keeps a subscription''s partition trees in step from now on';
+COMMENT ON FUNCTION partrep.follow(text, text, text, boolean, interval, text) IS 'Keeps a subscription''s tables in step from now on';
 COMMENT ON FUNCTION partrep.unfollow(text) IS 'Stops following, and leaves the subscription as it was before';
 COMMENT ON FUNCTION partrep.unstick(text, boolean) IS 'Frees apply from rows whose leaf the publisher no longer has';
 COMMENT ON FUNCTION partrep.configure(regclass, regclass, text) IS 'Sets the template of one tree''s new leaves, and what becomes of its old ones';
@@ -281,3 +281,8 @@ GRANT SELECT ON partrep.subscribe_progress TO PUBLIC;
 COMMENT ON PROCEDURE partrep.subscribe(text, text, text, int) IS 'Creates a subscription and its leaves, copies them in parallel, and follows';
 COMMENT ON FUNCTION partrep.read_subscribe_progress() IS 'Internal: the rows of partrep.subscribe_progress';
 COMMENT ON VIEW partrep.subscribe_progress IS 'Each published leaf that an unfinished partrep.subscribe has to copy';
+
+CREATE FUNCTION partrep.cutover(subscription text, dry_run boolean DEFAULT false)
+    RETURNS TABLE (item text, object text, state text, detail text, statement text)
+    LANGUAGE c AS 'MODULE_PATHNAME', 'partrep_cutover_wrapper';
+COMMENT ON FUNCTION partrep.cutover(text, boolean) IS 'Ends a migration: checks that nothing is lost, sets the sequences, and drops the subscription';

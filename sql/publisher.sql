@@ -1,4 +1,4 @@
--- pg_partrep: sends changes of partition trees to subscribers, as logical decoding messages.
+-- pg_partrep: sends changes of tables and types to subscribers, as logical decoding messages.
 -- Run it in the published database, as a role that may create event triggers. It is safe to repeat.
 -- To remove it: SELECT partrep_publisher.uninstall();
 DO $script$
@@ -106,6 +106,36 @@ BEGIN
 END
 $query$;
 
+CREATE OR REPLACE FUNCTION partrep_publisher.definitions(oid[], boolean) RETURNS json LANGUAGE plpgsql AS $query$
+BEGIN
+    RETURN (SELECT json_agg(q) FROM (
+:definitions_query
+    ) q);
+END
+$query$;
+
+CREATE OR REPLACE FUNCTION partrep_publisher.types(oid[], oid[]) RETURNS json LANGUAGE plpgsql AS $query$
+BEGIN
+    IF $2 = '{}' AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = ANY ($1) AND atttypid::int8 >= 16384) THEN RETURN NULL; END IF;
+    RETURN (SELECT json_agg(q) FROM (
+:types_query
+    ) q);
+END
+$query$;
+
+-- Whether a transaction that our snapshot does not see has changed the columns of the tables $1, or the types $2 or those of
+-- the columns. $3 is as for status_of.
+CREATE OR REPLACE FUNCTION partrep_publisher.has_stale_columns(oid[], oid[], xid) RETURNS boolean LANGUAGE sql AS $$
+    WITH types AS (
+        SELECT t.xmax, t.oid, typrelid FROM json_array_elements(partrep_publisher.types($1, $2)) used
+        JOIN pg_type t ON t.oid = (used ->> 'oid')::oid)
+    SELECT 'committed' IN (SELECT partrep_publisher.status_of(xmax, $3) FROM (
+        SELECT xmax FROM pg_attribute WHERE attrelid = ANY ($1 || ARRAY(SELECT typrelid FROM types))
+        UNION ALL SELECT xmax FROM pg_enum WHERE enumtypid = ANY (ARRAY(SELECT oid FROM types))
+        UNION ALL SELECT xmax FROM pg_index WHERE indrelid = ANY ($1)
+        UNION ALL SELECT xmax FROM types) versions) IS TRUE
+$$;
+
 -- Every publication as it bears on the tables in $2, and whether one may send them at all, or under a root's name.
 CREATE OR REPLACE FUNCTION partrep_publisher.publications(
     text, oid[], boolean, OUT list json, OUT any_sends boolean, OUT any_routes boolean
@@ -128,9 +158,12 @@ SELECT * FROM (
 END
 $query$;
 
--- Sends one event, for the tables that a command has created, altered, dropped or is about to truncate. Returns the
--- leaves that need a trigger for TRUNCATE. It waits for no lock on a user's table, and so cannot cause a deadlock.
-CREATE OR REPLACE FUNCTION partrep_publisher.send(created oid[], altered oid[], dropped oid[], truncated oid[]) RETURNS oid[]
+-- Sends one event, for the tables that a command has created, altered, dropped or is about to truncate, and the types
+-- that it has altered. `has_locks` says that it has locked the altered tables. Returns the leaves that need a trigger for
+-- TRUNCATE. It waits for no lock on a user's table, and so cannot cause a deadlock.
+CREATE OR REPLACE FUNCTION partrep_publisher.send(
+    created oid[], altered oid[], dropped oid[], truncated oid[], types oid[] DEFAULT '{}', has_locks boolean DEFAULT true
+) RETURNS oid[]
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET lock_timeout = '100ms'
 :pinned_settings
 AS $$
@@ -147,10 +180,14 @@ DECLARE
     complete oid[] := '{}';
     changed oid[];
     described oid[];
+    -- The tables whose definitions are sent.
+    defined oid[];
+    rewritten boolean := coalesce(current_setting('partrep_publisher.rewritten', true) = 'on', false);
     published record;
     is_stale boolean := false;
     message pg_lsn;
 BEGIN
+    IF rewritten THEN PERFORM set_config('partrep_publisher.rewritten', '', true); END IF;
     -- The row tells the IDs of this subtransaction and this command, which no function does.
     INSERT INTO partrep_publisher.receipts VALUES (NULL) RETURNING ctid, xmin, cmin::text INTO receipt, newest, this_command;
 
@@ -185,12 +222,20 @@ BEGIN
         parents := ARRAY(SELECT partrelid FROM pg_partitioned_table WHERE partrelid = ANY (partrep_publisher.locked_tables()));
     END IF;
 
+    created := ARRAY(SELECT unnest(created) EXCEPT SELECT unnest(linked));
     linked := partrep_publisher.subtrees(linked);
-    changed := ARRAY(SELECT DISTINCT unnest(altered || linked || unlinked || truncated) ORDER BY 1);
+    -- A change of columns also reaches the children by plain inheritance.
+    IF has_locks AND EXISTS (SELECT FROM pg_class WHERE oid = ANY (altered) AND relkind = 'r' AND relhassubclass) THEN
+        altered := ARRAY(
+            WITH RECURSIVE below(oid) AS (SELECT unnest(altered) UNION SELECT inhrelid FROM below JOIN pg_inherits ON inhparent = oid)
+            SELECT oid FROM below WHERE oid = ANY (altered || partrep_publisher.locked_tables()));
+    END IF;
+    defined := CASE WHEN has_locks THEN ARRAY(SELECT unnest(created) UNION SELECT unnest(altered)) ELSE '{}' END;
+    changed := ARRAY(SELECT DISTINCT unnest(created || altered || linked || unlinked || truncated) ORDER BY 1);
     described := partrep_publisher.lineage(changed || parents);
     published := partrep_publisher.publications(NULL, described, false);
     IF NOT coalesce(CASE WHEN truncated <> '{}' THEN published.any_routes
-                         WHEN dropped <> '{}' THEN published.list IS NOT NULL ELSE published.any_sends END, false) THEN
+                         WHEN dropped || types <> '{}' THEN published.list IS NOT NULL ELSE published.any_sends END, false) THEN
         DELETE FROM partrep_publisher.receipts WHERE ctid = receipt;
         PERFORM setval('partrep_publisher.last_command', transaction_part + this_command + 1);
         RETURN '{}';
@@ -202,17 +247,23 @@ BEGIN
             WHERE NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = t AND attnum = -1) OR 'committed' IN (
                 SELECT partrep_publisher.status_of(xmax, newest) FROM pg_class WHERE oid = t UNION ALL
                 SELECT partrep_publisher.status_of(xmax, newest) FROM pg_inherits WHERE inhrelid = t));
+        IF defined || types <> '{}' AND partrep_publisher.has_stale_columns(defined, types, newest) THEN
+            RAISE serialization_failure USING MESSAGE = 'another transaction has changed these columns or types';
+        END IF;
     END IF;
     complete := complete || ARRAY(
-        SELECT t FROM unnest(linked) t
-        WHERE CASE WHEN (SELECT relkind FROM pg_class WHERE oid = t LIMIT 1) = 'r' THEN pg_relation_size(t) = 0 END);
+        SELECT t FROM unnest(linked || created) t
+        WHERE CASE WHEN (SELECT relkind FROM pg_class WHERE oid = t LIMIT 1) = 'r' THEN pg_relation_size(t) = 0 ELSE t = ANY (created) END);
 
     UPDATE partrep_publisher.receipts SET lsn = pg_logical_emit_message(true, 'pg_partrep', convert_to(concat(
         '{"format":2,"subtransaction":', newest, ',"server_version":', current_setting('server_version_num'),
         ',"changed":', to_json((changed || dropped)::int8[]), ',"complete":', to_json(complete::int8[]),
         ',"truncated":', to_json(truncated::int8[]), ',"publications":', published.list,
         CASE WHEN is_stale THEN ',"outlines":' || partrep_publisher.outlines(described, linked, newest)
-             ELSE ',"tables":' || partrep_publisher.tables(described, altered, linked) END, '}'), 'UTF8'))
+             ELSE ',"tables":' || partrep_publisher.tables(described, altered, linked || created) END,
+        CASE WHEN defined || types <> '{}' AND NOT is_stale THEN concat(
+            ',"rewritten":', rewritten::text, ',"definitions":', coalesce(partrep_publisher.definitions(defined, false), 'null'),
+            ',"types":', coalesce(partrep_publisher.types(defined, types), 'null')) END, '}'), 'UTF8'))
     WHERE ctid = receipt RETURNING lsn INTO message;
     -- This writes a record to the log, which must follow the message. Decoding sorts a message by its end and a row by its
     -- start, so the row that comes right after a message could otherwise be sent before it.
@@ -231,10 +282,11 @@ END
 $$;
 
 -- Those that this transaction has to itself. pg_locks would store all its rows before it filters them.
-CREATE OR REPLACE FUNCTION partrep_publisher.locked_tables() RETURNS oid[] LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION partrep_publisher.locked_tables(lock_mode text DEFAULT 'AccessExclusiveLock') RETURNS oid[]
+LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN ARRAY(SELECT (l).relation FROM (SELECT pg_lock_status() l OFFSET 0) locks
-                 WHERE (l).relation IS NOT NULL AND (l).pid = pg_backend_pid() AND (l).mode = 'AccessExclusiveLock');
+                 WHERE (l).relation IS NOT NULL AND (l).pid = pg_backend_pid() AND (l).mode = lock_mode);
 END
 $$;
 
@@ -274,6 +326,7 @@ DECLARE
     altered oid[];
     dropped oid[];
     schemas oid[];
+    types oid[];
     leaves oid[];
 BEGIN
     IF current_setting('partrep_publisher.leaves', true) = '-' OR NOT partrep_publisher.is_active() THEN RETURN; END IF;
@@ -281,11 +334,28 @@ BEGIN
         dropped := ARRAY(SELECT objid FROM pg_event_trigger_dropped_objects()
                          WHERE object_type IN ('table', 'foreign table') AND NOT is_temporary);
         IF dropped <> '{}' THEN PERFORM partrep_publisher.send('{}', '{}', dropped, '{}'); END IF;
+        -- The table of a dropped index or constraint is known only by its lock. ALTER TABLE is sent at its end.
+        IF TG_TAG NOT IN ('ALTER TABLE', 'DROP TABLE') AND EXISTS (
+            SELECT FROM pg_event_trigger_dropped_objects()
+            WHERE object_type IN ('index', 'table column', 'table constraint') AND NOT is_temporary
+        ) THEN
+            altered := partrep_publisher.locked_tables() || CASE WHEN TG_TAG = 'DROP INDEX'
+                THEN partrep_publisher.locked_tables('ShareUpdateExclusiveLock') END;
+            altered := ARRAY(
+                SELECT oid FROM pg_class WHERE oid = ANY (altered) AND relkind IN ('r', 'p') AND relpersistence = 'p'
+                AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = oid AND inhparent = ANY (altered) AND relispartition));
+            IF altered <> '{}' THEN PERFORM partrep_publisher.send('{}', altered, '{}', '{}'); END IF;
+        END IF;
         RETURN;
+    ELSIF TG_TAG IN ('ALTER TYPE', 'ALTER DOMAIN') THEN
+        types := ARRAY(
+            SELECT DISTINCT CASE classid WHEN 'pg_type'::regclass THEN objid ELSE (SELECT reltype FROM pg_class WHERE oid = objid) END
+            FROM pg_event_trigger_ddl_commands() WHERE classid IN ('pg_type'::regclass, 'pg_class'::regclass));
+        IF types <> '{}' THEN PERFORM partrep_publisher.send('{}', '{}', '{}', '{}', types); END IF;
     ELSIF TG_TAG IN ('CREATE PUBLICATION', 'ALTER PUBLICATION') THEN
         leaves := partrep_publisher.routed_leaves();
     ELSE
-        SELECT coalesce(array_agg(objid) FILTER (WHERE command_tag ^@ 'CREATE' AND object_type <> 'schema'), '{}'),
+        SELECT coalesce(array_agg(objid) FILTER (WHERE command_tag ~ '^(CREATE|SELECT)' AND object_type <> 'schema'), '{}'),
             coalesce(array_agg(DISTINCT objid) FILTER (WHERE command_tag ^@ 'ALTER' AND object_type <> 'schema'), '{}'),
             array_agg(objid) FILTER (WHERE command_tag = 'ALTER SCHEMA')
         INTO created, altered, schemas FROM pg_event_trigger_ddl_commands()
@@ -293,11 +363,20 @@ BEGIN
         IF schemas IS NOT NULL THEN
             altered := ARRAY(SELECT oid FROM pg_class WHERE relnamespace = ANY (schemas) AND relkind IN ('r', 'p'));
         END IF;
-        IF created || altered <> '{}' THEN leaves := partrep_publisher.send(created, altered, '{}', '{}'); END IF;
+        IF created || altered <> '{}' THEN leaves := partrep_publisher.send(created, altered, '{}', '{}', '{}', schemas IS NULL); END IF;
     END IF;
     IF leaves <> '{}' THEN PERFORM set_config('partrep_publisher.leaves', leaves::text, true); END IF;
 EXCEPTION WHEN OTHERS THEN
     PERFORM partrep_publisher.report_fault(SQLERRM);
+END
+$$;
+
+-- A volatile default or a new type gives rows values that are not sent. The other two reasons keep the values.
+CREATE OR REPLACE FUNCTION partrep_publisher.note_rewrite() RETURNS event_trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF pg_event_trigger_table_rewrite_reason() & 6 <> 0 THEN PERFORM set_config('partrep_publisher.rewritten', 'on', true); END IF;
+EXCEPTION WHEN OTHERS THEN
 END
 $$;
 
@@ -374,7 +453,7 @@ DECLARE
     room int := partrep_publisher.lock_budget() / 2;
     leaves oid[] := ARRAY(SELECT tgrelid FROM pg_trigger WHERE tgfoid = 'partrep_publisher.send_truncate'::regproc);
 BEGIN
-    DROP EVENT TRIGGER IF EXISTS partrep_send_changes, partrep_send_drops, partrep_watch_new_leaves;
+    DROP EVENT TRIGGER IF EXISTS partrep_send_changes, partrep_send_drops, partrep_note_rewrite, partrep_watch_new_leaves;
     -- Unlike setval, this is undone with the transaction.
     ALTER SEQUENCE partrep_publisher.installed_as RESTART;
     BEGIN
@@ -414,9 +493,10 @@ FOR command IN
     SELECT format('DROP EVENT TRIGGER IF EXISTS %1$I; CREATE EVENT TRIGGER %1$I ON %2$s EXECUTE FUNCTION partrep_publisher.%3$I();
                    ALTER EVENT TRIGGER %1$I ENABLE ALWAYS', name, event, function)
     FROM concat('ddl_command_end WHEN TAG IN (''CREATE TABLE'', ''CREATE FOREIGN TABLE'', ''CREATE SCHEMA'', ''ALTER TABLE'', ',
-                '''ALTER FOREIGN TABLE'', ''ALTER INDEX'', ''ALTER SCHEMA'', ''CREATE PUBLICATION'', ''ALTER PUBLICATION'')') ddl,
+                '''ALTER FOREIGN TABLE'', ''ALTER INDEX'', ''ALTER SCHEMA'', ''CREATE PUBLICATION'', ''ALTER PUBLICATION'', ',
+                '''CREATE TABLE AS'', ''SELECT INTO'', ''ALTER TYPE'', ''ALTER DOMAIN'')') ddl,
         LATERAL (VALUES ('partrep_send_changes', ddl, 'send_changes'), ('partrep_send_drops', 'sql_drop', 'send_changes'),
-                        ('partrep_watch_new_leaves', ddl, 'watch_new_leaves')) wanted(name, event, function)
+                        ('partrep_note_rewrite', 'table_rewrite', 'note_rewrite'), ('partrep_watch_new_leaves', ddl, 'watch_new_leaves')) wanted(name, event, function)
     WHERE NOT partrep_publisher.is_active() OR NOT EXISTS (SELECT FROM pg_event_trigger WHERE evtname = name AND evtenabled = 'A')
 LOOP
     EXECUTE 'SET LOCAL client_min_messages = warning; ' || command || '; SET LOCAL client_min_messages = ' || current_setting('client_min_messages');

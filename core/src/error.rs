@@ -22,6 +22,7 @@ pub mod sqlstate {
     pub const SERIALIZATION_FAILURE: &str = "40001";
     pub const DEADLOCK_DETECTED: &str = "40P01";
     pub const INSUFFICIENT_PRIVILEGE: &str = "42501";
+    pub const DATATYPE_MISMATCH: &str = "42804";
     pub const UNDEFINED_OBJECT: &str = "42704";
     pub const DUPLICATE_OBJECT: &str = "42710";
     pub const WRONG_OBJECT_TYPE: &str = "42809";
@@ -84,6 +85,12 @@ impl Error {
     /// Class 08: the connection cannot be used again.
     pub fn is_connection_failure(&self) -> bool {
         self.sqlstate.starts_with("08")
+    }
+
+    /// Whether the same statement may well succeed later: it met a lock, a cancel, or a lack of resources.
+    pub fn is_temporary(&self) -> bool {
+        self.is(sqlstate::LOCK_NOT_AVAILABLE)
+            || ["40", "53", "57", "58"].iter().any(|class| self.sqlstate.starts_with(class))
     }
 
     /// Message and detail on one line, for a column of a view.

@@ -3,6 +3,7 @@
 mod arguments;
 mod checks;
 mod configure;
+mod cutover;
 mod doubts;
 mod follow;
 mod preview;

@@ -32,7 +32,7 @@ fn partrep_resync(call: Call, name: Option<Text>, relation: Option<Oid>, delete:
         xact::require_writable("resync()");
         fill::resync(&subscription, request)
     };
-    call.return_rows(results.into_iter().map(resync_row));
+    call.return_wider_rows(7, results.into_iter().map(resync_row));
 }
 
 fn on_primary(name: Option<Text>) -> Subscription {

@@ -17,7 +17,7 @@ const PRELOAD_ADVICE: &str = "-- Add pg_partrep to shared_preload_libraries and 
 fn partrep_read_status(call: Call) {
     let rows =
         Vec::from_iter(Subscription::all().iter().filter(|subscription| subscription.is_visible()).filter_map(row));
-    call.return_rows(rows);
+    call.return_wider_rows(11, rows);
 }
 
 fn row(subscription: &Subscription) -> Option<[Value<'static>; 14]> {

@@ -3,6 +3,7 @@
 pub mod apply_monitor;
 pub mod apply_settings;
 pub mod cached;
+pub mod definitions;
 pub mod partman;
 pub mod publisher;
 mod server;

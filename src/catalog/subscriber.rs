@@ -1,18 +1,22 @@
 //! This server's tables, read as the planner asks for them. The answers hold until the next DDL.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use partrep_core::error::Result;
-use partrep_core::model::{Bound, Collation, Key, Kind, Name, Oid, Table};
-use partrep_core::plan::{Subscriber, TableMap, Template};
+use partrep_core::error::{Result, sqlstate};
+use partrep_core::model::{
+    Bound, Collation, Column, Definition, FIRST_USER_OID, Key, Kind, Name, Oid, SequenceDefinition, Table, UserType,
+};
+use partrep_core::plan::{Grant, Subscriber, TableMap, Template};
 
-use super::{Local, apply_settings, oids, partman, rows, to_json, trees, values};
-use crate::pg::{allow_cancel, partition, relation, role, spi, xact};
+use super::{Local, apply_settings, definitions, oids, partman, rows, to_json, trees, values};
+use crate::pg::{SERVER_VERSION, allow_cancel, expression, partition, relation, role, spi, subscription, xact};
 
 /// With more bounds than this, one read of the whole level is cheaper than a search for each.
 const FEW_BOUNDS: usize = 16;
+/// A table of this many pages is indexed in about a tenth of a second.
+const LARGE_PAGES: u32 = 1024;
 
 /// For what may run the owner's code: a domain's check, a key expression.
 pub fn as_table_owner<T>(table: &Table, body: impl FnOnce() -> T) -> Result<T> {
@@ -25,13 +29,15 @@ pub struct LocalTables<'a> {
     table_map: &'a dyn TableMap,
     tables: RefCell<HashMap<Oid, Option<Rc<Table>>>>,
     partitions: RefCell<HashMap<Oid, Vec<Rc<Table>>>>,
+    definitions: RefCell<HashMap<Oid, Option<Rc<Definition>>>>,
     /// Of the tables that were preloaded.
     names: HashMap<Name, Oid>,
 }
 
 impl<'a> LocalTables<'a> {
     pub fn new(authority: Oid, table_map: &'a dyn TableMap) -> Self {
-        Self { authority, table_map, tables: RefCell::default(), partitions: RefCell::default(), names: HashMap::new() }
+        let (tables, partitions, definitions, names) = Default::default();
+        Self { authority, table_map, tables, partitions, definitions, names }
     }
 
     /// Takes whole trees that have been read already.
@@ -64,6 +70,11 @@ impl<'a> LocalTables<'a> {
             Kind::Partitioned => self.partitions(table).iter().any(|partition| self.any_leaf(partition, test)),
             Kind::Plain | Kind::Foreign => !relation::has_no_pages(table.oid) && test(table),
         }
+    }
+
+    /// An enum's input runs no code of its owner.
+    fn is_enum(&self, type_name: &str) -> bool {
+        !spi::query("SELECT 1 FROM pg_type WHERE typtype = 'e' AND oid = to_regtype($1)", &[&type_name]).is_empty()
     }
 
     fn has_row(&self, leaf: &Table, condition: &str) -> Option<bool> {
@@ -182,6 +193,113 @@ impl Subscriber for LocalTables<'_> {
         // The expressions of its indexes will run as the tree's owner.
         let trusted = role::can_become(role::named(&template.owner), role::named(&root.owner));
         trusted.then(|| rows(&Local, include_str!("sql/template.sql"), &[&template.oid]).pop())?
+    }
+
+    fn readers(&self, parent: &Table) -> Vec<Grant> {
+        rows(&Local, include_str!("sql/readers.sql"), &[&parent.oid])
+    }
+
+    fn version(&self) -> u32 {
+        SERVER_VERSION
+    }
+
+    fn definition(&self, table: &Table) -> Option<Rc<Definition>> {
+        // Apply cannot come back to it later.
+        let read =
+            || definitions::of_tables(&Local, &[table.oid], subscription::being_applied().is_none()).pop().map(Rc::new);
+        self.definitions.borrow_mut().entry(table.oid).or_insert_with(read).clone()
+    }
+
+    fn table_of_index(&self, index: Oid) -> Option<Oid> {
+        oids(&Local, "SELECT indrelid FROM pg_index WHERE indexrelid = $1::oid", &[&index]).pop()
+    }
+
+    fn is_large(&self, table: &Table) -> bool {
+        let pages = Cell::new(0);
+        self.any_leaf(table, &|leaf| {
+            pages.update(|sum| relation::pages(leaf.oid).unwrap_or(0).saturating_add(sum));
+            pages.get() >= LARGE_PAGES
+        })
+    }
+
+    fn has_dependents(&self, table: &Table) -> bool {
+        let sql = "SELECT 1 FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = $1::oid
+            AND (deptype = 'n' AND classid <> 'pg_constraint'::regclass AND classid <> 'pg_attrdef'::regclass
+                 OR classid IN ('pg_trigger'::regclass, 'pg_policy'::regclass, 'pg_publication_rel'::regclass)) LIMIT 1";
+        !spi::query(sql, &[&table.oid]).is_empty()
+    }
+
+    fn type_named(&self, name: &Name) -> Option<Oid> {
+        relation::type_named(name)
+    }
+
+    fn user_type(&self, oid: Oid) -> Option<UserType> {
+        definitions::types(&Local, &[], &[oid]).into_iter().find(|it| it.oid == oid)
+    }
+
+    fn built_in_type(&self, oid: Oid, modifier: i32) -> Option<String> {
+        let sql = "SELECT format_type(oid, $2::int) FROM pg_type WHERE oid = $1::oid AND oid::int8 < 10000";
+        (oid < FIRST_USER_OID).then(|| spi::query(sql, &[&oid, &modifier.to_string()]).pop())?
+    }
+
+    fn has_collation(&self, name: &Name) -> bool {
+        !spi::query("SELECT to_regcollation($1)", &[&name.to_string()]).is_empty()
+    }
+
+    fn sequence(&self, oid: Oid) -> Option<SequenceDefinition> {
+        definitions::sequence(&Local, oid)
+    }
+
+    fn expression(
+        &self,
+        text: &str,
+        columns: &[Column],
+        owner: &str,
+        types: &[&Name],
+    ) -> std::result::Result<String, String> {
+        let local = |column: &Column| Some(Column { type_name: self.type_name(&column.type_name)?, ..column.clone() });
+        // Parsing a type takes a subtransaction, so only the columns that it may read are looked at.
+        let columns = Vec::from_iter(
+            columns
+                .iter()
+                .filter(|it| text.to_lowercase().contains(&it.name.to_lowercase().replace('"', "\"\"")))
+                .filter_map(local),
+        );
+        // The input of a user's type can run that user's code. So only enums are read as another role, where the owner may not use a schema.
+        let as_role = |role, types: &[&Name]| {
+            xact::rolled_back(|| role::run_as(role, || expression::reprint(text, &columns, types)))
+        };
+        let outcome =
+            as_role(role::named(owner), types).or_else(|error| match error.is(sqlstate::INSUFFICIENT_PRIVILEGE) {
+                true if columns.iter().all(|it| !it.type_name.contains('.') || self.is_enum(&it.type_name)) => as_role(
+                    self.authority,
+                    &Vec::from_iter(types.iter().copied().filter(|it| self.is_enum(&it.to_string()))),
+                ),
+                _ => Err(error),
+            });
+        outcome.unwrap_or_else(|error| Err(format!("an expression that fails here ({})", error.message)))
+    }
+
+    fn owner_for(&self, published: &str) -> String {
+        let sql = "SELECT coalesce((SELECT rolname FROM pg_roles WHERE rolname = $1 AND rolname !~ '^pg_'), pg_get_userbyid($2::oid))";
+        let named = |name: &str| spi::query(sql, &[&name, &self.authority]).concat();
+        Some(named(published))
+            .filter(|name| role::can_become(self.authority, role::named(name)))
+            .unwrap_or_else(|| named(""))
+    }
+
+    fn trusts(&self, role: &str, author: &str, as_published: bool) -> bool {
+        let (role, author) = (role::named(role), role::named(author));
+        role::can_become(author, role) || as_published && role != self.authority && !role::is_superuser(role)
+    }
+
+    fn is_reserved(&self, schema: &str) -> bool {
+        let sql = "SELECT 1 FROM pg_namespace n WHERE nspname = $1::name AND (
+            EXISTS (SELECT FROM pg_depend WHERE classid = n.tableoid AND objid = n.oid AND deptype = 'e')
+            OR n.oid IN (SELECT extnamespace FROM pg_extension WHERE NOT extrelocatable))";
+        schema.starts_with("pg_")
+            || ["information_schema", "partrep_publisher"].contains(&schema)
+            || schema != "public" && !spi::query(sql, &[&schema]).is_empty()
     }
 
     fn allow_cancel(&self) {

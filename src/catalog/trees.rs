@@ -7,6 +7,7 @@ use partrep_core::follow::Capture;
 use partrep_core::model::{Description, Extras, Forest, Name, Oid, Publication, Table, TableRows};
 use partrep_core::sql::Parameters;
 
+use super::definitions::{DEFINITIONS, types_query, with_column_fields};
 use super::server::{column, stand_ins};
 use super::{Local, STREAM_PUBLICATION, Server, from_json, oids, row, rows, to_json};
 use crate::pg::{OrRaise, raise};
@@ -15,13 +16,15 @@ const GIVEN_TABLES: &str = "WITH wanted(oid) AS (SELECT unnest($1::oid[]))";
 
 /// The query for the tables that the CTE `wanted` picks. `tables.sql` explains the switches and the parameters.
 fn query(wanted: &str, whole_trees: bool, initial_values: bool) -> String {
-    let tables = include_str!("sql/tables.sql").replace(":whole_trees", &whole_trees.to_string());
+    let tables = with_column_fields(include_str!("sql/tables.sql")).replace(":whole_trees", &whole_trees.to_string());
     format!("SELECT * FROM (\n{wanted}\n{}) q", tables.replace(":initial_values", &initial_values.to_string()))
 }
 
 /// What the publisher's script has in place of each name that begins with a colon.
-pub fn script_queries() -> [(&'static str, String); 5] {
+pub fn script_queries() -> [(&'static str, String); 7] {
     [
+        (":definitions_query", DEFINITIONS.into()),
+        (":types_query", types_query()),
         (":tables_query", query(GIVEN_TABLES, false, false)),
         (":tables_with_values_query", query(GIVEN_TABLES, false, true)),
         (":descendants_query", include_str!("sql/descendants.sql").into()),
@@ -119,8 +122,13 @@ fn read_publications(
 
 /// Every tree that the publications touch or that holds one of the tables in `also`.
 pub fn published(server: &dyn Server, names: &[String], also: &[Oid]) -> Forest {
+    Forest::new(describe(server, names, also)).or_raise()
+}
+
+/// The same, for a caller that has more to add.
+pub fn describe(server: &dyn Server, names: &[String], also: &[Oid]) -> Description {
     let tables = whole_trees(server, &Wanted { publications: names, also, ..Wanted::default() }, &mut || {});
-    Forest::new(Description::new(server.version(), publications(server, Some(names), None), tables)).or_raise()
+    Description::new(server.version(), publications(server, Some(names), None), tables)
 }
 
 /// The table and its ancestors, with what these publications say of them.

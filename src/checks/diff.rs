@@ -8,8 +8,8 @@ use partrep_core::model::{Bound, Description, Forest, Oid, Table};
 use partrep_core::plan::{Finding, Mapping, OnRemove, Place, Queued};
 
 use crate::catalog::{
-    Local, LocalTables, Publisher, Server, Subscription, Wanted, apply_monitor, as_table_owner, extras, oids, rows,
-    trees,
+    Local, LocalTables, Publisher, Server, Subscription, Wanted, apply_monitor, as_table_owner, definitions, extras,
+    oids, rows, trees,
 };
 use crate::pg::{OrRaise, allow_cancel, partition, raise, relation, role, spi};
 use crate::state::{Following, Mappings, store, table_map};
@@ -31,7 +31,8 @@ pub fn compare(publisher: &Publisher, publications: &[String], subscribed: Optio
     let tables =
         trees::whole_trees(publisher, &wanted, &mut || known.extend(subscribed.into_iter().flat_map(known_trees)));
     let (extras, found) = (extras(publisher, &tables), trees::publications(publisher, Some(publications), None));
-    let description = Description { extras, ..Description::new(publisher.version(), found, tables) };
+    let mut description = Description { extras, ..Description::new(publisher.version(), found, tables) };
+    definitions::add_every(publisher, &mut description);
     let missing = trees::missing_publications(publications, &description.publications);
     if let Some(name) = missing.first().filter(|_| subscribed.is_none()) {
         let error = error!(UNDEFINED_OBJECT, "publication \"{name}\" does not exist on the publisher");

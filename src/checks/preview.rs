@@ -5,7 +5,7 @@ use partrep_core::checks::preview::{Previewer, outline};
 use partrep_core::model::{Description, Forest, Oid};
 use partrep_core::plan::{Finding, distinct};
 
-use crate::catalog::{Local, STREAM_PUBLICATION, Wanted, cached, trees};
+use crate::catalog::{Local, STREAM_PUBLICATION, Wanted, cached, definitions, trees};
 use crate::pg::{CatalogSnapshot, SERVER_VERSION, allow_cancel, cache, raise};
 
 /// The publications and every tree that they touch, for a [`Previewer`].
@@ -46,5 +46,10 @@ pub fn describe(names: &[String]) -> Description {
             key.expressions = CatalogSnapshot::LATEST.key(table.oid).and_then(|key| key.expressions);
         }
     }
-    Description { extras: trees::extras(&Local, &tables), ..Description::new(SERVER_VERSION, publications, tables) }
+    let mut description = Description {
+        extras: trees::extras(&Local, &tables),
+        ..Description::new(SERVER_VERSION, publications, tables)
+    };
+    definitions::add_every(&Local, &mut description);
+    description
 }

@@ -1,5 +1,6 @@
 //! Copying rows: filling, `verify` and `resync`, and the first load of `subscribe`.
 
 mod access;
+pub mod cutover;
 pub mod fill;
 pub mod subscribe;

@@ -3,15 +3,18 @@
 
 use std::collections::BTreeSet;
 
+use partrep_core::error::sqlstate;
 use partrep_core::follow::{NewPartitions, Source, is_local_change};
-use partrep_core::model::{Description, Forest, Oid, Relation, Table};
-use partrep_core::plan::{Cause, Doubt, Evidence, Mapping, OnRemove, Place, Request, TableMap, Task, Timing};
+use partrep_core::model::{Description, Forest, MAX_DEPTH, Oid, Relation, Table};
+use partrep_core::plan::{
+    Cause, Doubt, Evidence, Mapping, OnRemove, Place, Plan, Request, TableMap, Timing, is_as_followed,
+};
 
 use super::executor::Executor;
 use crate::catalog::publisher::lookup;
-use crate::catalog::{Publisher, Server, Subscription, Wanted, apply_monitor, trees};
-use crate::pg::{OrRaise, Purpose, lock, log, partition, relation, subscription, xact};
-use crate::state::{Following, Gap, Mappings, Note, Watched, doubts, store, table_map};
+use crate::catalog::{Publisher, Server, Subscription, Wanted, apply_monitor, definitions, trees};
+use crate::pg::{OrRaise, Purpose, lock, log, partition, raise, relation, subscription, xact};
+use crate::state::{Following, Gap, Mappings, NONE, Note, Watched, doubts, store, table_map};
 
 struct Announced {
     subscription: Oid,
@@ -26,13 +29,31 @@ pub fn follow_table(subscription: Oid, table: Relation, previous: Option<Relatio
     let mapping = mappings.live_mapping(table.oid);
     // Only a partitioned table has no file. One TRUNCATE also announces several roots in a row.
     let previous = previous.filter(|_| mapping.as_ref().is_none_or(|it| it.parent.is_some() || it.filenode != 0));
+    // It may also announce a plain table after a root. That is no leaf of it if it has other columns.
+    let is_alone = mapping.as_ref().is_some_and(is_alone);
+    let names = |it: &Relation| BTreeSet::from_iter(it.columns.iter().map(|column| column.name.clone()));
+    let previous = previous.filter(|root| !is_alone || names(root) == names(&table));
     let target = previous.and_then(|it| Some((mappings.live_mapping(it.oid).filter(|it| it.filenode == 0)?, it)));
     let announced = Announced { subscription, table, target: target.map(|(mapping, target)| (target, mapping)) };
-    let outcome = xact::subtransaction(|| announced.is_placed_by(mapping) || announced.make_place().unwrap_or(true));
+    let has_changed = (announced.target.is_none() || is_alone)
+        && mapping.as_ref().is_some_and(|it| !is_as_followed(&mappings, it, &announced.table));
+    let outcome = xact::subtransaction(|| {
+        !has_changed && announced.is_placed_by(mapping) || announced.make_place(has_changed).unwrap_or(true)
+    });
+    // With other columns, its rows could go into the wrong ones.
+    if let Some(error) =
+        outcome.as_ref().err().filter(|error| has_changed && error.is(sqlstate::NOT_IN_PREREQUISITE_STATE))
+    {
+        raise(error.clone());
+    }
     if !outcome.inspect_err(log).unwrap_or(false) {
         Gap::note(subscription, &BTreeSet::new());
         announced.doubt_if_misplaced();
     }
+}
+
+fn is_alone(mapping: &Mapping) -> bool {
+    mapping.parent.is_none() && mapping.place == Place::Mirrored
 }
 
 impl Announced {
@@ -46,7 +67,7 @@ impl Announced {
         match &self.target {
             Some(_) if mapping.as_ref().is_some_and(is_in_tree) => return true,
             // Its rows find a place in any case, but it needs a mapping for its removal to be noticed.
-            Some((_, target)) if !is_mirrored(target) => return false,
+            Some((_, target)) if !is_mirrored(target) || mapping.as_ref().is_some_and(is_alone) => return false,
             _ => {}
         }
         let Some(local) = relation::named(&self.table.name) else { return false };
@@ -73,23 +94,32 @@ impl Announced {
     }
 
     /// Returns whether it is sure that its rows go where they belong. `None` if the subscription is not followed.
-    fn make_place(&self) -> Option<bool> {
+    fn make_place(&self, has_changed: bool) -> Option<bool> {
         self.give_way_to_worker();
         lock::shared(Purpose::Trees, self.subscription);
         let (following, subscription) =
             Following::of(self.subscription).zip(Subscription::with_oid(self.subscription))?;
-        if self.has_place() {
+        if !has_changed && self.has_place() {
             return Some(true);
         }
         let at_stall = self.target.iter().map(|(target, _)| target).chain([&self.table]).cloned().collect();
         let timing = Timing::Catalog { early: true, passed: BTreeSet::new(), at_stall, duplicate_in: None };
         // Most new leaves need nothing but their ancestors, and cost the same in any tree.
-        for is_whole in [false, true] {
-            let read = |publisher: &Publisher| xact::subtransaction(|| self.read(publisher, &subscription, is_whole));
+        for extent in [if has_changed { Extent::Tree } else { Extent::Surroundings }, Extent::All] {
+            let read = |publisher: &Publisher| {
+                xact::subtransaction(|| self.read(publisher, &subscription, extent, has_changed))
+            };
             let (forest, evidence) = lookup::with(&subscription, read).or_raise()?;
+            let evidence = Evidence { has_events: following.source == Source::Stream, ..evidence };
             let table = forest.table(self.table.oid);
-            let scope = Vec::from_iter(table.into_iter().flat_map(|it| forest.lineage(it)).map(|it| it.oid));
-            let request = Request::new(&forest, &scope, &timing, &evidence);
+            let above = table.into_iter().flat_map(|it| forest.lineage(it).skip(1)).map(|it| it.oid);
+            let scope =
+                Vec::from_iter([self.table.oid].into_iter().chain(above).chain(forest.types.iter().map(|it| it.oid)));
+            let request = Request {
+                ddl: following.ddl,
+                is_at_message: true,
+                ..Request::new(&forest, &scope, &timing, &evidence)
+            };
             let request = Request { subscription_name: &subscription.name, two_way: subscription.two_way, ..request };
             let (on_remove, source) = (following.on_remove, Source::Catalog);
             let executor = Executor { subscription: &subscription, on_remove, request, source };
@@ -99,10 +129,11 @@ impl Announced {
             if table.is_some_and(|it| mappings.mapping(forest.root(it).oid).is_none()) && plan.tasks.is_empty() {
                 return Some(true);
             }
-            let is_known = |&oid: &Oid| mappings.live_mapping(oid).is_some();
-            if is_whole || table.is_some() && scope[1..].iter().all(is_known) && is_local_change(&plan) {
+            let has_known_parents =
+                |table| forest.lineage(table).skip(1).all(|it| mappings.live_mapping(it.oid).is_some());
+            if extent == Extent::All || table.is_some_and(has_known_parents) && is_local_change(&plan) {
                 let redirects_rows = plan.tasks.iter().any(|task| !task.waiting && task.redirects_rows());
-                self.run(&executor, plan.tasks, table.and_then(|it| mappings.mapping(it.parent?)));
+                self.run(&executor, plan, table.and_then(|it| mappings.mapping(it.parent?)));
                 return Some(!redirects_rows && self.has_place());
             }
         }
@@ -124,18 +155,24 @@ impl Announced {
     }
 
     /// Rows that a DEFAULT can take do not wait for a lock. The worker moves them later.
-    fn run(&self, executor: &Executor, tasks: Vec<Task>, parent: Option<Mapping>) {
+    fn run(&self, executor: &Executor, plan: Plan, parent: Option<Mapping>) {
         let _ = Note::ChangedByApply.write(self.subscription, &());
         if self.target.is_some() && parent.and_then(|it| it.local).is_some_and(partition::has_default) {
-            executor.run(tasks);
+            executor.run_passes(plan);
         } else {
-            executor.run_in_apply(tasks);
+            executor.run_in_apply(plan);
         }
     }
 
-    fn read(&self, publisher: &Publisher, subscription: &Subscription, is_whole: bool) -> Option<(Forest, Evidence)> {
+    fn read(
+        &self,
+        publisher: &Publisher,
+        subscription: &Subscription,
+        extent: Extent,
+        has_changed: bool,
+    ) -> Option<(Forest, Evidence)> {
         let oid = &subscription.oid;
-        let (forest, mappings) = read_trees(publisher, subscription, self.table.oid, is_whole)?;
+        let (forest, mappings) = read_trees(publisher, subscription, self.table.oid, extent, has_changed)?;
         let nothing_skipped = Watched::of(*oid).is_some() && store::all::<Gap>(*oid).is_empty();
         let new = NewPartitions::of(&forest, &mappings);
         let to_come = new.rows_are_to_come(nothing_skipped && !table_map::are_new_leaves_in_doubt(*oid), true);
@@ -147,24 +184,41 @@ impl Announced {
     }
 }
 
-/// The publisher's trees, or only the surroundings of one table, with their mappings. It waits for no lock there. `None`
+/// How much is read around one table.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Extent {
+    Surroundings,
+    Tree,
+    /// Every published tree.
+    All,
+}
+
+/// The publisher's tables, with their mappings, and with the definition of the table's root if that is new or `has_changed`. It waits for no lock there. `None`
 /// if the mappings are of another database, which the worker has to sort out first.
 pub(super) fn read_trees(
     publisher: &Publisher,
     subscription: &Subscription,
     table: Oid,
-    is_whole: bool,
+    extent: Extent,
+    has_changed: bool,
 ) -> Option<(Forest, Vec<Mapping>)> {
     let Subscription { oid, publications, .. } = subscription;
     table_map::is_of_publisher(*oid, &publisher.identity()).then_some(())?;
     let stored = Mappings::on_demand(*oid, Default::default());
-    let (mut tables, mappings): (Vec<Table>, Vec<Mapping>) = if is_whole {
+    let (mut tables, mappings): (Vec<Table>, Vec<Mapping>) = if extent == Extent::All {
         let mappings: Vec<Mapping> = store::all(*oid);
         let also = &Vec::from_iter(mappings.iter().map(|it| it.remote_oid).chain([table]));
         let wanted = Wanted { publications, also, without_key_expressions: true };
         (trees::whole_trees(publisher, &wanted, &mut || {}), mappings)
     } else {
-        let tables = trees::surroundings(publisher, table);
+        let tables = match extent {
+            Extent::Tree => trees::whole_trees(
+                publisher,
+                &Wanted { publications: &[], also: &[table], without_key_expressions: true },
+                &mut || {},
+            ),
+            _ => trees::surroundings(publisher, table),
+        };
         let mappings = tables.iter().filter_map(|table| stored.mapping(table.oid)).collect();
         (tables, mappings)
     };
@@ -174,5 +228,11 @@ pub(super) fn read_trees(
         tables.extend(trees::tables(publisher, &lacking));
     }
     let published = trees::publications_without_filters(publisher, publications, &tables);
-    Some((Forest::new(Description::new(publisher.version(), published, tables)).or_raise(), mappings))
+    let mut description = Description::new(publisher.version(), published, tables);
+    let parent = |oid: &Oid| description.tables.iter().find(|it| it.oid == *oid)?.parent;
+    let root = std::iter::successors(Some(table), parent).take(MAX_DEPTH + 1).last().filter(|&root| root != NONE);
+    if let Some(root) = root.filter(|&root| has_changed || stored.live_mapping(root).is_none()) {
+        definitions::add_some(publisher, &mut description, &[], |table| table.oid == root);
+    }
+    Some((Forest::new(description).or_raise(), mappings))
 }

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use partrep_core::error::Error;
 use partrep_core::follow::{Hints, Problem, Reconciled, SourceOption, State, Verdict};
 use partrep_core::model::{Oid, Table};
-use partrep_core::plan::{self, Action, Function, Mapping, OnRemove, Overlay, Queued};
+use partrep_core::plan::{self, Action, Ddl, Function, Mapping, OnRemove, Overlay, Queued};
 
 use super::reconcile::Reconciler;
 use super::{inbox, outbox, slots, stream, watcher};
@@ -32,11 +32,12 @@ pub struct Options {
     pub source: Option<SourceOption>,
     /// In microseconds. Zero turns it off.
     pub verify_every: Option<i64>,
+    pub ddl: Option<Ddl>,
 }
 
 pub fn follow(
     subscription: &Subscription,
-    Options { on_remove, source, verify_every }: Options,
+    Options { on_remove, source, verify_every, ddl }: Options,
     dry_run: bool,
 ) -> Reconciled {
     let with_options = |stored: Option<Following>| {
@@ -48,6 +49,7 @@ pub fn follow(
             on_remove,
             wanted_source,
             verify_every,
+            ddl: ddl.unwrap_or(stored.ddl),
             name: subscription.name.clone(),
             asked_at: xact::now(),
             ..stored

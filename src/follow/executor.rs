@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use partrep_core::error::{Result, sqlstate};
-use partrep_core::follow::{self, Source, TaskResult};
+use partrep_core::follow::{self, MOST_PASSES, Source, TaskResult};
 use partrep_core::model::Oid;
-use partrep_core::plan::{self, OnRemove, Overlay, Plan, Request, TableMap, Task};
+use partrep_core::plan::{self, FindingKind, OnRemove, Overlay, Plan, Request, TableMap, Task};
 
 use super::contention;
 use super::steps::{self, DDL_LOCK_TIMEOUT};
 use crate::catalog::{LocalTables, Subscription};
 use crate::pg::{lock, raise, settings};
-use crate::state::{Gap, Mappings};
+use crate::state::{Gap, Mappings, store};
 
 pub struct Executor<'a> {
     pub subscription: &'a Subscription,
@@ -37,19 +37,44 @@ impl Executor<'_> {
         steps::run_task(self.subscription, self.source, task, lock_timeout)
     }
 
-    /// Runs as many tasks as one transaction can.
-    pub fn run(&self, tasks: Vec<Task>) -> Vec<TaskResult> {
+    fn plan_now(&self) -> Plan {
+        let (oid, is_whole) = (self.subscription.oid, self.request.is_whole);
+        self.plan(&if is_whole {
+            Mappings::of(store::all(oid), oid, self.on_remove)
+        } else {
+            Mappings::on_demand(oid, self.on_remove)
+        })
+    }
+
+    /// Runs tasks until they have locked `budget` tables.
+    pub fn run(&self, tasks: Vec<Task>, budget: usize) -> Vec<TaskResult> {
         let run = |task: &Task| self.run_task(task, DDL_LOCK_TIMEOUT);
-        follow::run_tasks(tasks, lock::table_budget(), run, |table| self.plan_again(table))
+        follow::run_tasks(tasks, budget, run, |table| self.plan_again(table))
+    }
+
+    /// Runs as much as one transaction can. Returns the last plan too, without its tasks.
+    pub fn run_passes(&self, plan: Plan) -> (Vec<TaskResult>, Plan) {
+        follow::run_passes(plan, lock::table_budget(), |tasks, budget| self.run(tasks, budget), || self.plan_now())
     }
 
     /// Inside the apply transaction. What the rows to come depend on is waited for, or fails the
     /// transaction. Anything else is left to the worker.
-    pub fn run_in_apply(&self, tasks: Vec<Task>) {
+    pub fn run_in_apply(&self, mut plan: Plan) {
         contention::begin_steps(self.subscription.oid);
-        let tasks = tasks.iter().filter(|task| !task.waiting);
-        let left = tasks.skip_while(|task| self.run_task(task, DDL_LOCK_TIMEOUT).is_ok()).map(|task| task.table);
-        left.unique().for_each(|table| self.retry_until_done(table));
+        for _ in 0..MOST_PASSES {
+            if let Some(finding) =
+                plan.stop.filter(|it| self.source == Source::Stream || it.kind == FindingKind::NotCarried)
+            {
+                raise(finding.to_error());
+            }
+            let tasks = plan.tasks.iter().filter(|task| !task.waiting);
+            let left = tasks.skip_while(|task| self.run_task(task, DDL_LOCK_TIMEOUT).is_ok()).map(|task| task.table);
+            left.unique().for_each(|table| self.retry_until_done(table));
+            if !plan.again {
+                return;
+            }
+            plan = self.plan_now();
+        }
     }
 
     /// The local roots of the trees that the request is about.

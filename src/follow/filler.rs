@@ -7,8 +7,8 @@ use partrep_core::plan::{Queued, Work};
 
 use super::slots;
 use crate::catalog::Subscription;
-use crate::pg::{Assignment, Purpose, SessionLock, Worker, WorkerGroup, process, xact};
-use crate::state::{NONE, Note, Report, StandIn, doubts, progress, store};
+use crate::pg::{Purpose, SessionLock, Worker, xact};
+use crate::state::{NONE, Report, StandIn, doubts, progress, store};
 
 const FILLER: Worker = Worker { function: "partrep_filler_main", kind: "pg_partrep filler", restart: false };
 
@@ -37,14 +37,12 @@ pub fn start_if_due(subscription: &Subscription) -> Option<Problem> {
     let is_running = SessionLock::try_acquire(Purpose::Filler, subscription.oid).is_none();
     let retry = store::get::<RetryState>(subscription.oid, NONE);
     let is_due = retry.as_ref().is_none_or(|retry| retry.is_due(xact::now(), last_queued_at));
-    let assignment = Assignment { database: process::own_database(), subscription: subscription.oid };
-    if !is_running && is_due && subscription.enabled {
-        if !WorkerGroup::start(&FILLER, assignment, 1).release() {
-            slots::ask_for_slot(subscription.oid);
-            return (!slots::could_get_slot())
-                .then(|| fill_problem(&process::no_worker_slot().context("could not start filling")));
-        }
-        Note::SlotWanted.remove(subscription.oid);
+    if !is_running
+        && is_due
+        && subscription.enabled
+        && let Err(error) = slots::start_or_ask(&FILLER, subscription.oid)
+    {
+        return Some(fill_problem(&error.context("could not start filling")));
     }
     retry?.blocking_problem(progress::of_running_fill(subscription.oid).map(|progress| progress.phase))
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use partrep_core::follow::{LocalFile, Membership, Memberships};
 use partrep_core::model::{Name, Oid};
-use partrep_core::plan::{Cause, Mapping, Place};
+use partrep_core::plan::{Cause, Doubt, Mapping, Place};
 
 use crate::catalog::{Local, Publisher, Server, Subscription, rows, to_json, values};
 use crate::pg::{Purpose, lock, relation, role};
@@ -28,6 +28,8 @@ fn read(subscription: &Subscription, publisher: &Publisher) -> (Vec<Membership>,
     for (table, local) in tables.iter_mut().zip(receivers) {
         table.columns = theirs.remove(&table.oid).unwrap_or_default();
         table.own_columns = local.and_then(|local| ours.get(&local).cloned());
+        table.alterations =
+            store::get::<Mapping>(oid, table.oid).filter(|it| !it.columns.is_empty()).map(|it| it.alterations);
     }
     (tables, role::as_superuser(|| rows(&Local, include_str!("../catalog/sql/local_files.sql"), &[&oid])))
 }
@@ -53,14 +55,36 @@ pub fn check(subscription: &Subscription, publisher: &Publisher) {
     if !is_current || !table_map::is_of_publisher(oid, &publisher.identity()) {
         return;
     }
-    let was_partition =
-        |table| store::get::<Mapping>(oid, table).is_some_and(|it| it.parent.is_some() || it.place != Place::Mirrored);
-    earlier.doubts(&tables, was_partition).into_iter().for_each(|doubt| doubts::record(oid, doubt));
-    let named = doubts::by_local_table(renewed.tables());
-    for table in earlier.changed_here(&files, |local| store::of_local::<Mapping>(oid, local).is_some()) {
-        doubts::about_local(oid, table, &named, Cause::LocalChange).into_iter().for_each(|it| doubts::record(oid, it));
-    }
+    new_doubts(oid, &earlier, &renewed, &tables, &files).into_iter().for_each(|doubt| doubts::record(oid, doubt));
     store::put(oid, NONE, &renewed);
+}
+
+fn new_doubts(
+    oid: Oid,
+    earlier: &Memberships,
+    renewed: &Memberships,
+    tables: &[Membership],
+    files: &[LocalFile],
+) -> Vec<Doubt> {
+    let is_followed = |it: Mapping| it.made || it.parent.is_some() || it.place != Place::Mirrored;
+    let named = doubts::by_local_table(renewed.tables());
+    let changed = earlier.changed_here(files, |local| store::of_local::<Mapping>(oid, local).is_some());
+    let here = changed.into_iter().filter_map(|table| doubts::about_local(oid, table, &named, Cause::LocalChange));
+    earlier.doubts(tables, |table| store::get(oid, table).is_some_and(is_followed)).into_iter().chain(here).collect()
+}
+
+/// Those that the worker's next check would record.
+pub fn unrecorded_doubts(subscription: &Subscription, publisher: &Publisher) -> Vec<Doubt> {
+    let ((tables, files), earlier) = (read(subscription, publisher), stored(subscription.oid));
+    let mut found = new_doubts(
+        subscription.oid,
+        &earlier,
+        &earlier.renewed(tables.clone(), files.clone(), is_here),
+        &tables,
+        &files,
+    );
+    found.retain(|doubt| !doubts::is_excused(subscription.oid, doubt));
+    found
 }
 
 /// For tables that are about to be loaded, and so need no first comparison.

@@ -1,6 +1,7 @@
 //! Following a publisher's partitions: from its stream, and from its catalogs.
 
 mod announced;
+pub mod builder;
 mod contention;
 pub mod control;
 pub mod executor;
@@ -13,6 +14,7 @@ mod outbox;
 pub mod reconcile;
 pub mod registration;
 pub mod script;
+pub mod sequences;
 pub mod slots;
 pub mod steps;
 pub mod stream;

@@ -1,22 +1,25 @@
 //! One reconciliation with a publisher's catalogs: read, plan, and run what apply has come far enough for.
 
 use partrep_core::checks::diff::with_fixes_of_diff;
-use partrep_core::follow::{Barrier, Hints, NewPartitions, Position, Reconciled, Source, Stall, TaskResult};
-use partrep_core::model::{Forest, Name, Oid};
-use partrep_core::plan::{self, Evidence, Mapping, OnRemove, Overlay, Request};
+use partrep_core::follow::{
+    Barrier, Hints, NewPartitions, Position, Reconciled, Source, Stall, TaskResult, failed_definitions,
+};
+use partrep_core::model::{Forest, Name, Oid, Table};
+use partrep_core::plan::{self, Ddl, Evidence, Mapping, OnRemove, Overlay, Plan, Request, Shared, TableMap};
 
 use super::executor::Executor;
 use super::steps::{self, DDL_LOCK_TIMEOUT};
-use crate::catalog::{LocalTables, Publisher, Subscription, apply_monitor, trees};
+use crate::catalog::{LocalTables, Publisher, Subscription, apply_monitor, definitions, trees};
 use crate::checks::diff;
-use crate::pg::{OrRaise, Purpose, lock, process, relation, xact};
-use crate::state::{Following, Gap, Mappings, StandIn, Watched, doubts, history, store, table_map};
+use crate::pg::{OrRaise, Purpose, apply, lock, process, relation, xact};
+use crate::state::{Following, Gap, Mappings, StandIn, Watched, copying, doubts, history, store, table_map};
 
 #[derive(Clone, Copy)]
 pub struct Reconciler<'a> {
     pub subscription: &'a Subscription,
     pub publisher: &'a Publisher,
     pub on_remove: OnRemove,
+    pub ddl: Ddl,
     /// On the stream, a step is left to its event until apply has gone by without it.
     pub source: Source,
     pub is_followed: bool,
@@ -28,7 +31,8 @@ impl<'a> Reconciler<'a> {
     /// For a user's call.
     pub fn new(subscription: &'a Subscription, publisher: &'a Publisher, following: Option<&Following>) -> Self {
         let (on_remove, source) = following.map_or((OnRemove::Keep, Source::Catalog), |it| (it.on_remove, it.source));
-        Self { subscription, publisher, on_remove, source, is_followed: following.is_some(), asked: true }
+        let ddl = following.map(|it| it.ddl).unwrap_or_default();
+        Self { subscription, publisher, on_remove, ddl, source, is_followed: following.is_some(), asked: true }
     }
 
     pub fn position(&self) -> Position {
@@ -78,11 +82,7 @@ impl<'a> Reconciler<'a> {
         let met = met.unwrap_or_default();
         // Only a person can say that a leaf which the publisher no longer has is what apply fails on.
         let duplicate_in = met.last().filter(|_| is_stuck).map(|met| met.name.clone());
-        Hints {
-            stall: Stall { met, duplicate_in, in_step: false },
-            was_away: read.passed && !self.is_followed,
-            ..hints
-        }
+        Hints { stall: Stall { duplicate_in, ..Stall::at(met) }, was_away: read.passed && !self.is_followed, ..hints }
     }
 
     fn run(&self, hints: &mut Hints, acting: bool) -> Reconciled {
@@ -97,24 +97,45 @@ impl<'a> Reconciler<'a> {
         let mapped: Vec<Oid> = mappings.iter().map(|mapping| mapping.remote_oid).collect();
         // A gap that is noted after this shows in the next read.
         let (gaps, watched) = (store::all::<Gap>(*oid), Watched::of(*oid));
-        let forest = trees::published(publisher, publications, &mapped);
+        let shared = store::all::<Shared>(*oid).into_iter().filter(|it| !it.dropped && !mappings.is_empty());
+        let shared = Vec::from_iter(shared.map(|it| it.identity().0));
+        let (all_mappings, mappings) = (mappings.clone(), Mappings::of(mappings, *oid, on_remove));
+        let mut description = trees::describe(publisher, publications, &mapped);
+        let is_wanted = |table: &Table| match mappings.live_mapping(table.oid) {
+            Some(mapping) => mapping.needs_definition(table, self.ddl.is_all()),
+            None => table.version != Some(0),
+        };
+        definitions::add_all(publisher, &mut description, &shared, is_wanted);
+        let forest = Forest::new(description).or_raise();
         let position = self.position();
-        let scope = Request::whole_scope(&forest, mapped.into_iter());
         let timing = hints.timing(self.source, &forest, &position);
+        let met = Vec::from_iter(timing.at_stall().iter().map(|it| it.oid));
+        let scope = Request::whole_scope(&forest, mapped.into_iter().chain(shared).chain(met));
         let evidence = Evidence {
             truncated: gaps.iter().flat_map(|gap| &gap.truncated).copied().collect(),
 
             nothing_skipped: gaps.is_empty() && watched.is_some(),
-            ..self.evidence(&forest, &mappings, hints.was_away || !gaps.is_empty())
+            filling: copying::filling_roots(*oid, &forest),
+            refusal: hints.stall.refusal.clone(),
+            ..self.evidence(&forest, &all_mappings, hints.was_away || !gaps.is_empty())
         };
         let (asked, native_copy, two_way) =
             (self.asked, !self.is_followed && !subscription.two_phase, subscription.two_way);
         let request = Request::new(&forest, &scope, &timing, &evidence);
-        let request = Request { subscription_name: name, asked, native_copy, two_way, ..request };
+        // Where we run inside apply, that follows a message itself.
+        let is_at_message = !self.is_followed || !apply::is_preloaded();
+        let request =
+            Request { subscription_name: name, asked, native_copy, two_way, ddl: self.ddl, is_at_message, ..request };
+        let request = Request { builds_at_once: !self.is_followed, is_whole: true, ..request };
         let executor = Executor { subscription, on_remove, request, source: Source::Catalog };
-        let plan::Plan { tasks, mut findings, .. } = executor.plan(&Mappings::of(mappings, *oid, on_remove));
-        hints.waitlist.replace(tasks.iter().map(|task| task.table), &forest, &position);
-        let tasks = if acting { executor.run(tasks) } else { tasks.into_iter().map(TaskResult::not_run).collect() };
+        let mut plan = executor.plan(&mappings);
+        let first_tasks = Vec::from_iter(plan.tasks.iter().map(|task| task.table));
+        let (mut tasks, Plan { mut findings, is_incomplete, .. }) = match acting {
+            true => executor.run_passes(plan),
+            false => (plan.tasks.drain(..).map(TaskResult::not_run).collect(), plan),
+        };
+        hints.waitlist.replace(tasks.iter().map(|it| it.task.table).chain(first_tasks), &forest, &position);
+        findings.extend(failed_definitions(&mut tasks, name));
         if acting {
             let made = store::all::<StandIn>(*oid).into_iter().filter(|stand_in| stand_in.needed_until.is_none());
             made.for_each(|stand_in| StandIn::store(*oid, stand_in.table, Some(position.log.flushed)));
@@ -126,7 +147,7 @@ impl<'a> Reconciler<'a> {
             with_fixes_of_diff(&mut findings, &diff::diff(subscription, publisher));
         }
         let missing_publications = trees::missing_publications(publications, &forest.publications);
-        Reconciled { tasks, findings, capture, missing_publications, is_torn }
+        Reconciled { tasks, findings, capture, missing_publications, is_torn, is_incomplete }
     }
 
     fn evidence(&self, forest: &Forest, mappings: &[Mapping], was_away: bool) -> Evidence {

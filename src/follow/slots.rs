@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use partrep_core::error::Result;
 use partrep_core::follow::Moment;
 use partrep_core::model::Oid;
 
@@ -29,6 +30,16 @@ pub fn ask_for_worker(subscription: Oid) -> bool {
 
 fn wake_launcher() {
     report::launcher().into_iter().for_each(process::wake);
+}
+
+/// Starts one such worker, or asks for a slot for a later try. It fails only if none is going to be free.
+pub fn start_or_ask(worker: &Worker, subscription: Oid) -> Result<()> {
+    if WorkerGroup::start(worker, Assignment { database: process::own_database(), subscription }, 1).release() {
+        Note::SlotWanted.remove(subscription);
+        return Ok(());
+    }
+    ask_for_slot(subscription);
+    if could_get_slot() { Ok(()) } else { Err(process::no_worker_slot()) }
 }
 
 /// Has the launcher make room for a later try.

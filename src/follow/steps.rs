@@ -5,7 +5,7 @@ use std::time::Duration;
 use partrep_core::error::Result;
 use partrep_core::follow::Source;
 use partrep_core::model::{Name, Oid};
-use partrep_core::plan::{Action, Mapping, Queued, Role, Step, Task};
+use partrep_core::plan::{Action, Build, Mapping, Queued, Role, Shared, SharedObject, Step, Task, script};
 use partrep_core::sql::{identifier, identifiers};
 
 use crate::catalog::{Subscription, apply_settings};
@@ -18,10 +18,16 @@ pub const DDL_LOCK_TIMEOUT: Duration = Duration::from_millis(100);
 /// After an error nothing of the task is left. `source` is for the history.
 pub fn run_task(subscription: &Subscription, source: Source, task: &Task, lock_wait: Duration) -> Result<()> {
     let run = || {
-        task.steps.iter().for_each(|step| run_step(subscription, step, task));
+        let (name, done) = (&subscription.name, run_steps(subscription, &task.steps, task));
         if task.action != Action::Remember {
-            let name = &subscription.name;
-            history::add(name, task.action, &task.relation, task.script(name), source);
+            let statements = Vec::from_iter(done.iter().flat_map(|step| step.statements(name)));
+            history::add(
+                name,
+                task.action,
+                &task.relation,
+                (!statements.is_empty()).then(|| script(&statements)),
+                source,
+            );
         }
     };
     if !task.changes_tables() {
@@ -35,9 +41,39 @@ pub fn run_task(subscription: &Subscription, source: Source, task: &Task, lock_w
     xact::subtransaction(|| settings::with_lock_timeout(lock_wait, run))
 }
 
-fn run_step(subscription: &Subscription, step: &Step, task: &Task) {
+/// Returns those that have run.
+fn run_steps<'s>(subscription: &Subscription, steps: &'s [Step], task: &Task) -> Vec<&'s Step> {
+    steps.iter().flat_map(|step| run_step(subscription, step, task)).collect()
+}
+
+fn run_first_of<'s>(subscription: &Subscription, ways: &'s [Vec<Step>], task: &Task) -> Vec<&'s Step> {
+    let mut first_error = None;
+    for way in ways {
+        match xact::subtransaction(|| run_steps(subscription, way, task)) {
+            Ok(done) => return done,
+            Err(error) if error.is_temporary() => raise(error),
+            Err(error) => _ = first_error.get_or_insert(error),
+        }
+    }
+    first_error.map_or_else(Vec::new, |error| raise(error))
+}
+
+fn run_step<'s>(subscription: &Subscription, step: &'s Step, task: &Task) -> Vec<&'s Step> {
     let own = subscription.oid;
     match step {
+        Step::FirstOf(ways) => return run_first_of(subscription, ways, task),
+        Step::RememberShared(shared) => {
+            let (oid, name) = shared.identity();
+            let made = || {
+                relation::type_named(name)
+                    .filter(|_| matches!(shared.published, SharedObject::Type(_)))
+                    .or_else(|| relation::named(name))
+            };
+            store::put(own, oid, &Shared { local: shared.local.or_else(made), ..*shared.clone() });
+        }
+        Step::ForgetShared { remote_oid } => store::remove::<Shared>(own, *remote_oid),
+        Step::Build(build) => store::put(own, build.remote_oid, &**build),
+        Step::EndBuild { remote_oid } => store::remove::<Build>(own, *remote_oid),
         Step::Sql { role: Role::SubscriptionOwner, statement } => {
             role::run_as(subscription.owner, || spi::execute(&statement.to_string()));
         }
@@ -62,6 +98,7 @@ fn run_step(subscription: &Subscription, step: &Step, task: &Task) {
         Step::StandIn { table } => StandIn::store(own, existing(table), None),
         Step::Dequeue { remote_oid } => store::remove::<Queued>(own, *remote_oid),
     }
+    vec![step]
 }
 
 /// An owner who may not use a schema is lent that right, which no other transaction sees.

@@ -9,15 +9,15 @@ use partrep_core::plan::{Cause, Doubt, Evidence, Function, Request, Statement, T
 
 use super::executor::Executor;
 use crate::catalog::{Local, Subscription, trees};
-use crate::pg::{Purpose, lock, raise, relation, warn, xact};
-use crate::state::{Following, Gap, Mappings, NONE, doubts};
+use crate::pg::{Purpose, lock, relation, warn, xact};
+use crate::state::{Following, Gap, Mappings, NONE, Note, doubts};
 
 pub fn follow_event(subscription: &Subscription, event: Result<Event>) {
     lock::shared(Purpose::Trees, subscription.oid);
     let Some(following) = Following::of(subscription.oid).filter(|it| it.wanted_source != SourceOption::Catalog) else {
         return;
     };
-    let Event { changed, complete, truncated, mut description, outlines, .. } = match event {
+    let Event { mut changed, complete, truncated, rewritten, mut description, outlines, .. } = match event {
         Ok(event) => event,
         Err(error) => return note_unreadable(subscription, &error),
     };
@@ -35,15 +35,16 @@ pub fn follow_event(subscription: &Subscription, event: Result<Event>) {
     // planner and apply would see its parent without it. It stays locked for that long, so it is opened first.
     let existing = changed.iter().filter_map(|&oid| relation::named(&forest.table(oid)?.name));
     existing.for_each(|local| _ = xact::step(|| relation::has_no_pages(local)));
-    let evidence = Evidence { complete, truncated, ..Evidence::default() };
-    let request = Request::new(&forest, &changed, &Timing::Stream, &evidence);
-    let request = Request { subscription_name: &subscription.name, two_way: subscription.two_way, ..request };
-    let executor = Executor { subscription, on_remove: following.on_remove, request, source: Source::Stream };
-    let plan = executor.plan(&mappings);
-    if let Some(finding) = plan.stop {
-        raise(finding.to_error());
+    changed.extend(forest.types.iter().map(|it| it.oid));
+    if forest.tables.iter().any(|table| table.definition.is_some()) {
+        let _ = Note::ChangedByApply.write(subscription.oid, &());
     }
-    executor.run_in_apply(plan.tasks);
+    let evidence = Evidence { complete, truncated, rewritten, ..Evidence::default() };
+    let request = Request::new(&forest, &changed, &Timing::Stream, &evidence);
+    let request =
+        Request { subscription_name: &subscription.name, two_way: subscription.two_way, ddl: following.ddl, ..request };
+    let executor = Executor { subscription, on_remove: following.on_remove, request, source: Source::Stream };
+    executor.run_in_apply(executor.plan(&mappings));
 }
 
 /// The doubt under this key says that an event could not be read.

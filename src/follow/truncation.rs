@@ -4,19 +4,36 @@ use std::collections::{BTreeSet, HashMap};
 
 use partrep_core::follow::Source;
 use partrep_core::model::{Name, Oid, Table};
-use partrep_core::plan::{Evidence, Mapping, Place, Queued, Request, Timing};
+use partrep_core::plan::{self, Evidence, Mapping, OnRemove, Overlay, Place, Queued, Request, Timing};
 
+use super::announced::{self, Extent};
+use super::contention;
 use super::executor::Executor;
-use super::{announced, contention};
+use super::steps::{self, DDL_LOCK_TIMEOUT};
 use crate::catalog::publisher::lookup;
-use crate::catalog::{Local, Publisher, Subscription, trees};
+use crate::catalog::{Local, LocalTables, Publisher, Subscription, trees};
 use crate::pg::{OrRaise, Purpose, lock, log, partition, relation, xact};
 use crate::state::{Following, Mappings, NONE, store};
 
 pub fn prepare(subscription: &Subscription, names: &[Name]) {
     // Without an answer, the truncation goes ahead as it would without us.
     let _ = xact::subtransaction(|| detach_first(subscription, names)).inspect_err(log);
+    let _ = xact::subtransaction(|| release_foreign_keys(subscription, names)).inspect_err(log);
     contention::before_truncate(subscription.oid, names);
+}
+
+fn release_foreign_keys(subscription: &Subscription, names: &[Name]) {
+    let (oid, tables) = (subscription.oid, Vec::from_iter(names.iter().filter_map(relation::named)));
+    let mappings = Mappings::on_demand(oid, OnRemove::default());
+    let local = LocalTables::new(subscription.owner, &mappings);
+    let plan = || plan::before_truncate(Overlay::new(&local, oid), &trees::with_descendants(&Local, &tables));
+    if plan().is_some() {
+        lock::shared(Purpose::Trees, oid);
+        contention::begin_steps(oid);
+        plan()
+            .into_iter()
+            .for_each(|task| steps::run_task(subscription, Source::Stream, &task, DDL_LOCK_TIMEOUT).or_raise());
+    }
 }
 
 fn detach_first(subscription: &Subscription, names: &[Name]) -> Option<()> {
@@ -25,8 +42,9 @@ fn detach_first(subscription: &Subscription, names: &[Name]) -> Option<()> {
     (!tops.is_empty()).then_some(())?;
     lock::shared(Purpose::Trees, oid);
     let on_remove = Following::of(oid)?.on_remove;
-    let read =
-        |publisher: &Publisher| xact::subtransaction(|| announced::read_trees(publisher, subscription, NONE, true));
+    let read = |publisher: &Publisher| {
+        xact::subtransaction(|| announced::read_trees(publisher, subscription, NONE, Extent::All, false))
+    };
     let (forest, mappings) = lookup::with(subscription, read).or_raise()?;
 
     // One that left only afterwards was truncated too, and has a new file or a doubt that says so.
@@ -56,6 +74,6 @@ fn detach_first(subscription: &Subscription, names: &[Name]) -> Option<()> {
     let executor = Executor { subscription, on_remove, request, source: Source::Catalog };
     contention::begin_steps(oid);
     contention::before_truncate(oid, names);
-    executor.run_in_apply(executor.plan(&Mappings::on_demand(oid, on_remove)).tasks);
+    executor.run_in_apply(executor.plan(&Mappings::on_demand(oid, on_remove)));
     Some(())
 }

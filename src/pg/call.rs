@@ -37,9 +37,17 @@ unsafe impl<'fcx> ArgAbi<'fcx> for Call<'fcx> {
 impl Call<'_> {
     /// Sets the result of a set-returning function. pgrx's `TableIterator` would make its rows after the settings are
     /// restored, check no type, and convert again each text that repeats from the row before.
-    ///
-    /// A database that is still at an older version declares fewer columns, and gets only those.
     pub fn return_rows<'a, const WIDTH: usize>(self, rows: impl IntoIterator<Item = [Value<'a>; WIDTH]>) {
+        self.return_wider_rows(WIDTH, rows);
+    }
+
+    /// The same for a function that had only so many columns in release 0.1.0. A database that is still at that version
+    /// gets only those.
+    pub fn return_wider_rows<'a, const WIDTH: usize>(
+        self,
+        released: usize,
+        rows: impl IntoIterator<Item = [Value<'a>; WIDTH]>,
+    ) {
         // SAFETY: the first call raises unless the caller accepts a set, and then fills `resultinfo`.
         let (store, columns, types) = unsafe {
             pg_sys::InitMaterializedSRF(self.info, 0);
@@ -47,7 +55,10 @@ impl Call<'_> {
             (
                 result.setResult,
                 result.setDesc,
-                column_types(result.setDesc, WIDTH.min((*result.setDesc).natts as usize)),
+                column_types(
+                    result.setDesc,
+                    if (*result.setDesc).natts as usize == released { released } else { WIDTH },
+                ),
             )
         };
         let mut rows = rows.into_iter().peekable();

@@ -30,6 +30,8 @@ pub enum Purpose {
     Filler = 10,
     /// Repairing its tables, which the filler and `resync` take turns at.
     Repair = 11,
+    /// Held by its builder, so that there is only one.
+    Builder = 12,
     /// Running `subscribe` for a name.
     Subscribing = 20,
     /// Loading one batch of `subscribe`.

@@ -17,6 +17,7 @@ pub mod drop_guard;
 pub mod encoding;
 pub mod error;
 mod executor;
+pub mod expression;
 pub mod heap;
 pub mod libpq;
 pub mod lock;

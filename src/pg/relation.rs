@@ -113,13 +113,16 @@ pub fn extension_of(oid: Oid) -> Option<Oid> {
     valid(unsafe { pg_sys::getExtensionOfObject(pg_sys::RelationRelationId, oid.into()) })
 }
 
+/// `None` unless it is a plain table.
+pub fn pages(oid: Oid) -> Option<u32> {
+    let table = Open::to_read(oid).filter(|table| table.kind() == pg_sys::RELKIND_RELATION)?;
+    // SAFETY: a plain table has storage.
+    Some(unsafe { pg_sys::RelationGetNumberOfBlocksInFork(table.relation, pg_sys::ForkNumber::MAIN_FORKNUM) })
+}
+
 /// Whether it is a plain table without a single page.
 pub fn has_no_pages(oid: Oid) -> bool {
-    Open::to_read(oid).is_some_and(|table| {
-        // SAFETY: a plain table has storage.
-        table.kind() == pg_sys::RELKIND_RELATION
-            && unsafe { pg_sys::RelationGetNumberOfBlocksInFork(table.relation, pg_sys::ForkNumber::MAIN_FORKNUM) } == 0
-    })
+    pages(oid) == Some(0)
 }
 
 pub fn has_column(table: Oid, column: &str) -> bool {

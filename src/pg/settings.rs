@@ -87,6 +87,16 @@ pub fn pinned<T>(body: impl FnOnce() -> T) -> T {
     with(PINNED, body)
 }
 
+/// For a statement that spans transactions.
+pub(super) fn pin_for_session() {
+    for (name, value) in PINNED {
+        // SAFETY: both strings are copied.
+        unsafe {
+            pg_sys::SetConfigOption(text::to_c(name).as_ptr(), text::to_c(value).as_ptr(), PGC_SUSET, PGC_S_SESSION)
+        }
+    }
+}
+
 pub fn with_lock_timeout<T>(timeout: Duration, body: impl FnOnce() -> T) -> T {
     with(&[("lock_timeout", &timeout.as_millis().to_string())], body)
 }

@@ -1,9 +1,10 @@
 //! Transactions, subtransactions, snapshots and temporary memory.
 
+use std::ptr::null_mut;
 use std::time::Duration;
 
 use partrep_core::error::{Result, sqlstate};
-use pgrx::{PgMemoryContexts, pg_sys};
+use pgrx::{PgBox, PgList, PgMemoryContexts, PgXactCallbackEvent, pg_sys, register_xact_callback};
 
 use super::error::catch;
 use super::{memory, raise, settings, text};
@@ -73,6 +74,55 @@ pub fn transaction<T>(body: impl FnOnce() -> T) -> Result<T> {
         pg_sys::pgstat_report_stat(false);
         result
     }
+}
+
+/// Runs a utility statement that commits by itself, such as `CREATE INDEX CONCURRENTLY`, once `check` has passed. For
+/// background workers, between transactions. The session keeps the pinned settings.
+pub fn outside_transaction(sql: &str, check: impl FnOnce()) -> Result<()> {
+    // SAFETY: the statement is in a context that outlasts the commits, as a portal's does. The transaction that it ends
+    // in is committed or aborted before this returns.
+    unsafe {
+        let context =
+            memory::create(pg_sys::TopMemoryContext, c"pg_partrep statement", pg_sys::ALLOCSET_DEFAULT_INITSIZE);
+        let result = catch(|| {
+            pg_sys::SetCurrentStatementStartTimestamp();
+            pg_sys::StartTransactionCommand();
+            pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
+            settings::pin_for_session();
+            check();
+            (pg_sys::CurrentMemoryContext, pg_sys::PortalContext) = (context, context);
+            let sql = pg_sys::pstrdup(text::to_server(sql).as_ptr());
+            for statement in PgList::<pg_sys::RawStmt>::from_pg(pg_sys::pg_parse_query(sql)).iter_ptr().take(1) {
+                let mut planned = PgBox::<pg_sys::PlannedStmt>::alloc_node(pg_sys::NodeTag::T_PlannedStmt);
+                (planned.commandType, planned.utilityStmt) = (pg_sys::CmdType::CMD_UTILITY, (*statement).stmt);
+                let (level, none) = (pg_sys::ProcessUtilityContext::PROCESS_UTILITY_TOPLEVEL, pg_sys::None_Receiver);
+                pg_sys::ProcessUtility(planned.into_pg(), sql, false, level, null_mut(), null_mut(), none, null_mut());
+            }
+            if pg_sys::ActiveSnapshotSet() {
+                pg_sys::PopActiveSnapshot();
+            }
+            pg_sys::CommitTransactionCommand();
+        });
+        if result.is_err() {
+            pg_sys::AbortOutOfAnyTransaction();
+        }
+        (pg_sys::CurrentMemoryContext, pg_sys::PortalContext) = (pg_sys::TopMemoryContext, null_mut());
+        pg_sys::MemoryContextDelete(context);
+        result
+    }
+}
+
+/// Runs `body` when this transaction is about to commit, where an error still aborts it. It cannot be prepared then.
+pub fn before_commit(body: impl FnOnce() + std::panic::UnwindSafe + std::panic::RefUnwindSafe + 'static) {
+    register_xact_callback(PgXactCallbackEvent::PrePrepare, || {
+        raise(error!(FEATURE_NOT_SUPPORTED, "cannot prepare a transaction that has ended a subscription"))
+    });
+    // SAFETY: the snapshot is popped again, or by the abort after an error.
+    register_xact_callback(PgXactCallbackEvent::PreCommit, || unsafe {
+        pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
+        settings::pinned(body);
+        pg_sys::PopActiveSnapshot();
+    });
 }
 
 pub struct Snapshot(pub(super) pg_sys::Snapshot);

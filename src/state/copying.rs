@@ -1,9 +1,9 @@
 //! What filling and `subscribe` store.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use partrep_core::copy::{LoadPlan, Progress, RetryState, UnfinishedSubscribe};
-use partrep_core::model::Oid;
+use partrep_core::model::{Forest, Oid};
 use partrep_core::plan::Queued;
 
 use super::store::Stored;
@@ -24,6 +24,11 @@ pub fn replace<T: Stored>(subscription: Oid, change: impl FnOnce(Option<T>) -> O
 /// The doubts for which rows are to be copied.
 pub fn queued_fills(subscription: Oid) -> Vec<Queued> {
     store::all::<Queued>(subscription).into_iter().filter(|it| it.doubt.work.is_fill()).collect()
+}
+
+/// The roots of the trees that those entries are in.
+pub fn filling_roots(subscription: Oid, forest: &Forest) -> BTreeSet<Oid> {
+    unfilled_tables(subscription).into_iter().filter_map(|oid| Some(forest.root(forest.table(oid)?).oid)).collect()
 }
 
 /// The publisher's tables that those entries name.

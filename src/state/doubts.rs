@@ -9,9 +9,9 @@ use partrep_core::plan::{Cause, Doubt, Mapping, Queued};
 use serde::{Deserialize, Serialize};
 
 use super::store::Stored;
-use super::{NONE, copying, store};
+use super::{NONE, RanUnwatched, copying, store};
 use crate::catalog::{Local, oids};
-use crate::pg::{relation, xact};
+use crate::pg::{apply, relation, xact};
 
 /// Doubts that one transaction of apply has raised. Each writes a row of its own, and so waits for no other.
 #[derive(Serialize, Deserialize)]
@@ -64,7 +64,7 @@ pub fn about_local(subscription: Oid, table: Oid, named: &HashMap<Oid, (Oid, &Na
 }
 
 /// A table that may differ is still filled.
-fn is_excused(subscription: Oid, doubt: &Doubt) -> bool {
+pub fn is_excused(subscription: Oid, doubt: &Doubt) -> bool {
     !doubt.work.is_fill() && local_table(subscription, doubt).is_some_and(|local| is_accepted(subscription, local))
 }
 
@@ -120,6 +120,12 @@ pub fn doubt_all(subscription: Oid) {
     if let Some(earlier) = store::get::<Memberships>(subscription, NONE) {
         store::put(subscription, NONE, &earlier.unwatched());
     }
+}
+
+/// Whether the worker has yet to act on that.
+pub fn is_all_in_doubt(subscription: Oid) -> bool {
+    store::get::<Memberships>(subscription, NONE).is_none_or(|seen| !seen.is_watched)
+        || store::get::<RanUnwatched>(subscription, NONE).is_some() && apply::is_preloaded()
 }
 
 pub fn rename(subscription: Oid, remote_oid: Oid, name: &Name) {

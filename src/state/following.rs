@@ -2,7 +2,7 @@
 
 use partrep_core::follow::{Source, SourceOption};
 use partrep_core::model::Oid;
-use partrep_core::plan::{Mapping, OnRemove, Place};
+use partrep_core::plan::{Ddl, Mapping, OnRemove, Place};
 use serde::{Deserialize, Serialize};
 
 use super::store::Stored;
@@ -28,6 +28,8 @@ pub struct Following {
     /// In microseconds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verify_every: Option<i64>,
+    #[serde(default, skip_serializing_if = "Ddl::is_all")]
+    pub ddl: Ddl,
 }
 
 stored_as!(Following: "following");
@@ -43,6 +45,7 @@ impl Following {
             wanted_source: earlier.as_ref().map(|earlier| earlier.wanted_source).unwrap_or_default(),
             source: Source::Catalog,
             verify_every: earlier.as_ref().and_then(|earlier| earlier.verify_every),
+            ddl: earlier.as_ref().map(|earlier| earlier.ddl).unwrap_or_default(),
             registered_outbox: earlier.is_some_and(|earlier| earlier.registered_outbox),
             asked_at: xact::now(),
         }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use partrep_core::follow::Memberships;
 use partrep_core::model::{Lsn, Oid};
-use partrep_core::plan::{Cause, Doubt, Mapping, OnRemove, Queued, TableMap, Work};
+use partrep_core::plan::{Build, Cause, Doubt, Mapping, OnRemove, Queued, Shared, TableMap, Work};
 use serde::{Deserialize, Serialize};
 
 use super::store::{self, Stored};
@@ -18,7 +18,15 @@ impl Stored for Mapping {
     }
 }
 
-stored_as!( PublisherIdentity: "publisher", NewLeavesInDoubt: "doubt", StandIn: "stand-in");
+impl Stored for Shared {
+    const KIND: &str = "type or sequence";
+
+    fn local(&self) -> Option<Oid> {
+        self.local
+    }
+}
+
+stored_as!(Build: "build", PublisherIdentity: "publisher", NewLeavesInDoubt: "doubt", StandIn: "stand-in");
 
 /// The publisher's database that the mappings' OIDs are from.
 #[derive(PartialEq, Eq, Serialize, Deserialize)]
@@ -74,6 +82,18 @@ impl TableMap for Mappings {
             || store::get(self.subscription, remote_oid).is_some_and(is_about_them)
     }
 
+    fn shared(&self, remote_oid: Oid) -> Option<Shared> {
+        store::get(self.subscription, remote_oid)
+    }
+
+    fn shared_of_local(&self, local: Oid) -> Option<Shared> {
+        store::of_local(self.subscription, local)
+    }
+
+    fn build(&self, remote_oid: Oid) -> Option<Build> {
+        store::get(self.subscription, remote_oid)
+    }
+
     fn template(&self, root: Oid) -> Option<Oid> {
         TreeOptions::of(root).template
     }
@@ -109,6 +129,10 @@ pub fn adopt_publisher(subscription: Oid, name: &str, identity: &str) {
     for mapping in store::all::<Mapping>(subscription) {
         store::remove::<Mapping>(subscription, mapping.remote_oid);
     }
+    for shared in store::all::<Shared>(subscription) {
+        store::remove::<Shared>(subscription, shared.identity().0);
+    }
+    store::all::<Build>(subscription).iter().for_each(|build| store::remove::<Build>(subscription, build.remote_oid));
     store::remove::<Memberships>(subscription, NONE);
     doubts::record_raised(subscription);
     for Queued { doubt, .. } in store::all(subscription) {

@@ -21,6 +21,8 @@ const LONGEST_POSTPONEMENT: Duration = Duration::from_secs(10);
 /// A reconciliation that only checks, or only retries, may take one part in this many of the time.
 const CHECKING_SHARE: u32 = 30;
 const RETRYING_SHARE: u32 = 20;
+/// The same for a check that has found steps which wait for apply.
+const WAITING_SHARE: u32 = 8;
 
 /// What is known of apply's progress, from one reconciliation to the next.
 #[derive(Default, Serialize, Deserialize)]
@@ -34,7 +36,7 @@ pub struct Hints {
 impl Hints {
     pub fn timing(&mut self, source: Source, publisher: &Forest, now: &Position) -> Timing {
         // If apply is stuck on an event, trying its steps here finds the cause, or gets past it.
-        let Stall { met, duplicate_in, in_step } = self.stall.clone();
+        let Stall { met, duplicate_in, in_step, .. } = self.stall.clone();
         let (early, passed) = (source == Source::Catalog || in_step, self.waitlist.passed(publisher, now));
         Timing::Catalog { early, passed, at_stall: met, duplicate_in }
     }
@@ -73,7 +75,8 @@ impl CatalogSource {
 
     /// At the start of each round.
     pub fn observe(&mut self, catalogs_changed: bool, apply: &ApplyMonitor, now: &Position) {
-        let has_obstacle = self.summary.blocked.is_some() || self.summary.attention.is_some();
+        let has_obstacle =
+            self.summary.blocked.is_some() || self.summary.attention.is_some() || self.summary.is_incomplete;
         let freed = !apply.is_stalled() && self.stalled_at.take().is_some();
         if freed {
             self.hints.stall = Stall::default();
@@ -104,7 +107,8 @@ impl CatalogSource {
         (self.is_current, self.postponed_since) = (!summary.has_acted, None);
 
         (self.summary, self.reconciled_at) = (summary, Some(Moment::now()));
-        self.pause = BackOff::after(started, if only_checked { CHECKING_SHARE } else { 1 }, Duration::ZERO);
+        let share = if self.summary.pending > 0 { WAITING_SHARE } else { CHECKING_SHARE };
+        self.pause = BackOff::after(started, if only_checked { share } else { 1 }, Duration::ZERO);
         self.retry = BackOff::after(started, RETRYING_SHARE, RETRY_INTERVAL);
     }
 }

@@ -32,12 +32,24 @@ pub struct Stall {
     /// The local table in which it fails on a duplicate key.
     pub duplicate_in: Option<Name>,
     pub in_step: bool,
+    /// As `Evidence::refusal`.
+    #[serde(default)]
+    pub refusal: Option<String>,
+}
+
+impl Stall {
+    /// From a look at the slot, which does not show the error.
+    pub fn at(met: Vec<Relation>) -> Self {
+        Self { refusal: (!met.is_empty()).then(String::new), met, ..Self::default() }
+    }
 }
 
 impl Failure {
     pub fn stall(&self) -> Stall {
         let duplicate_in = self.table.clone().filter(|_| self.error.is(sqlstate::UNIQUE_VIOLATION));
-        Stall { met: self.met.clone(), duplicate_in, in_step: self.in_step }
+        let is_refusal = self.error.sqlstate.starts_with("22") || self.error.is(sqlstate::DATATYPE_MISMATCH);
+        let refusal = is_refusal.then(|| self.error.message.clone());
+        Stall { met: self.met.clone(), duplicate_in, in_step: self.in_step, refusal }
     }
 
     /// `finding` is what a comparison of the two sides has found, which may have nothing to do with this error.

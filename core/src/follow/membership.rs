@@ -19,12 +19,15 @@ pub struct Membership {
     pub terms: i64,
     /// Zero in a tree, where the planner knows each leaf's.
     pub file: Oid,
-    /// A hash of each column, the dropped ones too.
+    /// A hash of each column, and of each label and list of attributes in their types.
     #[serde(default)]
     pub columns: Vec<i32>,
     /// The same for the local table, if that receives its rows.
     #[serde(default)]
     pub own_columns: Option<Vec<i32>>,
+    /// The mapping's `alterations`, if the planner follows its columns.
+    #[serde(default)]
+    pub alterations: Option<u32>,
 }
 
 /// A local table that receives rows, and that has had another file or is no twin of the publisher's.
@@ -44,21 +47,22 @@ pub struct Memberships {
     tables: Vec<Membership>,
     files: Vec<LocalFile>,
     /// Whether they have been watched since.
-    is_watched: bool,
+    pub is_watched: bool,
 }
 
 impl Membership {
     fn cause_since(&self, earlier: &Self) -> Option<Cause> {
-        // The planner follows the new columns of a tree.
-        let differ = |now: &[i32], then: &[i32]| if self.file == 0 { !now.starts_with(then) } else { now != then };
+        // Something new changes no value that was there.
+        let differ = |now: &[i32], then: &[i32]| !then.iter().all(|hash| now.contains(hash));
+        let is_ours = self.alterations != earlier.alterations && self.alterations.is_some_and(|count| count > 0);
         let own_columns = self.own_columns.as_ref().zip(earlier.own_columns.as_ref());
         let signs = [
             (self.through.is_disjoint(&earlier.through), Cause::PublishedAgain),
             (self.file != earlier.file && self.file != 0 && earlier.file != 0, Cause::NewFile),
             (own_columns.is_none(), Cause::Unfollowed),
             (self.terms != earlier.terms, Cause::ChangedPublication),
-            (differ(&self.columns, &earlier.columns), Cause::ChangedColumn),
-            (own_columns.is_some_and(|(now, then)| differ(now, then)), Cause::ChangedColumn),
+            (self.alterations.is_none() && differ(&self.columns, &earlier.columns), Cause::ChangedColumn),
+            (!is_ours && own_columns.is_some_and(|(now, then)| differ(now, then)), Cause::ChangedColumn),
         ];
         signs.into_iter().find_map(|(shows, cause)| shows.then_some(cause))
     }
@@ -74,15 +78,16 @@ impl Memberships {
         self.tables.iter().filter(|it| it.own_columns.is_some()).map(|it| (it.oid, &it.name))
     }
 
-    /// `was_partition` says that the planner has followed a table up to its becoming a member.
-    pub fn doubts(&self, now: &[Membership], was_partition: impl Fn(Oid) -> bool) -> Vec<Doubt> {
+    /// `was_followed` says that the planner has made a table, or has followed it up to its becoming a member.
+    pub fn doubts(&self, now: &[Membership], was_followed: impl Fn(Oid) -> bool) -> Vec<Doubt> {
         let by_oid: HashMap<_, _> = self.tables.iter().map(|it| (it.oid, it)).collect();
         let names: HashSet<_> = self.tables.iter().map(|it| &it.name).collect();
         let doubt = |table: &Membership| {
             let cause = match by_oid.get(&table.oid) {
                 Some(earlier) => table.cause_since(earlier),
+                None if was_followed(table.oid) => None,
                 None if names.contains(&table.name) => Some(Cause::MadeAnew),
-                None => (!was_partition(table.oid)).then_some(Cause::Unfollowed),
+                None => Some(Cause::Unfollowed),
             };
             let cause = cause.or((!self.is_watched).then_some(Cause::Unfollowed));
             cause.map(|cause| Doubt::new(table.oid, &table.name, cause))
@@ -117,7 +122,16 @@ mod tests {
 
     fn table(oid: Oid, through: &[Oid]) -> Membership {
         let (name, through) = (Name::new("s", "t"), through.iter().copied().collect());
-        Membership { name, oid, through, terms: 0, file: oid, columns: vec![1], own_columns: Some(vec![1]) }
+        Membership {
+            name,
+            oid,
+            through,
+            terms: 0,
+            file: oid,
+            columns: vec![1],
+            own_columns: Some(vec![1]),
+            alterations: None,
+        }
     }
 
     /// The causes after the first read, which always has one. Each read is of one table, or of none.
@@ -147,13 +161,19 @@ mod tests {
     }
 
     #[test]
-    fn a_new_column_is_doubted_only_where_the_planner_does_not_follow_it() {
-        let with = |file, columns: &[i32]| Some(Membership { file, columns: columns.to_vec(), ..table(1, &[7]) });
-        assert_eq!(
-            causes(&[with(1, &[1]), with(1, &[1, 2]), with(5, &[1, 2])]),
-            [Cause::ChangedColumn, Cause::NewFile]
-        );
-        assert_eq!(causes(&[with(0, &[1]), with(0, &[1, 2]), with(0, &[2, 1])]), [Cause::ChangedColumn]);
+    fn a_changed_column_is_doubted_only_where_the_planner_has_not_changed_it() {
+        let with = |alterations, theirs: &[i32], ours: &[i32]| {
+            Some(Membership {
+                alterations,
+                columns: theirs.to_vec(),
+                own_columns: Some(ours.to_vec()),
+                ..table(1, &[7])
+            })
+        };
+        assert_eq!(causes(&[with(None, &[1], &[1]), with(None, &[1, 2], &[1, 2])]), []);
+        assert_eq!(causes(&[with(None, &[1], &[1]), with(None, &[2], &[1])]), [Cause::ChangedColumn]);
+        assert_eq!(causes(&[with(Some(0), &[1], &[1]), with(Some(0), &[2], &[1]), with(Some(1), &[2], &[2])]), []);
+        assert_eq!(causes(&[with(Some(1), &[1], &[1]), with(Some(1), &[1], &[2])]), [Cause::ChangedColumn]);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 mod back_off;
 mod catalog_source;
+mod cutover;
 mod evidence;
 mod failure;
 mod health;
@@ -21,6 +22,7 @@ mod watching;
 
 pub use back_off::BackOff;
 pub use catalog_source::{CatalogSource, Hints};
+pub use cutover::{CutoverRow, CutoverState, WayBack};
 pub use evidence::NewPartitions;
 pub use failure::{Failure, Stall};
 pub use health::{Problem, State, Verdict};
@@ -33,6 +35,9 @@ pub use options::{Source, SourceOption, parse_option};
 pub use outline::complete_outline;
 pub use pacing::Pause;
 pub use position::{ApplyStatus, Barrier, LogPosition, Position};
-pub use results::{Capture, Reconciled, Summary, TaskResult, TaskState, is_local_change, run_tasks};
+pub use results::{
+    Capture, MOST_PASSES, Reconciled, Summary, TaskResult, TaskState, failed_definitions, is_local_change, run_passes,
+    run_tasks,
+};
 pub use slots::{Seat, Slots, TURN, Turns, take_turns};
 pub use watching::{ApplyWorker, Visibility, Watching};

@@ -18,6 +18,7 @@ pub struct Observation {
     pub source: CatalogSource,
     pub failure: Option<Error>,
     pub fill_problem: Option<Problem>,
+    pub build_problem: Option<Problem>,
     pub backlog: Vec<Queued>,
     /// Steps, entries of the backlog and stand-ins.
     pub pending: usize,
@@ -41,8 +42,10 @@ impl Observation {
         let has_cause = source.summary.attention.is_some();
         let fill_problem =
             self.fill_problem.clone().filter(|_| (filling || verifying && !apply.is_stalled()) && !has_cause);
-        let (blocked, attention) =
-            (failure.or(source.summary.blocked.clone()).or(fill_problem), self.attention(wanted));
+        let (blocked, attention) = (
+            failure.or(source.summary.blocked.clone()).or(fill_problem).or(self.build_problem.clone()),
+            self.attention(wanted),
+        );
 
         let (state, problem) = if self.failure.as_ref().is_some_and(Error::is_connection_failure) {
             (State::Unreachable, blocked)
@@ -71,7 +74,7 @@ impl Observation {
             (State::Filling, None)
         } else if verifying {
             (State::Verifying, None)
-        } else if !source.is_current || self.pending > 0 || !self.lag.is_caught_up {
+        } else if !source.is_current || source.summary.is_incomplete || self.pending > 0 || !self.lag.is_caught_up {
             (State::CatchingUp, None)
         } else {
             (State::Ok, None)

@@ -2,8 +2,8 @@
 //!
 //! The earlier events have been followed, so the mappings know all that the command has not changed.
 
-use crate::model::{Bound, Kind, Oid, Outline, Table, UniqueIndex};
-use crate::plan::{Keys, Mapping, Place, TableMap};
+use crate::model::{Bound, Kind, Oid, Outline, Table};
+use crate::plan::{Mapping, Place, TableMap};
 
 /// `None` if the mappings do not say enough. `local_bound` gives the bound of a local partition.
 pub fn complete_outline(
@@ -22,29 +22,25 @@ pub fn complete_outline(
         }
         (None, None) => (None, None),
     };
-    let Mapping { key, keys: Keys { identity, identity_columns, primary_key }, .. } = mapping.unwrap_or_default();
-    // A changed root may have new columns.
-    if filenode == 0 && (key.is_none() || is_changed && parent.is_none()) {
+    // A changed root or plain table may have new columns. A partition that has just left has those of its tree.
+    let is_top =
+        is_changed && parent.is_none() && (filenode == 0 || mapping.as_ref().is_none_or(|it| it.parent.is_none()));
+    let Mapping { key, keys, .. } = mapping.unwrap_or_default();
+    if is_top || filenode == 0 && key.is_none() {
         return None;
     }
-    let index = |columns: Vec<String>| UniqueIndex {
-        primary: primary_key.as_ref() == Some(&columns),
-        identity: identity_columns.as_ref() == Some(&columns),
-        inherited: true,
-        columns,
-        ..UniqueIndex::default()
-    };
-    Some(Table {
+    let mut table = Table {
         oid,
         name: outline.name.clone(),
         kind: if key.is_some() { Kind::Partitioned } else { Kind::Plain },
-        unique_indexes: primary_key.iter().chain(&identity_columns).cloned().map(index).collect(),
+
         filenode,
         parent,
         bound,
         attached_by,
         key,
-        identity,
         ..Table::default()
-    })
+    };
+    keys.give_to(&mut table);
+    Some(table)
 }

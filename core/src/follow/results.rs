@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Problem;
 use crate::error::{Error, Result, sqlstate};
 use crate::model::Oid;
-use crate::plan::{Action, Finding, Plan, Severity, Task};
+use crate::plan::{Action, Finding, Plan, Severity, Statement, Task, Work, report};
 
 /// Lock waits that may time out in one transaction, which holds the locks that it did get.
 const LOCK_FAILURES: usize = 10;
@@ -66,21 +66,74 @@ pub fn run_tasks(
                 results.push(TaskResult { task, state: TaskState::Done });
                 continue;
             };
+            let (table, stands_alone) = (task.table, task.action == Action::Define);
             lock_failures += usize::from(error.is(sqlstate::LOCK_NOT_AVAILABLE));
-            (budget, plan_holds) = (if lock_failures < LOCK_FAILURES { budget } else { 0 }, false);
-            planned_anew.insert(task.table);
+            (budget, plan_holds) = (if lock_failures < LOCK_FAILURES { budget } else { 0 }, plan_holds && stands_alone);
             results.push(TaskResult { task, state: TaskState::Blocked(error) });
-            break;
+            if !stands_alone {
+                planned_anew.insert(table);
+                break;
+            }
         }
     }
     results
 }
 
-/// Whether a plan only gives new tables their places, and so would be the same if it had seen the rest of their trees.
+/// A plan can need this many passes: one for each level of types, and a few for each table.
+pub const MOST_PASSES: usize = 32;
+
+/// Plans and runs until no pass leaves anything for another, or `budget` tables are locked. `run` is given what is
+/// left of that. The plan that is returned is the last, without its tasks.
+pub fn run_passes(
+    mut plan: Plan,
+    mut budget: usize,
+    run: impl Fn(Vec<Task>, usize) -> Vec<TaskResult>,
+    plan_again: impl Fn() -> Plan,
+) -> (Vec<TaskResult>, Plan) {
+    let mut results = Vec::new();
+    for pass in 1.. {
+        let (done, open): (Vec<_>, Vec<_>) =
+            run(std::mem::take(&mut plan.tasks), budget).into_iter().partition(|it| it.state == TaskState::Done);
+        budget = budget.saturating_sub(done.iter().map(|it| it.task.weight()).sum());
+        let waits_for_lock = open
+            .iter()
+            .any(|it| matches!(&it.state, TaskState::Blocked(error) if error.is(sqlstate::LOCK_NOT_AVAILABLE)));
+        let is_last = !plan.again || done.is_empty() || budget == 0 || waits_for_lock || pass == MOST_PASSES;
+        results.extend(done);
+        if is_last {
+            results.extend(open);
+            break;
+        }
+        plan = plan_again();
+    }
+    (results, plan)
+}
+
+/// Rows arrive without an index or a constraint, so one that cannot be made is a finding and no open step.
+pub fn failed_definitions(results: &mut Vec<TaskResult>, subscription: &str) -> Vec<Finding> {
+    let failure = |result: &TaskResult| match &result.state {
+        TaskState::Blocked(error) if result.task.action == Action::Define && !error.is_temporary() => {
+            Some(error.clone())
+        }
+        _ => None,
+    };
+    let finding = |result: TaskResult| {
+        let (name, sql) = (&result.task.relation, result.task.script(subscription)?);
+        let fix = [
+            Work::choice_to_accept(subscription, name),
+            Statement::Comment(format!("After removing the cause, this is tried again: {sql}")),
+        ];
+        Some(report::not_made(name, "an index, a default or a constraint", &failure(&result)?).fix(fix))
+    };
+    results.extract_if(.., |it| failure(it).is_some()).filter_map(finding).collect()
+}
+
+/// Whether a plan only makes or alters tables in their places, and so would be the same if it had seen the rest of their trees.
 pub fn is_local_change(plan: &Plan) -> bool {
     use Action::*;
-    let is_local =
-        |task: &Task| matches!(task.action, Create | Adopt | Attach | Register | Remember) && !task.redirects_rows();
+    let is_local = |task: &Task| {
+        !matches!(task.action, Truncate | Fill | Detach | DeleteRows | Keep | Unstick) && !task.redirects_rows()
+    };
     plan.findings.is_empty() && plan.tasks.iter().all(is_local)
 }
 
@@ -110,6 +163,7 @@ pub struct Reconciled {
     pub missing_publications: Vec<String>,
     /// It took no lock, and the catalogs here changed meanwhile. So it may have seen half of an event.
     pub is_torn: bool,
+    pub is_incomplete: bool,
 }
 
 /// What the last reconciliation left open.
@@ -117,6 +171,8 @@ pub struct Reconciled {
 pub struct Summary {
     pub capture: Capture,
     pub has_acted: bool,
+    #[serde(default)]
+    pub is_incomplete: bool,
     pub pending: usize,
     /// Tables that PostgreSQL has yet to copy.
     pub copying: usize,
@@ -147,6 +203,7 @@ impl Reconciled {
         Summary {
             capture: self.capture.clone(),
             has_acted: self.has(&TaskState::Done),
+            is_incomplete: self.is_incomplete,
             pending: self.tasks.iter().filter(|result| result.state != TaskState::Done).count(),
             copying,
             blocked: self.tasks.iter().find_map(TaskResult::obstacle),

@@ -41,5 +41,9 @@ impl Waitlist {
 }
 
 fn state_of(publisher: &Forest, oid: Oid) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::new().hash_one(publisher.table(oid))
+    BuildHasherDefault::<DefaultHasher>::new().hash_one((
+        publisher.table(oid),
+        publisher.user_type(oid),
+        publisher.sequence(oid),
+    ))
 }

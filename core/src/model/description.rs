@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Extras, Oid, Publication, Route, Table, resolve};
+use super::{Definition, Extras, Oid, Publication, Route, SequenceDefinition, Table, UserType, resolve};
 use crate::error::{Error, Result};
 
 /// The version of descriptions. A change that older readers would misread raises it.
@@ -24,11 +24,21 @@ pub struct Description {
     pub tables: Vec<Table>,
     #[serde(default, skip_serializing_if = "Extras::is_empty")]
     pub extras: Extras,
+    /// Those that the tables use, where they were asked for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub types: Vec<UserType>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sequences: Vec<SequenceDefinition>,
 }
 
 impl Description {
     pub fn new(server_version: u32, publications: Vec<Publication>, tables: Vec<Table>) -> Self {
-        Self { format: FORMAT, server_version, publications, tables, extras: Extras::default() }
+        Self { format: FORMAT, server_version, publications, tables, ..Self::default() }
+    }
+
+    pub fn add_definitions(&mut self, definitions: Vec<Definition>) {
+        let mut by_table: FxHashMap<_, _> = definitions.into_iter().map(|it| (it.table, Box::new(it))).collect();
+        self.tables.iter_mut().for_each(|table| table.definition = by_table.remove(&table.oid));
     }
 }
 
@@ -77,7 +87,9 @@ impl Forest {
     }
 
     /// For tables that are known to form trees. They need no bounds and no keys.
-    pub fn unchecked(description: Description) -> Self {
+    pub fn unchecked(mut description: Description) -> Self {
+        description.types.sort_by_key(|it| it.oid);
+        description.sequences.sort_by_key(|it| it.oid);
         let position = description.tables.iter().enumerate().map(|(at, table)| (table.oid, at)).collect();
         let children = description.tables.iter().zip(0..).filter_map(|(table, at)| Some((table.parent?, at)));
         let defaults =
@@ -112,6 +124,14 @@ impl Forest {
         self.table(*self.defaults.get(&parent)?)
     }
 
+    pub fn user_type(&self, oid: Oid) -> Option<&UserType> {
+        self.types.get(self.types.binary_search_by_key(&oid, |it| it.oid).ok()?)
+    }
+
+    pub fn sequence(&self, oid: Oid) -> Option<&SequenceDefinition> {
+        self.sequences.get(self.sequences.binary_search_by_key(&oid, |it| it.oid).ok()?)
+    }
+
     /// The table, then its ancestors up to the root.
     pub fn lineage<'a>(&'a self, table: &'a Table) -> impl Iterator<Item = &'a Table> {
         std::iter::successors(Some(table), |table| self.table(table.parent?))
@@ -129,6 +149,11 @@ impl Forest {
     /// How the table's changes go out. For a partitioned table, how those of a new leaf of it would.
     pub fn route(&self, table: &Table) -> Option<Route<'_>> {
         resolve::route(&Vec::from_iter(self.lineage(table)), &self.publications)
+    }
+
+    /// The route that decides which of a tree's columns are sent: the root's, or else that of a published partition.
+    pub fn route_within(&self, root: &Table) -> Option<Route<'_>> {
+        self.route(root).or_else(|| self.children(root.oid).find_map(|child| self.route_within(child)))
     }
 
     /// Whether its changes go out under the name of an ancestor.

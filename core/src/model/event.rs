@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Description, Name, Oid, Publication, TableRows, parse_versioned};
+use super::{Definition, Description, Name, Oid, Publication, TableRows, UserType, parse_versioned};
 use crate::error::{Error, Result};
 
 /// The prefix of the logical decoding messages that the publisher's script sends.
@@ -24,6 +24,9 @@ pub struct Event {
     pub complete: BTreeSet<Oid>,
     /// Leaves that are being truncated.
     pub truncated: BTreeSet<Oid>,
+    /// Whether the command has given the rows of the changed tables new values, which it does not send.
+    #[serde(skip)]
+    pub rewritten: bool,
     /// The changed tables, their ancestors, and the parents that they left.
     pub description: Description,
     /// These stand in for the description's tables if the transaction's snapshot was too old to show them.
@@ -58,15 +61,22 @@ impl Event {
             tables: Option<TableRows>,
             #[serde(default)]
             outlines: Vec<Outline>,
+            #[serde(default)]
+            rewritten: bool,
+            definitions: Option<Vec<Definition>>,
+            types: Option<Vec<UserType>>,
         }
-        let Message { server_version, changed, complete, truncated, publications, tables, outlines } =
-            parse_versioned("event", MESSAGE_FORMAT, json)?;
+        let message: Message = parse_versioned("event", MESSAGE_FORMAT, json)?;
+        let Message { server_version, changed, complete, truncated, publications, tables, outlines, .. } = message;
         let tables = tables.map(TableRows::into_tables).transpose()?;
         if tables.is_none() && outlines.is_empty() {
             return Err(Error::invalid("malformed event").detail("It describes no table."));
         }
-        let description = Description::new(server_version, publications, tables.unwrap_or_default());
-        Ok(Self { format: MESSAGE_FORMAT, changed, complete, truncated, description, outlines })
+        let mut description = Description::new(server_version, publications, tables.unwrap_or_default());
+        description.add_definitions(message.definitions.unwrap_or_default());
+        description.types = message.types.unwrap_or_default();
+        let rewritten = message.rewritten;
+        Ok(Self { format: MESSAGE_FORMAT, changed, complete, truncated, rewritten, description, outlines })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Name, Oid};
+use super::{Identity, Name, Oid};
 
 /// One value of a row.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -18,6 +18,7 @@ pub enum Datum<'a> {
 pub struct Relation {
     pub oid: Oid,
     pub name: Name,
+    pub identity: Identity,
     pub columns: Vec<RelationColumn>,
 }
 
@@ -25,4 +26,6 @@ pub struct Relation {
 pub struct RelationColumn {
     pub name: String,
     pub in_identity: bool,
+    pub type_id: Oid,
+    pub modifier: i32,
 }

@@ -1,8 +1,11 @@
 //! Partition trees and publications as plain values, the same for either server.
 
 mod bound;
+mod column;
+mod definition;
 mod description;
 pub mod event;
+pub mod expression;
 mod extras;
 pub mod message;
 mod name;
@@ -14,6 +17,11 @@ mod table_rows;
 pub mod types;
 
 pub use bound::{Bound, RangeDatum};
+pub use column::{Column, ColumnDefault, Generated, is_default};
+pub use definition::{
+    CheckTiming, Definition, ForeignKey, Index, IndexConstraint, IndexPart, Object, ObjectKind, SequenceDefinition,
+    SequenceOptions, TypeKind, UserType,
+};
 pub use description::{Description, FORMAT, Forest, MAX_DEPTH, parents_first, parse_versioned};
 pub use event::{Event, MESSAGE_PREFIX, Outline};
 pub use extras::{Babelfish, Extras, PartitionFunction, PartitionScheme, SchemeUse, Sequence};
@@ -22,8 +30,6 @@ pub use name::{FIRST_USER_OID, Lsn, Name, OWN_SCHEMA, Oid};
 pub use order::{Collation, Order, Strategy};
 pub use publication::{Action, Actions, Member, Publication};
 pub use resolve::{Conflict, Route, highest_named};
-pub use table::{
-    Attachment, CacheDetails, Column, ColumnDefault, Identity, Key, KeyPart, Kind, Registration, Table, UniqueIndex,
-};
+pub use table::{Attachment, CacheDetails, Identity, Key, KeyPart, Kind, Registration, Table, UniqueIndex, split_list};
 pub use table_rows::TableRows;
 pub use types::{Fit, hashes_alike, lossless_cast};

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use strum::{Display, FromRepr};
 
-use super::{Bound, FIRST_USER_OID, Name, Oid, Order, Strategy};
+use super::{Bound, Column, Definition, FIRST_USER_OID, Name, Oid, Order, Strategy};
 use crate::sql::identifier;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -30,6 +30,10 @@ pub struct Table {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub columns: Vec<Column>,
 
+    /// Only where it was asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub definition: Option<Box<Definition>>,
+
     // The remaining fields are not sent in events or descriptions.
     #[serde(default, skip_serializing)]
     pub owner: String,
@@ -40,6 +44,9 @@ pub struct Table {
     /// Whether its TRUNCATE is sent in the stream.
     #[serde(default, skip_serializing)]
     pub reports_truncate: bool,
+    /// Changes with its columns, indexes and constraints, where that was read. Zero for a partition that has none of its own.
+    #[serde(skip)]
+    pub version: Option<i64>,
     #[serde(skip)]
     pub cached: CacheDetails,
 }
@@ -200,34 +207,6 @@ impl Registration {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Column {
-    pub number: i16,
-    pub name: String,
-    /// As `format_type` prints it with an empty search path.
-    pub type_name: String,
-    pub not_null: bool,
-    pub generated: bool,
-    /// Generated when it is read, and so never sent.
-    #[serde(default)]
-    pub is_virtual: bool,
-    pub default: ColumnDefault,
-    /// The default's value, where it is written as one literal.
-    pub default_literal: Option<String>,
-    /// The value that `ADD COLUMN` gave to the rows that were already there, where it is known.
-    pub initial_value: Option<String>,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum ColumnDefault {
-    #[default]
-    None,
-    Constant,
-    /// An expression, an identity or a generation.
-    Computed,
-}
-
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Key {
     pub strategy: Strategy,
@@ -264,14 +243,38 @@ impl Key {
 
     /// What follows `PARTITION BY`, unless the key has an expression.
     pub fn definition(&self) -> Option<String> {
+        self.written_with(Vec::new())
+    }
+
+    /// The same, given the SQL of each of its expressions.
+    pub fn written_with(&self, expressions: Vec<String>) -> Option<String> {
+        let mut expressions = expressions.into_iter().map(|sql| format!("({sql})"));
         let part = |part: &KeyPart| {
             let collation = part.collation.as_ref().map(|name| format!(" COLLATE {name}")).unwrap_or_default();
             let class = part.operator_class.as_ref().map(|name| format!(" {name}")).unwrap_or_default();
-            Some(format!("{}{collation}{class}", identifier(part.column.as_ref()?)))
+            let value =
+                part.column.as_ref().map(|name| identifier(name).into_owned()).or_else(|| expressions.next())?;
+            Some(format!("{value}{collation}{class}"))
         };
         let parts: Option<Vec<_>> = self.parts.iter().map(part).collect();
         Some(format!("{} ({})", self.strategy, parts?.join(", ")))
     }
+}
+
+/// The expressions of a list that a server has printed.
+pub fn split_list(list: &str) -> Vec<&str> {
+    let (mut depth, mut quote) = (0_i32, None);
+    let is_separator = |character| {
+        match (character, quote) {
+            ('\'' | '"', None) => quote = Some(character),
+            ('(' | '[', None) => depth += 1,
+            (')' | ']', None) => depth -= 1,
+            _ if quote == Some(character) => quote = None,
+            _ => {}
+        }
+        character == ',' && depth == 0 && quote.is_none()
+    };
+    list.split(is_separator).collect()
 }
 
 /// For people only: it may hold the other server's expressions.

@@ -102,6 +102,10 @@ fn is_float(text: &[u8]) -> bool {
     str::from_utf8(text).is_ok_and(|text| text.parse::<f64>().is_ok())
 }
 
+pub fn is_text(name: &str) -> bool {
+    matches!(split(name).0.as_str(), "text" | "character varying")
+}
+
 fn is_number(name: &str) -> bool {
     integer_digits(name).is_some() || matches!(name, "numeric" | "real" | "double precision")
 }
@@ -109,7 +113,6 @@ fn is_number(name: &str) -> bool {
 /// Whether values that are read as the second type keep their order. Text also needs the same collation.
 pub fn sorts_alike(published: &str, own: &str) -> bool {
     let (from, to) = (split(published).0, split(own).0);
-    let is_text = |name: &str| matches!(name, "text" | "character varying");
     let is_local_time = matches!(from.as_str(), "date" | "timestamp without time zone");
     from == to
         || is_number(&from) && is_number(&to)
@@ -131,7 +134,6 @@ pub fn is_portable(type_name: &str) -> bool {
 /// Whether equal values of the two types, if they are built in, fall into the same hash partition.
 pub fn hashes_alike(published: &str, own: &str) -> bool {
     let (from, to) = (split(published).0, split(own).0);
-    let is_text = |name: &str| matches!(name, "text" | "character varying");
     from == to && fit(published, own, false) != Fit::Narrower
         || integer_digits(&from).and(integer_digits(&to)).is_some()
         || is_text(&from) && is_text(&to)

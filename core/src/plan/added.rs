@@ -40,7 +40,15 @@ impl<'a> Planner<'a> {
             return Err(finding.fix([self.call(Function::Sync)]).into());
         }
         let stayed = previous.is_some_and(|mapping| self.stayed_published(table, mapping));
-        let reusable = old.clone().filter(|_| moved_here || stayed);
+        // One that was followed by itself may lack what its parent has here. If it is empty, it is simply made anew.
+        let was_alone = previous.is_some_and(|mapping| mapping.parent.is_none() || mapping.place == Place::Staged);
+        let disposable = previous.zip(old.clone()).filter(|(mapping, old)| self.is_disposable(mapping, old));
+        let disposable =
+            disposable.map(|(_, old)| old).filter(|_| twin.is_none() && self.allows(Need::Passed, table.oid));
+        let fits = |old: &Rc<Table>| {
+            !was_alone || old.parent.is_some() || disposable.is_none() && self.can_fit(old, &level.parent)
+        };
+        let reusable = old.clone().filter(|old| (moved_here || stayed) && fits(old));
         let missed = previous.is_some() && !(stayed && old.is_some());
 
         if let Some(twin) = twin {
@@ -69,6 +77,7 @@ impl<'a> Planner<'a> {
         // Rows that were routed while the old partitions stood went into those.
         let missed = missed || !in_the_way.is_empty();
 
+        disposable.iter().for_each(|old| self.dispose_of(old));
         let namesake = self.local.table_named(&table.name).filter(|other| self.may_attach(table, other, level));
         match reusable.and_then(|old| self.local.table(old.oid)).or(namesake) {
             Some(loose) if first_sight && self.local.is_registered(&loose) && self.is_target(table) => {
@@ -79,6 +88,9 @@ impl<'a> Planner<'a> {
                 let received = self.local.is_registered(&loose) && (previous.is_none() || stayed)
                     || stayed && table.is_partitioned();
                 let (loose, renaming) = self.take_name(table, loose)?;
+                if was_alone {
+                    self.fit_to_parent(&loose, &level.parent);
+                }
                 let place = self.attach(table, &loose.name, level);
                 if place == Place::Mirrored {
                     self.local.edit(loose.oid, |loose| {
@@ -86,7 +98,8 @@ impl<'a> Planner<'a> {
                     });
                 }
                 self.receive(table, Some(&loose), missed, received && !missed);
-                self.local.remember(self.new_mapping(table, Some(&loose), place));
+                let objects = previous.filter(|it| it.local == Some(loose.oid)).and_then(|it| it.objects.clone());
+                self.local.remember(Mapping { objects, ..self.new_mapping(table, Some(&loose), place) });
                 Ok(self.finish(table.oid, Action::Attach, &loose.name, need.max(renaming)))
             }
             None => {
@@ -193,10 +206,22 @@ impl<'a> Planner<'a> {
         if let Some(holder) = left.and_then(|parent| self.holder_under(parent)) {
             self.local.doubt(holder.target, Cause::LeafRemoved);
         }
+        // Its rows now go to its tree. Those under its own name have to be applied first.
+        let alone = previous.filter(|it| it.parent.is_none() && self.request.publisher.is_routed(table));
+        let alone = alone.and_then(|it| Some((it, self.local.table_of(it).filter(|it| it.parent.is_none())?)));
+        match &alone {
+            Some((previous, earlier)) if self.is_disposable(previous, earlier) => self.dispose_of(earlier),
+            Some((_, earlier)) => self.local.unregister(earlier),
+            None => {}
+        }
         let mapping = self.new_mapping(table, usable.as_deref(), Place::NotMirrored);
         self.local.remember(mapping.clone());
         let registers = self.is_target(table) && usable.is_some_and(|local| !self.local.is_registered(&local));
-        self.finish(table.oid, if registers { Action::Register } else { Action::Remember }, &table.name, Need::Nothing);
+        let (action, need) = match alone {
+            Some(_) => (Action::Unregister, Need::Passed),
+            None => (if registers { Action::Register } else { Action::Remember }, Need::Nothing),
+        };
+        self.finish(table.oid, action, &table.name, need);
         mapping
     }
 

@@ -1,105 +1,165 @@
-//! Columns that the publisher sends, and that the subscriber lacks or rounds.
+//! The columns of a root or a plain table: which local one stands for each, and what the publisher has changed.
 
 use std::rc::Rc;
 
+use itertools::Itertools;
+
+use super::clause::Wanted;
+use super::followed::{Due, FollowedColumn, OwnColumn};
 use super::planner::{Need, Planner};
-use super::{Action, Alteration, Cause, FindingKind, Function, Mapping, Work, report};
+use super::{Action, Alteration, Cause, FindingKind, Function, Mapping, report};
 use crate::model::{Column, ColumnDefault, Fit, Table, types};
 use crate::sql::identifier;
 
 impl Planner<'_> {
-    /// Adds the columns that were added to a followed root. Any other missing one is a finding.
-    pub(super) fn follow_columns(&mut self, root: &Table, local: &Rc<Table>, mapping: &mut Mapping, first_sight: bool) {
-        let own = self.local.columns(local);
-        // With no earlier sight of the root, a column that only the subscriber has may be an old name.
-        let may_be_renamed = own.iter().any(|own| root.column(&own.name).is_none());
-        let was_here = |column: &Column| !first_sight && column.number <= mapping.last_column;
-        let is_new = |column: &Column| match first_sight {
-            true => !may_be_renamed,
-            false => !was_here(column) && !mapping.missing_columns.contains(&column.name),
+    pub(super) fn wanted_columns<'t>(&self, root: &'t Table) -> Vec<Wanted<'t>> {
+        let route = self.request.publisher.route_within(root);
+        let is_sent = |column: &Column| match self.as_met.get(&root.oid) {
+            Some(met) => met.sent.contains(&column.number),
+            None => route.as_ref().is_some_and(|route| route.sends(column)),
         };
-        self.report_rounding(root, local, &own);
-        // One that was added here first, or that outlasted an earlier one of its name, has values of its own.
-        let is_adopted = |column: &Column| is_new(column) && own.iter().any(|own| own.name == column.name);
-        let was_root = !first_sight && mapping.last_column > 0;
-        if was_root && !self.request.two_way && root.columns.iter().any(is_adopted) && self.local.holds_rows(local) {
-            self.local.doubt(root, Cause::ChangedColumn);
+        let has_all = root.columns.iter().all(|column| column.generated || is_sent(column));
+        let wanted = root.columns.iter().map(|column| Wanted { column, is_sent: is_sent(column) });
+        wanted.filter(|it| it.is_sent || it.column.generated && has_all).collect()
+    }
+
+    pub(super) fn follow_columns(&mut self, root: &Table, local: &Rc<Table>, mapping: &mut Mapping, first_sight: bool) {
+        let (wanted, own) = (self.wanted_columns(root), self.local.columns(local));
+        if wanted.iter().any(|it| self.unsettled.contains(&it.column.type_id)) {
+            self.unsettled.insert(root.oid);
+            return;
         }
-        let missing = self.missing_columns(root, &own);
-        let (new, other): (Vec<_>, Vec<_>) = missing.into_iter().partition(|column| is_new(column));
-        let (added, untyped): (Vec<_>, Vec<_>) = new.into_iter().partition(|it| self.add_column(root, local, it));
-        let action = if added.is_empty() { Action::Remember } else { Action::AddColumn };
-        let mut last_column = root.columns.iter().map(|column| column.number).max().unwrap_or(0);
-        for column in untyped.iter().chain(&other) {
-            self.report(report::missing_column(&self.local, root, local, column));
-            if !was_here(column) {
-                last_column = last_column.min(column.number - 1);
-            }
+        // An outline has no columns.
+        if wanted.is_empty() || !self.link_columns(root, &wanted, &own, mapping, first_sight) {
+            return;
         }
-        let missing_columns: Vec<_> = other.iter().map(|column| column.name.clone()).collect();
-        if mapping.missing_columns.iter().any(|name| !missing_columns.contains(name)) {
+        self.drop_not_null(root, local, mapping);
+        if !self.change_columns(root, local, &wanted, mapping, first_sight) || self.request.previews {
+            let unchanged = wanted
+                .iter()
+                .map(|it| it.column)
+                .filter(|column| mapping.column(column.number).is_some_and(|it| it.published.name == column.name));
+            self.report_mismatches(root, local, &Vec::from_iter(unchanged));
+        }
+    }
+
+    /// Finds the local column of each followed one that has none. Returns false if that has to wait.
+    fn link_columns(
+        &mut self,
+        root: &Table,
+        wanted: &[Wanted],
+        own: &[Column],
+        mapping: &mut Mapping,
+        first_sight: bool,
+    ) -> bool {
+        let mut columns = mapping.columns.clone();
+        let is_here = |column: &Column| own.iter().any(|own| own.name == column.name);
+        if columns.is_empty() {
+            // With no earlier sight of the table, a column that only the subscriber has may be an old name.
+            let may_be_renamed = first_sight && own.iter().any(|own| root.column(&own.name).is_none());
+            let is_known = |&&Wanted { column, is_sent }: &&Wanted| match first_sight || mapping.last_column == 0 {
+                true => is_here(column) || may_be_renamed || !is_sent,
+                false => column.number <= mapping.last_column || mapping.missing_columns.contains(&column.name),
+            };
+            let entry =
+                |it: &Wanted| FollowedColumn { due: Due::default(), ..FollowedColumn::made(it.column, it.is_sent) };
+            columns.extend(wanted.iter().filter(is_known).map(entry));
+        }
+        for at in 0..columns.len() {
+            let is_free = |own: &&Column| columns.iter().all(|it| it.own.is_none_or(|it| it.number != own.number));
+            let FollowedColumn { published, own: link, .. } = &columns[at];
+            let namesake = || own.iter().filter(is_free).find(|own| own.name == published.name);
+            columns[at].own = columns[at].own_among(own).or_else(namesake).map(|own| {
+                let is_unchanged =
+                    |it: &OwnColumn| (it.number, it.type_id) == (own.number, (own.type_id, own.modifier));
+                link.filter(is_unchanged).unwrap_or_else(|| OwnColumn::new(own, published))
+            });
+        }
+        let missing = columns.iter().filter(|it| it.is_sent && it.own.is_none()).map(|it| it.published.name.clone());
+        let missing = Vec::from_iter(missing);
+        let has_arrived =
+            |it: &FollowedColumn| it.own.is_some() && mapping.missing_columns.contains(&it.published.name);
+        if columns.iter().any(has_arrived) {
             self.local.doubt(root, Cause::AddedColumn);
         }
-        let note = |it: &mut Mapping| (it.last_column, it.missing_columns) = (last_column, missing_columns);
-        self.advance(mapping, note, action, Need::Nothing);
+        let last = columns.iter().filter(|it| it.own.is_some()).map(|it| it.published.number).max().unwrap_or(0);
+        let linked = Mapping {
+            last_column: if first_sight { last } else { last.max(mapping.last_column) },
+            set_aside: own.iter().map(|own| own.number).filter(|it| mapping.set_aside.contains(it)).collect(),
+            missing_columns: missing,
+            columns,
+            ..mapping.clone()
+        };
+        // Each pass of one transaction must see what the last has made, wherever apply is.
+        let need = if mapping.columns.is_empty() { Need::Nothing } else { Need::Stuck };
+        self.advance(mapping, |it| *it = linked.clone(), Action::Remember, need);
+        *mapping == linked
+    }
+
+    /// That is safe before apply has come to it.
+    fn drop_not_null(&mut self, root: &Table, local: &Rc<Table>, mapping: &mut Mapping) {
+        let (mut columns, previews) = (mapping.columns.clone(), self.request.previews);
+        for followed in columns.iter_mut().filter(|it| it.published.not_null && !previews) {
+            let now = root.columns.iter().find(|it| it.number == followed.published.number);
+            let own = followed.own_among(&local.columns).filter(|own| own.not_null);
+            let keys = local.unique_indexes.iter().filter(|index| index.primary || index.identity);
+            let is_in_key = own.is_some_and(|own| keys.flat_map(|key| &key.columns).contains(&own.name));
+            if now.is_none_or(|now| now.not_null) || is_in_key {
+                continue;
+            }
+            (followed.published.not_null, followed.due.not_null) = (false, false);
+            self.cancel_build(root);
+            if let Some(own) = own {
+                self.if_possible(|planner| planner.allow_nulls(local, own));
+            }
+        }
+        let action = if self.local.runs_statements() { Action::DropConstraint } else { Action::Remember };
+        self.advance(mapping, |it| it.columns = columns, action, Need::Nothing);
+    }
+
+    pub(super) fn allow_nulls(&mut self, local: &Table, own: &Column) {
+        if own.identity.is_some() {
+            self.local.alter(local, Alteration::DropIdentity(own.name.clone()));
+        }
+        if own.not_null {
+            self.local.alter(local, Alteration::DropNotNull(own.name.clone()));
+        }
     }
 
     /// A table that waits to be attached does not get them from its tree.
     pub(super) fn add_columns_to_staged(&mut self, table: &Table, local: &Table) {
         let root = self.request.publisher.root(table);
         for column in self.missing_columns(root, &self.local.columns(local)) {
-            self.add_column(root, local, column);
+            let Some(new) = self.local.new_column(column) else { continue };
+            let default = column.initial_value.clone();
+            if default.is_some() || column.default != ColumnDefault::None {
+                self.local.doubt(table, Cause::AddedColumn);
+            }
+            self.local.alter(local, Alteration::AddColumn { column: new, not_null: false, default });
         }
         self.finish(table.oid, Action::AddColumn, &local.name, Need::Nothing);
     }
 
     pub(super) fn missing_columns<'t>(&self, root: &'t Table, own: &[Column]) -> Vec<&'t Column> {
-        let route = self.request.publisher.route(root);
-        let is_sent = |column: &&Column| route.as_ref().is_some_and(|route| route.sends(column));
-        root.columns.iter().filter(is_sent).filter(|column| !own.iter().any(|own| own.name == column.name)).collect()
+        let sent = self.wanted_columns(root).into_iter().filter(|it| it.is_sent).map(|it| it.column);
+        sent.filter(|column| !own.iter().any(|own| own.name == column.name)).collect()
     }
 
-    /// Returns false if the subscriber lacks the type.
-    fn add_column(&mut self, root: &Table, local: &Table, column: &Column) -> bool {
-        let Some(new) = self.local.new_column(column) else { return false };
-        let value = match (&column.initial_value, column.default) {
-            (Some(value), ColumnDefault::Constant) => Some(value),
-            (None, ColumnDefault::Constant) => column.default_literal.as_ref(),
-            // Without its default, the value would not reach older rows that are still queued.
-            (value, _) => value.as_ref().filter(|_| self.in_stream()),
-        };
-        let lost = value.is_none() && (column.default != ColumnDefault::None || column.initial_value.is_some());
-        let not_null = column.not_null && value.is_some();
-        self.local.alter(local, Alteration::AddColumn { column: new, not_null, default: value.cloned() });
-        if value.is_some() && column.default != ColumnDefault::Constant {
-            self.local.alter(local, Alteration::DropDefault(column.name.clone()));
-        }
-        if lost && (!self.in_stream() || self.local.holds_rows(local)) {
-            let (column, table) = (identifier(&column.name), &local.name);
-            let problem =
-                format!("Column {column} was added to {table}, but its values in the older rows could not be carried.");
-            // Without a key, a row with other values counts as extra. An archive's own extra rows must stay.
-            let sends_deletes = self.request.publisher.route(root).is_some_and(|route| route.actions.delete);
-            let may_lose_rows = sends_deletes && self.local.table(local.oid).is_some_and(|it| self.may_lose_rows(&it));
-            let resync = self.call(Function::resync(&local.name, may_lose_rows && root.primary_key().is_none()));
-            self.local.leave(root, Cause::AddedColumn, Work::decide(problem, &[resync]));
-        } else if !self.in_stream() && column.initial_value.is_none() && (value.is_some() || self.was_rewritten(root)) {
-            // The catalogs no longer say what the older rows were given.
-            self.local.doubt(root, Cause::AddedColumn);
-        }
-        true
+    /// For a table whose columns are not followed.
+    pub(super) fn report_columns(&mut self, table: &Table, local: &Table) {
+        self.report_mismatches(table, local, &Vec::from_iter(&table.columns));
     }
 
-    fn was_rewritten(&self, root: &Table) -> bool {
-        let mut tables = self.request.publisher.subtree(root).into_iter();
-        tables.any(|table| self.mapping(table).is_some_and(|mapping| mapping.filenode != table.filenode))
-    }
-
-    /// Such a type stops nothing, so no other sign of it would ever show.
-    fn report_rounding(&mut self, table: &Table, local: &Table, own: &[Column]) {
-        let Some(route) = self.request.publisher.route(table) else { return };
-        let sent = table.columns.iter().filter(|column| route.sends(column));
-        for (column, own) in sent.filter_map(|column| Some((column, own.iter().find(|it| it.name == column.name)?))) {
+    /// Those of the columns that are sent, and that the subscriber lacks or rounds.
+    fn report_mismatches(&mut self, table: &Table, local: &Table, columns: &[&Column]) {
+        let own = self.local.columns(local);
+        let sent = self.wanted_columns(table).into_iter().filter(|it| it.is_sent).map(|it| it.column);
+        for column in sent.filter(|sent| columns.iter().any(|column| column.number == sent.number)) {
+            let Some(own) = own.iter().find(|it| it.name == column.name) else {
+                self.report(report::missing_column(&self.local, table, local, column));
+                continue;
+            };
+            // Such a type stops nothing, so no other sign of it would ever show.
             let (from, to, name) = (&column.type_name, &own.type_name, identifier(&column.name));
             if types::fit(from, to, false) == Fit::Narrower && types::rounding(from, to).is_some() {
                 let consequence =
@@ -108,15 +168,6 @@ impl Planner<'_> {
                 let finding = finding.sides(format!("{name} {from}"), format!("{name} {to}"));
                 self.report(finding.fix([self.call(Function::Accept(local.name.clone()))]));
             }
-        }
-    }
-
-    /// For a table that is not followed.
-    pub(super) fn report_columns(&mut self, table: &Table, local: &Table) {
-        let own = self.local.columns(local);
-        self.report_rounding(table, local, &own);
-        for column in self.missing_columns(table, &own) {
-            self.report(report::missing_column(&self.local, table, local, column));
         }
     }
 }

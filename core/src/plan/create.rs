@@ -10,7 +10,7 @@ use super::statement::TableOptions;
 use super::{
     Action, Alteration, Cause, FindingKind, Level, Mapping, Place, Statement, Step, Template, Timing, bound_text,
 };
-use crate::model::{Bound, Kind, Name, Table};
+use crate::model::{Bound, Column, Kind, Name, Table};
 
 /// One transaction can lock only so many.
 const MOST_TABLES_AT_ONCE: usize = 200;
@@ -22,6 +22,7 @@ impl<'a> Planner<'a> {
         let forest = self.request.publisher;
         let (like, staged) = (&level.parent, self.must_stage(top, level));
         let template = self.local.server.template(&self.local.root(like)).unwrap_or_default();
+        let readers = self.local.server.readers(like);
         self.local.mention(&like.name);
         let mut need = Need::Nothing;
         let mut tables = forest.subtree(top);
@@ -38,7 +39,8 @@ impl<'a> Planner<'a> {
             self.create_table(table, like, &template)?;
             let has_primary_key = self.give_keys(table, like, staged);
             if !table.is_partitioned() {
-                for statement in template.statements(&table.name, has_primary_key) {
+                let grants = readers.iter().map(|grant| Statement::Grant(table.name.clone(), grant.clone()));
+                for statement in template.statements(&table.name, has_primary_key).into_iter().chain(grants) {
                     self.local.run_as(&like.owner, statement);
                 }
             }
@@ -51,7 +53,8 @@ impl<'a> Planner<'a> {
         }
         let place = self.attach(top, &top.name, level);
         for table in tables {
-            let mapping = self.new_mapping(table, None, if table.oid == top.oid { place } else { Place::Mirrored });
+            let mapping = self.made_mapping(table, if table.oid == top.oid { place } else { Place::Mirrored });
+            self.plan.again |= table.definition.is_some() && self.makes_additions() && self.allows(need, top.oid);
             self.local.store(mapping, Some(table.name.clone()));
         }
         Ok(need)
@@ -62,12 +65,14 @@ impl<'a> Planner<'a> {
         let tablespace = template.tablespace.clone().or(like.tablespace.clone());
         let mut options = TableOptions { tablespace, ..TableOptions::default() };
         if let Some(key) = &table.key {
-            let by = key.definition().or_else(|| self.local.server.key_definition(&root, key)).ok_or_else(|| {
-                let (name, why) = (&table.name, "no table of this tree has its key expression yet");
-                let consequence = format!("Partition {name} has to be made by hand, because {why}.");
-                let published = format!("{} PARTITION BY {key}", bound_text(table));
-                FindingKind::MissingLeaf.error(name, consequence).sides(published, "nothing")
-            })?;
+            let by = self.writer(&like.owner, &root.columns).key(key);
+            let by =
+                by.or_else(|cause| self.local.server.key_definition(&root, key).ok_or(cause)).map_err(|cause| {
+                    let name = &table.name;
+                    let consequence = format!("Partition {name} has to be made by hand, because its key has {cause}.");
+                    let published = format!("{} PARTITION BY {key}", bound_text(table));
+                    FindingKind::MissingLeaf.error(name, consequence).sides(published, "nothing")
+                })?;
             options.partition_by = Some(by);
         } else {
             options.storage.clone_from(&template.storage);
@@ -84,7 +89,7 @@ impl<'a> Planner<'a> {
 
     /// Creating a table evaluates its checks and its key, so only its owner may do it. An owner with
     /// no rights on the schema creates it in a temporary schema, from where it is moved.
-    fn create_for(&mut self, owner: &str, name: &Name, create: impl FnOnce(Name) -> Statement) {
+    pub(super) fn create_for(&mut self, owner: &str, name: &Name, create: impl FnOnce(Name) -> Statement) {
         self.local.ensure_schema(&name.schema);
         if self.local.server.may_create(owner, &name.schema) {
             self.local.run_as(owner, create(name.clone()));
@@ -130,6 +135,10 @@ impl<'a> Planner<'a> {
             return mapping;
         };
         self.add_columns_to_staged(table, &local);
+        let is_here = |column: &Column| local.column(&column.name).is_some();
+        if self.request.publisher.root(table).columns.iter().all(is_here) {
+            self.fit_to_parent(&local, &level.parent);
+        }
         self.attach_now(table, &local.name, level);
         let attached = Mapping { place: Place::Mirrored, ..mapping.clone() };
         self.local.remember(attached.clone());

@@ -17,8 +17,10 @@ pub enum Cause {
     OtherName,
     #[strum(to_string = "an earlier leaf may have had its bound")]
     EarlierLeaf,
-    #[strum(to_string = "a column was added whose older values are not known")]
+    #[strum(to_string = "the older values of a column are not known")]
     AddedColumn,
+    #[strum(to_string = "the publisher may have given its rows other keys")]
+    RewrittenKey,
     #[strum(to_string = "it was added to its publication again")]
     PublishedAgain,
     #[strum(to_string = "a leaf beside it was detached here later than on the publisher")]
@@ -55,7 +57,7 @@ impl Cause {
         match self {
             Self::UnsentRows | Self::OtherName | Self::EarlierLeaf | Self::AddedColumn => Work::FILL,
             Self::PublishedAgain | Self::LateDetach => Work::FILL,
-            Self::Truncated => Work::Fill { delete_extra: true },
+            Self::Truncated | Self::RewrittenKey => Work::Fill { delete_extra: true },
             Self::NewFile | Self::RowNotFound | Self::Skipped => Work::Compare,
             Self::LocalChange | Self::ChangedColumn | Self::ChangedPublication | Self::Scheduled => Work::Compare,
             Self::LeafRemoved | Self::Unfollowed | Self::MadeAnew | Self::UnreadEvent => Work::Compare,

@@ -37,6 +37,14 @@ pub enum FindingKind {
     MissingColumn,
     ExtraColumn,
     ColumnType,
+    ColumnDefinition,
+    MissingType,
+    TypeMismatch,
+    MissingIndex,
+    MissingConstraint,
+    ExtraConstraint,
+    MissingSequence,
+    NotCarried,
     ReplicaIdentity,
     Unregistered,
     StaleRegistration,
@@ -149,9 +157,10 @@ impl Finding {
         Self { fix: (!statements.is_empty()).then_some(Fix { side, statements }), ..self }
     }
 
-    /// Whether it says only that a query gives other rows here, which `accept` allows.
+    /// Whether it says only that the table differs here in a way that `accept` allows.
     pub fn can_be_accepted(&self) -> bool {
-        self.severity == Severity::Warning && matches!(self.kind, FindingKind::ColumnType | FindingKind::MissingLeaf)
+        use FindingKind::{ColumnType, MissingLeaf, NotCarried};
+        self.severity == Severity::Warning && matches!(self.kind, ColumnType | MissingLeaf | NotCarried)
     }
 
     pub fn statements(&self) -> &[Statement] {
@@ -161,7 +170,7 @@ impl Finding {
     /// The error that stops apply when going on would lose rows.
     pub fn to_error(&self) -> Error {
         let relation = self.relation.as_ref().map(Name::to_string).unwrap_or_default();
-        let error = error!(NOT_IN_PREREQUISITE_STATE, "could not follow partition {relation}");
+        let error = error!(NOT_IN_PREREQUISITE_STATE, "could not follow table {relation}");
         let hint = self.fix.as_ref().map(|fix| format!("Run on the {}: {fix}", fix.side));
         Error { hint, ..error.detail(&self.consequence) }
     }

@@ -16,11 +16,19 @@ impl Planner<'_> {
         self.finish(table.oid, Action::Remember, &table.name, Need::Nothing);
         self.follow_name(table, &mut mapping);
         self.follow_registration(table, &mut mapping);
-        match self.local.table_of(&mapping) {
-            Some(local) if table.parent.is_none() && mapping.published => {
-                self.follow_columns(table, &local, &mut mapping, first_sight)
+        if let Some(local) = self.local.table_of(&mapping).filter(|_| self.is_followed(table, &mapping)) {
+            self.follow_objects(table, &local, &mut mapping);
+        }
+        match self.local.table_of(&mapping).filter(|_| self.is_followed(table, &mapping)) {
+            Some(local) if table.parent.is_none() && local.parent.is_some() => self.report_columns(table, &local),
+            Some(local) if table.parent.is_none() => {
+                self.follow_columns(table, &local, &mut mapping, first_sight);
+                self.follow_root_keys(table, &local, &mut mapping);
+                if !self.unsettled.contains(&table.oid) && !self.request.previews {
+                    self.move_values_aside(table, &local, &mut mapping);
+                }
             }
-            Some(local) if !table.is_partitioned() && mapping.published && mapping.keys != Keys::of(table) => {
+            Some(local) if !table.is_partitioned() && mapping.keys != Keys::of(table) => {
                 self.follow_keys(table, &local, &mapping.keys);
                 self.advance(&mut mapping, |it| it.keys = Keys::of(table), Action::SetIdentity, Need::Reached);
             }
@@ -63,10 +71,10 @@ impl Planner<'_> {
         match self.take_name(table, local) {
             Ok((_, freeing)) => {
                 // Changes that came under the new name went to the table that had it, or were skipped.
-                if freeing > Need::Nothing && is_target && !self.in_stream() {
+                if freeing > Need::Nothing && is_target && !self.in_stream() && !self.as_met.contains_key(&table.oid) {
                     self.local.doubt(table, Cause::OtherName);
                 }
-                self.advance(mapping, |mapping| mapping.name = table.name.clone(), Action::Rename, need)
+                self.advance(mapping, |mapping| mapping.name = table.name.clone(), Action::Rename, need);
             }
             Err(obstacle) if is_target => {
                 if self.is_skipped(table) {
@@ -102,9 +110,12 @@ impl Planner<'_> {
     /// PostgreSQL sends the TRUNCATE of a leaf only under its own name.
     pub(super) fn follow_truncation(&mut self, table: &Table, mapping: &mut Mapping) {
         let truncated = self.request.evidence.truncated.contains(&table.oid);
-        // A new file is left for the worker to judge, since only it knows whether events were missed.
-        let has_news = if self.in_stream() { truncated } else { mapping.filenode != table.filenode };
-        if !has_news {
+        // A leaf's new file is left for the worker to judge, since only it knows whether events were missed.
+        let is_whole_event = table.parent.is_none() && table.definition.is_some();
+        let has_new_file = mapping.filenode != table.filenode;
+        let has_news = if self.in_stream() { truncated || is_whole_event && has_new_file } else { has_new_file };
+        // The next pass has to see a new file beside the columns that may explain it.
+        if !has_news || table.parent.is_none() && self.plan.again && self.unsettled.contains(&table.oid) {
             return;
         }
         let forest = self.request.publisher;
@@ -121,7 +132,8 @@ impl Planner<'_> {
             }
             (Some(_), Some(_), _) if truncated => self.local.doubt(table, Cause::Truncated),
             (Some(_), None, Some(holder)) if self.in_stream() => self.delete_rows(&holder, mapping, Cause::NewFile),
-            _ if !matches!(self.request.timing, Timing::Catalog { .. }) => {}
+            // The new file of a plain table shows in its membership.
+            _ if !matches!(self.request.timing, Timing::Catalog { .. }) || table.parent.is_none() => {}
             // A truncation cannot be told from a rewrite, nor from a while in which it was unlogged and written to.
             (Some(target), None, _) => self.local.doubt(target, Cause::NewFile),
             _ if table.logs_rows() && self.is_published(table) => self.local.doubt(table, Cause::NewFile),

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantNames};
 
-use crate::model::{Bound, Identity, Key, Name, Oid, Table};
+use super::followed::{Build, FollowedColumn, FollowedObjects, Shared};
+use crate::model::{Bound, Column, Identity, Key, Name, Oid, Table, UniqueIndex, is_default};
 
 /// What is stored for one subscription.
 pub trait TableMap {
@@ -28,6 +29,17 @@ pub trait TableMap {
 
     /// The table that `configure` has named as the pattern for new leaves.
     fn template(&self, root: Oid) -> Option<Oid>;
+
+    /// A type or a sequence, by the publisher's OID.
+    fn shared(&self, _remote_oid: Oid) -> Option<Shared> {
+        None
+    }
+    fn shared_of_local(&self, _local: Oid) -> Option<Shared> {
+        None
+    }
+    fn build(&self, _remote_oid: Oid) -> Option<Build> {
+        None
+    }
 
     /// Fills in the key expressions that are stored. Returns the tables that still lack theirs.
     fn add_key_expressions(&self, tables: &mut [Table]) -> Vec<Oid> {
@@ -87,6 +99,24 @@ pub struct Mapping {
     /// Kept where it is not mirrored, since nothing else tells its rows once the publisher has dropped it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bound: Option<Bound>,
+    /// Whether we have made the local table.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub made: bool,
+    /// Those of a root or a plain table, in the order of their numbers.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub columns: Vec<FollowedColumn>,
+    /// The numbers of the local columns that keep the values of dropped ones.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub set_aside: Vec<i16>,
+    /// The publisher has rewritten it, and has changed its columns in a way that is yet to be followed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rewritten: bool,
+    /// How often we have changed its columns here.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub alterations: u32,
+    /// `None` until they are first read. What the subscriber lacks then is a difference, and no change.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub objects: Option<FollowedObjects>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -122,6 +152,21 @@ impl Keys {
             primary_key: table.primary_key().map(|index| index.columns.clone()),
         }
     }
+
+    /// Puts these in the place of the table's own. An index that stays keeps its name.
+    pub fn give_to(&self, table: &mut Table) {
+        let index = |columns: &Vec<String>| UniqueIndex {
+            primary: self.primary_key.as_ref() == Some(columns),
+            identity: self.identity_columns.as_ref() == Some(columns),
+            ..table.unique_indexes.iter().find(|it| it.columns == *columns).cloned().unwrap_or_else(|| UniqueIndex {
+                inherited: table.parent.is_some(),
+                columns: columns.clone(),
+                ..UniqueIndex::default()
+            })
+        };
+        table.unique_indexes = self.primary_key.iter().chain(&self.identity_columns).map(index).collect();
+        table.identity = self.identity;
+    }
 }
 
 impl Mapping {
@@ -141,6 +186,35 @@ impl Mapping {
             bound: table.bound.clone().filter(|_| place == Place::NotMirrored),
             ..Self::default()
         }
+    }
+
+    pub fn column(&self, number: i16) -> Option<&FollowedColumn> {
+        self.columns.iter().find(|column| column.published.number == number)
+    }
+
+    /// Whether the local column stands for one of the publisher's, or once did.
+    pub fn has_local_column(&self, own: &Column) -> bool {
+        self.set_aside.contains(&own.number)
+            || self.columns.iter().any(|it| it.own.is_some_and(|it| it.number == own.number))
+    }
+
+    /// Whether no change of the columns that are followed is waiting.
+    pub fn has_columns_of(&self, root: &Table) -> bool {
+        let is_same =
+            |was: &Column, now: &Column| (was.number, &was.name) == (now.number, &now.name) && was.has_type_of(now);
+        !self.rewritten && self.columns.iter().all(|it| root.columns.iter().any(|now| is_same(&it.published, now)))
+    }
+
+    pub fn has_due(&self) -> bool {
+        self.columns.iter().any(|it| it.due != Default::default())
+            || self.objects.iter().flat_map(|it| &it.objects).any(|it| it.is_due)
+    }
+
+    /// Whether a plan needs the table's definition.
+    pub fn needs_definition(&self, table: &Table, makes_additions: bool) -> bool {
+        let is_unread = self.objects.as_ref().map_or(table.version != Some(0), |it| it.version != table.version);
+        let lacks_generated = table.columns.iter().any(|it| it.generated && self.column(it.number).is_none());
+        is_unread || lacks_generated || makes_additions && self.has_due()
     }
 
     /// Whether the publisher's table is still where it was when last followed.

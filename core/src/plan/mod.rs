@@ -3,37 +3,53 @@
 //!
 //! `walk` pairs the trees level by level. A table that is new to its place goes to `added`, one
 //! that is where it was to `maintain`, and one that has gone to `removed`.
+//!
+//! The planner does not foresee what a new table, column or type will be like here. It leaves what depends on one to
+//! another pass, which reads it.
 
 mod added;
+mod aside;
+pub mod clause;
+mod column_changes;
 mod columns;
 mod condition;
 mod create;
 mod doubt;
+mod due;
 pub mod extent;
 pub mod finding;
+mod followed;
 mod keys;
 mod level;
 mod maintain;
 mod mapping;
+mod met;
 mod names;
+mod objects;
 mod overlay;
 mod planner;
 mod removed;
 pub mod report;
 mod request;
+mod roots;
+mod sequences;
 pub mod statement;
 mod subscriber;
 mod task;
 mod template;
 mod unmirrored;
 mod unstick;
+mod user_types;
 mod walk;
 
 pub use doubt::{Cause, Doubt, Queued, Work};
 pub use extent::{Extent, Layout};
 pub use finding::{Finding, FindingKind, Severity, Side, distinct};
+pub use followed::{Build, Ddl, Shared, SharedObject};
 pub use level::Level;
 pub use mapping::{Keys, Mapping, OnRemove, Place, TableMap};
+pub use met::is_as_followed;
+pub use objects::before_truncate;
 pub use overlay::Overlay;
 pub use report::{bound_text, unsent_leaf};
 pub use request::{Evidence, Plan, Request, Timing};

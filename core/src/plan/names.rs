@@ -24,6 +24,9 @@ impl Planner<'_> {
 
     /// Frees the published name by renaming the followed table that has it.
     pub(super) fn free_up(&mut self, table: &Table) -> Obstructed<Need> {
+        if let Err(cause) = self.check_schema(&table.name) {
+            return Err(report::not_carried(&table.name, &format!("table {}", table.name), &cause, true).into());
+        }
         let Some(holder) = self.local.named(&table.name) else { return Ok(Need::Nothing) };
         let (Some(holder), Some(mapping)) = (self.local.table(holder), self.local.mapping_of_local(holder)) else {
             return Err(report::name_taken(&self.local, table).into());

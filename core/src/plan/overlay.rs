@@ -5,7 +5,9 @@ use std::hash::Hash;
 use std::rc::Rc;
 
 use super::statement::NewColumn;
-use super::{Action, Alteration, Cause, Doubt, Mapping, OnRemove, Role, Statement, Step, Subscriber, Task, Work};
+use super::{
+    Action, Alteration, Cause, Doubt, Mapping, OnRemove, Role, Shared, Statement, Step, Subscriber, Task, Work,
+};
 use crate::error::Result;
 use crate::model::{Bound, Column, Name, Oid, Registration, Table, parents_first};
 
@@ -89,6 +91,16 @@ impl<'a> Overlay<'a> {
         self.steps.iter().any(deletes)
     }
 
+    /// Whether it changes any table or type.
+    pub fn runs_statements(&self) -> bool {
+        self.steps.iter().any(Step::changes_tables)
+    }
+
+    /// Puts other steps in the place of those so far.
+    pub fn replace_steps(&mut self, steps: Vec<Step>) -> Vec<Step> {
+        std::mem::replace(&mut self.steps, steps)
+    }
+
     pub fn discard(&mut self) {
         self.close(false);
     }
@@ -170,7 +182,9 @@ impl<'a> Overlay<'a> {
 
     /// A published column with this server's name for its type, if it has that type.
     pub fn new_column(&self, column: &Column) -> Option<NewColumn> {
-        Some(NewColumn { name: column.name.clone(), type_name: self.server.type_name(&column.type_name)? })
+        let (name, type_name) = (column.name.clone(), self.server.type_name(&column.type_name)?);
+        let collation = column.collation.clone().filter(|name| self.server.has_collation(name));
+        Some(NewColumn { name, type_name, collation, generation: None })
     }
 
     /// Numbers that sort as the values do. A planned table has no bound to compare with, so any order serves.
@@ -249,6 +263,17 @@ impl<'a> Overlay<'a> {
         self.push(Step::Sql { role: Role::Named(role.to_owned()), statement });
     }
 
+    /// As a role that is lent the right to create in the schema, if it lacks that.
+    pub fn run_with_schema(&mut self, role: &str, schema: &str, statement: Statement) {
+        let lend = |lend| Statement::LendCreate { schema: schema.to_owned(), role: role.to_owned(), lend };
+        if self.server.may_create(role, schema) {
+            return self.run_as(role, statement);
+        }
+        self.run(lend(true));
+        self.run_as(role, statement);
+        self.run(lend(false));
+    }
+
     /// As the table's owner.
     pub fn alter(&mut self, table: &Table, alteration: Alteration) {
         self.run_as(&table.owner, alteration.on(&table.name));
@@ -257,6 +282,11 @@ impl<'a> Overlay<'a> {
     /// For statements that need rights on a schema, and run no code of a table's owner.
     pub fn run(&mut self, statement: Statement) {
         self.push(Step::Sql { role: Role::SubscriptionOwner, statement });
+    }
+
+    /// For the name of an index that the task drops.
+    pub fn free(&mut self, name: &Name) {
+        self.changes.names.set(name.clone(), None);
     }
 
     pub fn claim_name(&mut self, name: &Name) {
@@ -377,6 +407,17 @@ impl<'a> Overlay<'a> {
         }
         self.changes.mappings.set(mapping.remote_oid, Some(mapping.clone()));
         self.push(Step::Remember { mapping: Box::new(mapping), made });
+    }
+
+    /// Stores it if it says something new.
+    pub fn remember_shared(&mut self, shared: Shared) {
+        if self.server.table_map().shared(shared.identity().0).as_ref() != Some(&shared) {
+            self.store_shared(shared);
+        }
+    }
+
+    pub fn store_shared(&mut self, shared: Shared) {
+        self.push(Step::RememberShared(Box::new(shared)));
     }
 
     pub fn forget(&mut self, remote_oid: Oid) {

@@ -1,11 +1,17 @@
 //! The state of one run of the planner, and the rule for when a task may run.
 
+use std::collections::{BTreeMap, HashSet};
+
+use super::clause::{Carried, Writer};
+use super::followed::FollowedObjects;
+use super::met::AsMet;
 use super::report::rename_aside;
 use super::{
     Action, Alteration, Finding, FindingKind, Function, Level, Mapping, Overlay, Place, Plan, Request, Severity,
-    Statement, Timing, bound_text, report,
+    Statement, Step, Timing, bound_text, report,
 };
-use crate::model::{Name, Oid, Relation, Table};
+use crate::model::{Column, Name, Oid, Relation, Table};
+use crate::sql::identifier;
 
 /// The error is what keeps a table from being followed.
 pub type Obstructed<T> = Result<T, Box<Finding>>;
@@ -28,6 +34,9 @@ pub struct Planner<'a> {
     pub request: Request<'a>,
     pub local: Overlay<'a>,
     pub plan: Plan,
+    pub as_met: BTreeMap<Oid, AsMet>,
+    /// The publisher's tables, types and sequences whose local ones are about to change. What depends on them waits.
+    pub unsettled: HashSet<Oid>,
 }
 
 impl<'a> Planner<'a> {
@@ -47,9 +56,68 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// For a change that queued rows may not fit.
+    pub fn need_for_shape(&self, root: &Table) -> Need {
+        if self.as_met.contains_key(&root.oid) { Need::Stuck } else { Need::Passed }
+    }
+
+    /// After a task whose result only the next pass can read.
+    pub fn note_unsettled(&mut self, oid: Oid, need: Need) {
+        self.unsettled.insert(oid);
+        self.plan.again |= self.allows(need, oid);
+    }
+
+    /// Whether this pass makes what rows do not need. Apply never does.
+    pub fn makes_additions(&self) -> bool {
+        self.request.ddl.is_all() && self.request.is_whole && !self.request.previews
+    }
+
+    /// The steps that `plan` adds, which are not yet part of the task.
+    pub fn steps_of(&mut self, plan: impl FnOnce(&mut Self)) -> Vec<Step> {
+        let earlier = self.local.replace_steps(Vec::new());
+        plan(self);
+        self.local.replace_steps(earlier)
+    }
+
+    /// Its steps are left out if they fail.
+    pub fn if_possible(&mut self, plan: impl FnOnce(&mut Self)) {
+        let steps = self.steps_of(plan);
+        if !steps.is_empty() {
+            self.local.push(Step::FirstOf(vec![steps, Vec::new()]));
+        }
+    }
+
+    pub fn writer<'w>(&self, owner: &'w str, columns: &'w [Column]) -> Writer<'w>
+    where
+        'a: 'w,
+    {
+        Writer { server: Some(self.local.server), types: &self.request.publisher.types, owner, columns }
+    }
+
+    /// For a task whose statements may name a user's type.
+    pub fn mention_types(&mut self) {
+        self.request.publisher.types.iter().for_each(|it| self.local.mention(&it.name));
+    }
+
+    pub fn check_schema(&self, name: &Name) -> Carried<()> {
+        match self.local.server.is_reserved(&name.schema) {
+            true => Err(format!(
+                "its place in schema {}, which belongs to PostgreSQL or an extension",
+                identifier(&name.schema)
+            )),
+            false => Ok(()),
+        }
+    }
+
+    /// Whether its columns, indexes and constraints are followed. A root counts if any of its partitions is published.
+    pub fn is_followed(&self, table: &Table, mapping: &Mapping) -> bool {
+        mapping.published
+            || table.is_partitioned() && table.parent.is_none() && self.request.publisher.route_within(table).is_some()
+    }
+
     /// What the stream had met when apply got stuck.
     pub fn at_stall(&self) -> &'a [Relation] {
-        if let Timing::Catalog { at_stall, .. } = self.request.timing { at_stall } else { &[] }
+        self.request.timing.at_stall()
     }
 
     /// Whether apply is stuck, and has met the table under its present name.
@@ -99,6 +167,11 @@ impl<'a> Planner<'a> {
         Mapping { unchecked, ..Mapping::new(table, local.map(|local| local.oid), place, self.is_published(table)) }
     }
 
+    /// For a table that the task makes.
+    pub fn made_mapping(&self, table: &Table, place: Place) -> Mapping {
+        Mapping { made: true, objects: Some(FollowedObjects::none()), ..self.new_mapping(table, None, place) }
+    }
+
     /// Ends a task that also changes the mapping.
     pub fn advance(&mut self, mapping: &mut Mapping, change: impl FnOnce(&mut Mapping), action: Action, need: Need) {
         let mut changed = mapping.clone();
@@ -116,7 +189,11 @@ impl<'a> Planner<'a> {
 
     /// Reports a published leaf whose rows do not pass through the write-ahead log.
     pub fn report_unsent(&mut self, table: &Table) {
-        if !table.is_partitioned() && !table.logs_rows() && self.request.publisher.route(table).is_some() {
+        if table.parent.is_some()
+            && !table.is_partitioned()
+            && !table.logs_rows()
+            && self.request.publisher.route(table).is_some()
+        {
             self.report(report::unsent_leaf(table));
         }
     }

@@ -94,7 +94,18 @@ impl Planner<'_> {
     fn follow_drop(&mut self, mapping: &Mapping, local: &Rc<Table>) {
         let mirror =
             mapping.left_tree.is_some_and(|root| self.local.server.table_map().on_remove(root) == OnRemove::Mirror);
-        let drop = mirror && mapping.place == Place::Detached && local.parent.is_none() && self.is_all_ours(local);
+        let is_top = mapping.parent.is_none() && mapping.place == Place::Mirrored && mapping.published;
+        let sends_deletes = || self.request.publisher.publications.iter().all(|it| it.actions.delete);
+        let is_mirrored = mirror && mapping.place == Place::Detached
+            || is_top && self.local.on_remove(local) == OnRemove::Mirror && sends_deletes();
+        let drop = is_mirrored && local.parent.is_none() && self.is_all_ours(local);
+        let mut mapping = mapping.clone();
+        if mapping.objects.as_ref().is_some_and(|it| !it.objects.is_empty()) || is_top {
+            self.release_foreign_keys(local, None, &mut mapping, Need::Passed);
+        }
+        if self.local.server.table_map().build(mapping.remote_oid).is_some() {
+            self.local.push(Step::EndBuild { remote_oid: mapping.remote_oid });
+        }
         let is_dropped = |mapping: &Mapping| self.request.publisher.table(mapping.remote_oid).is_none();
         for table in self.local.subtree(local) {
             let Some(mapping) = self.local.mapping_of_local(table.oid).filter(is_dropped) else { continue };

@@ -1,6 +1,7 @@
 //! Findings that the planner makes, several of which `diff` makes too.
 
-use super::{Alteration, Finding, FindingKind, Overlay, Side, Statement};
+use super::{Alteration, Finding, FindingKind, Function, Overlay, Severity, Side, Statement, Work};
+use crate::error::Error;
 use crate::model::{Bound, Column, ColumnDefault, Forest, Name, Table};
 use crate::sql::identifier;
 
@@ -65,8 +66,25 @@ pub fn missing_column(local: &Overlay, root: &Table, table: &Table, column: &Col
     finding.sides(format!("{name} {}", column.type_name), "nothing").fix(fix.map(|fix| fix.on(&table.name)))
 }
 
+/// `what` has a part that `cause` names. With `stops_apply`, rows cannot arrive without it.
+pub fn not_carried(name: &Name, what: &str, cause: &str, stops_apply: bool) -> Finding {
+    let (severity, effect) =
+        if stops_apply { (Severity::Error, " Its rows will stop apply.") } else { (Severity::Warning, "") };
+    FindingKind::NotCarried.finding(severity, name, format!("Cannot carry {what}, because of {cause}.{effect}"))
+}
+
+pub fn not_made(name: &Name, what: &str, error: &Error) -> Finding {
+    // The detail can hold the values of a row.
+    FindingKind::NotCarried.warning(name, format!("Could not make {what} for {name}: {}.", error.message))
+}
+
+pub fn retry_or_accept(subscription: &str, table: &Name) -> [Statement; 3] {
+    let advice = Statement::Comment("After removing the cause:".to_owned());
+    [Work::choice_to_accept(subscription, table), advice, Function::Sync.on(subscription)]
+}
+
 pub(super) fn name_taken(local: &Overlay, table: &Table) -> Finding {
-    let consequence = format!("Partition {} cannot be followed, because something else here has its name.", table.name);
+    let consequence = format!("Table {} cannot be followed, because something else here has its name.", table.name);
     let fix = local.table_named(&table.name).map(|holder| rename_aside(local, &holder.name));
     FindingKind::LeafName.error(&table.name, consequence).fix(fix)
 }

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use super::{Finding, Task};
+use itertools::Itertools;
+
+use super::{Ddl, Finding, Task};
 use crate::model::{Forest, Name, Oid, Relation};
 
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
     pub publisher: &'a Forest,
-    /// The publisher's tables to plan for. One that the forest lacks has been dropped.
+    /// The publisher's tables, types and sequences to plan for. One that the forest lacks has been dropped.
     pub scope: &'a [Oid],
     pub subscription_name: &'a str,
     pub timing: &'a Timing,
@@ -19,6 +21,15 @@ pub struct Request<'a> {
     pub native_copy: bool,
     /// Tree changes made here travel to the publisher, so they are not to be undone.
     pub two_way: bool,
+    pub ddl: Ddl,
+    /// The plan is for a diff, which has its own checks of types, indexes and missing tables.
+    pub previews: bool,
+    /// Nothing has to be left to another worker, or there is none.
+    pub builds_at_once: bool,
+    /// The forest has every table, type and sequence that is published or followed.
+    pub is_whole: bool,
+    /// Apply is at the Relation messages of the timing's `at_stall`, so a table is to be as they show it.
+    pub is_at_message: bool,
 }
 
 /// How the publisher's tables, as described, relate to the position of apply.
@@ -52,6 +63,14 @@ pub struct Evidence {
 
     /// Apply has looked at each table before its first row, and so has skipped none of a table that is new to us.
     pub nothing_skipped: bool,
+    /// The event's command has given rows new values.
+    pub rewritten: bool,
+    /// Each new leaf comes with an event, so a table that nothing has told of is no leaf.
+    pub has_events: bool,
+    /// The roots of the trees that have a fill queued.
+    pub filling: BTreeSet<Oid>,
+    /// The error with which apply refuses a value. It is empty if apply is stuck for a cause that is not known.
+    pub refusal: Option<String>,
 }
 
 #[derive(Debug, Default)]
@@ -61,18 +80,44 @@ pub struct Plan {
     pub findings: Vec<Finding>,
     /// A finding under which apply would skip rows without a word.
     pub stop: Option<Finding>,
+    /// Another pass will find more to do once these tasks have run.
+    pub again: bool,
+    /// Something waits for a lock, a fill or a build, whose end no catalog may show.
+    pub is_incomplete: bool,
+}
+
+impl Timing {
+    /// What the stream had met when apply got stuck.
+    pub fn at_stall(&self) -> &[Relation] {
+        if let Self::Catalog { at_stall, .. } = self { at_stall } else { &[] }
+    }
 }
 
 impl<'a> Request<'a> {
     /// A request that no person made, for a one-way subscription that has a worker. Its name is left empty.
     pub fn new(publisher: &'a Forest, scope: &'a [Oid], timing: &'a Timing, evidence: &'a Evidence) -> Self {
-        let (subscription_name, asked, native_copy, two_way) = Default::default();
-        Self { publisher, scope, subscription_name, timing, evidence, asked, native_copy, two_way }
+        let (subscription_name, asked, native_copy, two_way, ddl) = Default::default();
+        let (previews, builds_at_once, is_whole, is_at_message) = Default::default();
+        Self {
+            publisher,
+            scope,
+            subscription_name,
+            timing,
+            evidence,
+            asked,
+            native_copy,
+            two_way,
+            ddl,
+            previews,
+            builds_at_once,
+            is_whole,
+            is_at_message,
+        }
     }
 
-    /// The scope of a whole plan: every published table, and every mapped one that has been dropped.
+    /// The scope of a whole plan: all that is described, and all that is mapped and has been dropped.
     pub fn whole_scope(publisher: &Forest, mapped: impl Iterator<Item = Oid>) -> Vec<Oid> {
-        let dropped = mapped.filter(|&oid| publisher.table(oid).is_none());
-        publisher.tables.iter().map(|table| table.oid).chain(dropped).collect()
+        let others = publisher.types.iter().map(|it| it.oid).chain(publisher.sequences.iter().map(|it| it.oid));
+        publisher.tables.iter().map(|table| table.oid).chain(others).chain(mapped).unique().collect()
     }
 }

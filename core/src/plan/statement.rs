@@ -7,7 +7,9 @@ use derive_more::Display;
 use itertools::Itertools;
 use serde::Deserialize;
 
-use crate::model::{Action, Bound, Identity, Name, lossless_cast};
+use crate::model::{
+    Action, Bound, CheckTiming, Generated, Identity, IndexConstraint, Name, SequenceOptions, lossless_cast,
+};
 use crate::sql::{identifier, identifiers, literal};
 
 const INHERITED: &str =
@@ -56,6 +58,41 @@ pub enum Statement {
     CreateIndex { table: Name, unique: bool, definition: String },
     #[display("CREATE UNIQUE INDEX {} ON {table} ({})", identifier(name), identifiers(columns))]
     CreateUniqueIndex { name: String, table: Name, columns: Vec<String> },
+    /// `definition` is SQL.
+    #[display("CREATE {}INDEX {}{} ON {table} {definition}", when(*unique, "UNIQUE "), when(*gently, "CONCURRENTLY "), identifier(name))]
+    CreateNamedIndex { name: String, table: Name, unique: bool, definition: String, gently: bool },
+    #[display("DROP INDEX IF EXISTS {_0}")]
+    DropIndex(Name),
+    /// Keeps the rows of a table that is about to lose some of their values.
+    #[display("CREATE TABLE {name} AS TABLE {}{of}", when(*only, "ONLY "))]
+    CreateCopy { name: Name, of: Name, only: bool },
+    #[display("UPDATE {_0} SET {}", list(_1.iter().map(|column| format!("{} = NULL", identifier(column)))))]
+    ClearColumns(Name, Vec<String>),
+    #[display("CREATE TYPE {_0} AS ENUM ({})", list(_1.iter().map(|label| literal(label))))]
+    CreateEnum(Name, Vec<String>),
+    #[display("CREATE TYPE {_0} AS ({})", list(_1))]
+    CreateComposite(Name, Vec<NewColumn>),
+    #[display("CREATE DOMAIN {_0} AS {}{}", _1.type_name, clause(" COLLATE ", &_1.collation))]
+    CreateDomain(Name, NewColumn),
+    #[display("ALTER TYPE {_0} {_1}")]
+    AlterType(Name, TypeAlteration),
+    #[display("ALTER DOMAIN {_0} {_1}")]
+    AlterDomain(Name, TypeAlteration),
+    #[display("DROP TYPE {_0}")]
+    DropType(Name),
+    #[display("CREATE SEQUENCE {_0} AS {} {_1}", _1.integer)]
+    CreateSequence(Name, SequenceOptions),
+    #[display("ALTER SEQUENCE {_0} AS {} {_1}", _1.integer)]
+    SetSequenceOptions(Name, SequenceOptions),
+    #[display("ALTER SEQUENCE {_0} OWNED BY {}",
+        _1.as_ref().map_or("NONE".into(), |(table, column)| format!("{table}.{}", identifier(column))))]
+    SetSequenceColumn(Name, Option<(Name, String)>),
+    #[display("DROP SEQUENCE {_0}")]
+    DropSequence(Name),
+    #[display("CREATE EXTENSION {} SCHEMA {}", identifier(name), identifier(schema))]
+    CreateExtension { name: String, schema: String },
+    #[display("REVOKE REFERENCES ON {_0} FROM {}", identifier(_1))]
+    RevokeReferences(Name, String),
     #[display("ALTER INDEX {_0} RENAME TO {}", identifier(_1))]
     RenameIndex(Name, String),
     #[display("GRANT {}{} ON {_0} TO {}{}", _1.privilege,
@@ -64,6 +101,9 @@ pub enum Statement {
     Grant(Name, Grant),
     #[display("GRANT {} TO {}", identifier(role), identifier(to))]
     GrantRole { role: String, to: String },
+    #[display("{} CREATE ON SCHEMA {} {} {}", if *lend { "GRANT" } else { "REVOKE" }, identifier(schema),
+        if *lend { "TO" } else { "FROM" }, identifier(role))]
+    LendCreate { schema: String, role: String, lend: bool },
     #[display("GRANT USAGE ON SCHEMA {} TO {}", identifier(schema), identifier(to))]
     GrantUsage { schema: String, to: String },
     /// Never moves the sequence backwards.
@@ -167,8 +207,39 @@ pub enum Alteration {
     AddMissingColumn(NewColumn),
     #[display("RENAME {} TO {}", identifier(_0), identifier(_1))]
     RenameColumn(String, String),
-    #[display("ALTER {0} TYPE {1} USING {0}::{2}", identifier(&_0.name), _0.type_name, lossless_cast(&_0.type_name))]
-    SetType(NewColumn),
+    #[display("ALTER {} TYPE {}{}{}", identifier(&_0.name), _0.type_name, clause(" COLLATE ", &_0.collation), _1.clause(_0))]
+    SetType(NewColumn, Conversion),
+
+    /// The default is SQL.
+    #[display("ADD COLUMN {_0}{}", clause(" DEFAULT ", _1))]
+    AddOwnColumn(NewColumn, Option<String>),
+    #[display("DROP COLUMN {}", identifier(_0))]
+    DropColumn(String),
+    /// The expression is SQL.
+    #[display("ALTER {} SET DEFAULT {_1}", identifier(_0))]
+    SetDefault(String, String),
+    #[display("ALTER {} SET NOT NULL", identifier(_0))]
+    SetNotNull(String),
+    #[display("ALTER {} ADD {_1} AS IDENTITY{}", identifier(_0),
+        _2.as_ref().map(|(name, options)| format!(" (SEQUENCE NAME {name} {options})")).unwrap_or_default())]
+    AddIdentity(String, Generated, Option<(Name, SequenceOptions)>),
+    #[display("ALTER {} SET {_1}", identifier(_0))]
+    SetGenerated(String, Generated),
+    #[display("ALTER {} DROP IDENTITY", identifier(_0))]
+    DropIdentity(String),
+    /// `definition` is SQL.
+    #[display("ADD CONSTRAINT {} {definition}{}", identifier(name), when(!*valid, " NOT VALID"))]
+    AddNamedConstraint { name: String, definition: String, valid: bool },
+    #[display("ADD CONSTRAINT {} {kind} USING INDEX {}{timing}", identifier(name), identifier(index))]
+    PromoteIndex { name: String, kind: IndexConstraint, index: String, timing: CheckTiming },
+    #[display("VALIDATE CONSTRAINT {}", identifier(_0))]
+    Validate(String),
+    #[display("RENAME CONSTRAINT {} TO {}", identifier(_0), identifier(_1))]
+    RenameConstraint(String, String),
+    #[display("DROP CONSTRAINT IF EXISTS {}", identifier(_0))]
+    DropAnyConstraint(String),
+    #[display("INHERIT {_0}")]
+    Inherit(Name),
     #[display("ALTER {} DROP DEFAULT", identifier(_0))]
     DropDefault(String),
     #[display("ALTER {} DROP NOT NULL", identifier(_0))]
@@ -196,12 +267,67 @@ pub enum Alteration {
     UseIndex { index: String, columns: Vec<String> },
 }
 
-/// `type_name` is SQL.
+/// How a column's values reach its new type.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Conversion {
+    Assignment,
+    Cast,
+    /// As apply would read them.
+    ByText,
+    /// They are given up.
+    Null,
+}
+
+impl Conversion {
+    fn clause(self, NewColumn { name, type_name, .. }: &NewColumn) -> String {
+        match self {
+            Self::Assignment => String::new(),
+            Self::Cast => format!(" USING {}::{type_name}", identifier(name)),
+            Self::ByText => format!(" USING {}::{}", identifier(name), lossless_cast(type_name)),
+            Self::Null => " USING NULL".to_owned(),
+        }
+    }
+}
+
+/// What follows `ALTER TYPE name` or `ALTER DOMAIN name`.
 #[derive(Debug, Clone, PartialEq, Eq, Display)]
-#[display("{} {type_name}", identifier(name))]
+pub enum TypeAlteration {
+    /// One that a table takes too: a new name, schema or owner, or a constraint that goes.
+    #[display("{_0}")]
+    AsForTable(Alteration),
+    #[display("ADD VALUE IF NOT EXISTS {}{}", literal(label), clause(" BEFORE ", &before.as_deref().map(literal)))]
+    AddLabel { label: String, before: Option<String> },
+    #[display("RENAME VALUE {} TO {}", literal(_0), literal(_1))]
+    RenameLabel(String, String),
+    #[display("ADD ATTRIBUTE {_0}")]
+    AddAttribute(NewColumn),
+    #[display("RENAME ATTRIBUTE {} TO {}", identifier(_0), identifier(_1))]
+    RenameAttribute(String, String),
+    #[display("DROP ATTRIBUTE {}", identifier(_0))]
+    DropAttribute(String),
+    /// From `CONSTRAINT` on, as SQL.
+    #[display("ADD {_0}{}", when(!*_1, " NOT VALID"))]
+    AddCheck(String, bool),
+    /// The expression is SQL.
+    #[display("{}", _0.as_ref().map_or("DROP DEFAULT".into(), |sql| format!("SET DEFAULT {sql}")))]
+    SetDefault(Option<String>),
+    #[display("{} NOT NULL", if *_0 { "SET" } else { "DROP" })]
+    SetNotNull(bool),
+}
+
+/// `type_name` and `generation` are SQL.
+#[derive(Debug, Clone, PartialEq, Eq, Display)]
+#[display(
+    "{} {type_name}{}{}",
+    identifier(name),
+    clause(" COLLATE ", collation),
+    clause(" GENERATED ALWAYS AS ", generation)
+)]
 pub struct NewColumn {
     pub name: String,
     pub type_name: String,
+    pub collation: Option<Name>,
+    pub generation: Option<String>,
 }
 
 /// `partition_by` is SQL.

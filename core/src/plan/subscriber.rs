@@ -1,8 +1,8 @@
 use std::rc::Rc;
 
-use super::{TableMap, Template};
+use super::{Grant, TableMap, Template};
 use crate::error::Result;
-use crate::model::{Bound, Collation, Key, Name, Oid, Table};
+use crate::model::{Bound, Collation, Column, Definition, Key, Name, Oid, SequenceDefinition, Table, UserType};
 
 /// What the planner asks of the subscriber. It asks only about what it needs, so that the work
 /// for one leaf does not grow with the tree.
@@ -51,6 +51,38 @@ pub trait Subscriber {
     fn may_create(&self, role: &str, schema: &str) -> bool;
 
     fn template(&self, root: &Table) -> Option<Template>;
+
+    /// The rights to read that the parent's other partitions all give.
+    fn readers(&self, parent: &Table) -> Vec<Grant>;
+
+    fn version(&self) -> u32;
+    fn definition(&self, table: &Table) -> Option<Rc<Definition>>;
+    fn table_of_index(&self, index: Oid) -> Option<Oid>;
+    /// Whether reading all of it would take more than a moment.
+    fn is_large(&self, table: &Table) -> bool;
+    /// Whether it has a view, a trigger or a policy, or is referenced by a foreign key.
+    fn has_dependents(&self, table: &Table) -> bool;
+    fn type_named(&self, name: &Name) -> Option<Oid>;
+    fn user_type(&self, oid: Oid) -> Option<UserType>;
+    /// The name of one of PostgreSQL's own types, whose OIDs are the same on every server.
+    fn built_in_type(&self, oid: Oid, modifier: i32) -> Option<String>;
+    fn has_collation(&self, name: &Name) -> bool;
+    fn sequence(&self, oid: Oid) -> Option<SequenceDefinition>;
+    /// A publisher's expression over these columns, as this server prints its tree. It may name these types.
+    /// The error is the part that cannot be carried.
+    fn expression(
+        &self,
+        text: &str,
+        columns: &[Column],
+        owner: &str,
+        types: &[&Name],
+    ) -> std::result::Result<String, String>;
+    /// The role of this name if the subscription's owner may act as it, and otherwise that owner.
+    fn owner_for(&self, published: &str) -> String;
+    /// Whether code of the second role may run as the first. `as_published` says that the publisher lets it.
+    fn trusts(&self, role: &str, author: &str, as_published: bool) -> bool;
+    /// Whether it belongs to PostgreSQL or to an extension.
+    fn is_reserved(&self, schema: &str) -> bool;
 
     /// Called in long loops.
     fn allow_cancel(&self);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Doubt, Mapping, Place, Statement, script};
+use super::{Build, Doubt, Mapping, Place, Shared, Statement, script};
 use crate::model::{Name, Oid};
 
 /// Steps that succeed or fail together.
@@ -32,6 +32,14 @@ pub enum Action {
     Rename,
     SetIdentity,
     AddColumn,
+    AlterColumns,
+    CreateType,
+    AlterType,
+    /// Also renames an index.
+    DropConstraint,
+    /// Makes what rows do not need.
+    Define,
+    Build,
     Truncate,
     Fill,
     Detach,
@@ -47,6 +55,10 @@ impl Action {
         match self {
             Self::SetIdentity => "change the keys of".to_owned(),
             Self::AddColumn => "add a column to".to_owned(),
+            Self::AlterColumns => "change the columns of".to_owned(),
+            Self::CreateType => "create type".to_owned(),
+            Self::AlterType => "change type".to_owned(),
+            Self::DropConstraint => "drop a constraint of".to_owned(),
             Self::DeleteRows => "delete the rows of".to_owned(),
             action => action.to_string(),
         }
@@ -84,18 +96,38 @@ pub enum Step {
     Dequeue { remote_oid: Oid },
     /// Notes a table that is needed only until apply has caught up.
     StandIn { table: Name },
+    /// Runs the first of these lists that does not fail. A lock that is not free fails them all.
+    FirstOf(Vec<Vec<Step>>),
+    /// Stores a type or a sequence.
+    RememberShared(Box<Shared>),
+    /// Removes one.
+    ForgetShared { remote_oid: Oid },
+    /// Queues a build.
+    Build(Box<Build>),
+    /// Removes a table's build.
+    EndBuild { remote_oid: Oid },
 }
 
 impl Step {
-    /// The SQL that has the same effect on tables and on the subscription.
-    fn statement(&self, subscription: &str) -> Option<Statement> {
-        let subscription = subscription.to_owned();
+    /// The SQL that has the same effect on tables and on the subscription, if nothing fails.
+    pub fn statements(&self, subscription: &str) -> Vec<Statement> {
+        let name = subscription.to_owned();
         match self.clone() {
-            Self::Sql { statement, .. } => Some(statement),
-            Self::Empty { table, .. } => Some(Statement::Truncate(table)),
-            Self::Register { table, copy } => Some(Statement::InsertRegistration { subscription, table, copy }),
-            Self::Unregister { table } => Some(Statement::DeleteRegistration(subscription, table)),
-            _ => None,
+            Self::Sql { statement, .. } => vec![statement],
+            Self::Empty { table, .. } => vec![Statement::Truncate(table)],
+            Self::Register { table, copy } => vec![Statement::InsertRegistration { subscription: name, table, copy }],
+            Self::Unregister { table } => vec![Statement::DeleteRegistration(name, table)],
+            Self::FirstOf(ways) => ways.iter().take(1).flatten().flat_map(|it| it.statements(subscription)).collect(),
+            Self::Build(build) => build.indexes.into_iter().chain(build.transactions).map(Statement::Stored).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// Whether it takes locks on tables.
+    pub fn changes_tables(&self) -> bool {
+        match self {
+            Self::FirstOf(ways) => ways.iter().flatten().any(Self::changes_tables),
+            _ => matches!(self, Self::Sql { .. } | Self::Empty { .. } | Self::Register { .. }),
         }
     }
 }
@@ -103,13 +135,13 @@ impl Step {
 impl Task {
     /// Its statements as one query string.
     pub fn script(&self, subscription: &str) -> Option<String> {
-        let statements: Vec<_> = self.steps.iter().filter_map(|step| step.statement(subscription)).collect();
+        let statements: Vec<_> = self.steps.iter().flat_map(|step| step.statements(subscription)).collect();
         (!statements.is_empty()).then(|| script(&statements))
     }
 
     /// Whether it takes locks on tables, which a transaction can hold only so many of.
     pub fn changes_tables(&self) -> bool {
-        self.steps.iter().any(|step| matches!(step, Step::Sql { .. } | Step::Empty { .. } | Step::Register { .. }))
+        self.steps.iter().any(Step::changes_tables)
     }
 
     /// How many tables it takes locks on, roughly.

@@ -4,6 +4,7 @@
 
 use std::rc::Rc;
 
+use super::met::likely_tree;
 use super::planner::{Need, Planner};
 use super::statement::TableOptions;
 use super::{Action, Alteration, Cause, Mapping, OnRemove, Overlay, Place, Step, Task, Timing};
@@ -80,16 +81,7 @@ impl Planner<'_> {
         if predecessor.is_none() && self.local.named(&met.name).is_some() {
             return;
         }
-        let columns = || met.columns.iter().map(|column| &column.name);
-        let fits = |root: &Rc<Table>| {
-            let own = self.local.columns(root);
-            root.is_partitioned() && columns().all(|name| own.iter().any(|column| column.name == *name))
-        };
-        let roots = self.request.publisher.tables.iter().filter(|table| table.parent.is_none());
-        let roots = roots.filter_map(|root| self.local.table_of(&self.mapping(root)?)).filter(fits);
-        let distance = |root: &Rc<Table>| (self.local.columns(root).len(), !met.name.name.starts_with(&root.name.name));
-        // Anything else was no leaf of a followed tree, and is not ours to make.
-        let Some(root) = &roots.min_by_key(distance) else { return };
+        let Some(root) = &likely_tree(self.request.publisher, &self.local, met) else { return };
         if let Some((local, mapping)) = predecessor {
             self.local.unregister(&local);
             self.set_aside(&local, mapping);

@@ -7,14 +7,32 @@ use itertools::Itertools;
 
 use super::level::Site;
 use super::planner::{Need, Planner};
-use super::{Action, FindingKind, Function, Level, Mapping, Overlay, Place, Plan, Request, Statement, report};
+use super::{
+    Action, FindingKind, Function, Level, Mapping, Overlay, Place, Plan, Request, Statement, Task, Timing, met, report,
+};
 use crate::model::{Bound, Kind, Oid, Table};
 
 pub fn plan(request: Request, local: Overlay) -> Plan {
-    let mut planner = Planner { request, local, plan: Plan::default() };
+    let (forest, as_met);
+    let request = match request.timing {
+        Timing::Catalog { at_stall, .. } if request.is_at_message && !at_stall.is_empty() => {
+            (forest, as_met) = met::describe(&request, &local, at_stall);
+            Request { publisher: &forest, ..request }
+        }
+        _ => {
+            as_met = Default::default();
+            request
+        }
+    };
+    let mut planner = Planner { request, local, plan: Plan::default(), as_met, unsettled: HashSet::new() };
+    planner.follow_types();
     planner.walk();
     planner.unstick();
-    planner.plan
+    planner.make_additions();
+    let mut plan = planner.plan;
+    // What cannot be carried yet may only lack a type or a sequence that this pass makes.
+    plan.findings.retain(|it| !plan.again || request.previews || it.kind != FindingKind::NotCarried);
+    plan
 }
 
 /// The tables in scope, and the ways to them from their roots.
@@ -31,8 +49,42 @@ enum Sight {
 }
 
 impl<'a> Planner<'a> {
+    fn follow_types(&mut self) {
+        let (forest, scope) = (self.request.publisher, self.request.scope);
+        if !self.request.previews {
+            scope.iter().filter_map(|&oid| forest.user_type(oid)).for_each(|it| self.follow_type(it));
+        }
+    }
+
+    fn make_additions(&mut self) {
+        let (forest, scope, map) = (self.request.publisher, self.request.scope, self.local.server.table_map());
+        if self.makes_additions() {
+            scope.iter().filter_map(|&oid| forest.sequence(oid)).for_each(|it| self.follow_sequence(it));
+            for table in scope.iter().filter_map(|&oid| forest.table(oid)).filter(|it| it.definition.is_some()) {
+                self.local.server.allow_cancel();
+                self.make_what_is_due(table);
+            }
+        }
+        // What used a dropped type goes first, and a type is younger than its parts.
+        if self.request.is_whole && !self.request.previews && !self.plan.tasks.iter().any(Task::changes_tables) {
+            let is_gone = |&&oid: &&Oid| {
+                forest.table(oid).is_none() && forest.user_type(oid).is_none() && forest.sequence(oid).is_none()
+            };
+            let gone = scope.iter().filter(is_gone).sorted().rev().filter_map(|&oid| map.shared(oid));
+            gone.filter(|it| !it.dropped).for_each(|shared| self.follow_shared_drop(shared));
+        }
+    }
+
     fn walk(&mut self) {
-        if self.in_stream() {
+        let tops = self
+            .request
+            .scope
+            .iter()
+            .filter_map(|&oid| self.request.publisher.table(oid))
+            .filter(|it| it.parent.is_none());
+        if !self.in_stream() {
+            self.local.server.load(&tops.filter_map(|table| self.local.named(&table.name)).collect_vec());
+        } else {
             // An event has few tables, and one read of them all costs little more than a read of one.
             let mapped = self.request.scope.iter().filter_map(|&oid| self.local.mapping(oid)?.local);
             let named = self.request.publisher.tables.iter().filter_map(|table| self.local.named(&table.name));
@@ -72,7 +124,10 @@ impl<'a> Planner<'a> {
         let mapping = self.mapping(root);
         let first_sight = mapping.is_none();
         let local = self.counterpart(root, mapping.as_ref());
-        if first_sight && !(root.is_partitioned() && self.may_take_up(root, local.as_ref())) {
+        if paths.scope.contains(&root.oid) && self.should_create(root, mapping.as_ref(), local.as_ref()) {
+            return self.create_root(root);
+        }
+        if first_sight && !self.may_take_up(root, local.as_ref()) {
             return self.report_unfollowed(root, local.as_deref());
         }
         let local = local.map(|local| local.oid);
@@ -83,6 +138,9 @@ impl<'a> Planner<'a> {
                 self.maintain(root, Mapping::new(root, local, Place::Mirrored, self.is_published(root)), first_sight)
             }
         };
+        if self.plan.again && self.unsettled.contains(&root.oid) && !self.request.previews {
+            return;
+        }
         self.descend(root, &mapping, if first_sight { Sight::NewTree } else { Sight::Known }, paths);
     }
 
@@ -96,11 +154,17 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// A name on the publisher must not be enough to make us write into a table that holds rows.
+    /// A name on the publisher must not be enough to make us write into a table that holds rows or is another role's.
     fn may_take_up(&self, root: &Table, local: Option<&Rc<Table>>) -> bool {
-        let is_ours = |local: &Rc<Table>| {
-            self.local.receives(local) || root.partitions_like(local) && !self.local.holds_rows(local)
+        let is_free = |local: &Rc<Table>| {
+            local.owner == self.local.server.owner_for(&root.owner) && !self.local.holds_rows(local)
         };
+        if !root.is_partitioned() {
+            let is_ours =
+                |local: &Rc<Table>| self.local.is_registered(local) || !self.request.previews && is_free(local);
+            return self.is_published(root) && local.is_some_and(is_ours);
+        }
+        let is_ours = |local: &Rc<Table>| self.local.receives(local) || root.partitions_like(local) && is_free(local);
         let is_listed =
             |table: &Table| self.local.table_named(&table.name).is_some_and(|it| self.local.is_registered(&it));
         self.request.asked
@@ -199,7 +263,10 @@ impl<'a> Planner<'a> {
                 let twin = site.level.and_then(|level| level.twin(&self.local, table));
                 twin.is_some_and(|twin| Some(twin.oid) == mapping.local)
             }
-            Place::Staged => local.is_some_and(|local| local.parent.is_none()),
+            // It has not had the changes of its tree's columns.
+            Place::Staged => local.is_some_and(|local| {
+                local.parent.is_none() && site.level.is_none_or(|it| self.can_fit(&local, &it.parent))
+            }),
             Place::NotMirrored => {
                 local.is_some() || !site.mirrored && mapping.local.is_none() && !self.is_target(table)
             }

@@ -1,7 +1,7 @@
 //! Messages of PostgreSQL's logical replication protocol, version 1, with values as text.
 
 use crate::error::{Error, Result};
-use crate::model::{Action, Datum, Lsn, Name, Oid, Relation, RelationColumn};
+use crate::model::{Action, Datum, Identity, Lsn, Name, Oid, Relation, RelationColumn};
 
 /// What a WAL sender sends.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -102,15 +102,15 @@ impl<'a> MessageParser<'a> {
     pub fn relation(&mut self, decode: &dyn Fn(&[u8]) -> String) -> Option<Relation> {
         let oid = u32::from_be_bytes(self.take()?);
         let name = Name { schema: decode(self.string()?), name: decode(self.string()?) };
-        let [_identity] = self.take()?;
+        let identity = Identity::from_repr(u8::from_be_bytes(self.take()?)).unwrap_or_default();
         let count = u16::from_be_bytes(self.take()?);
         let columns = (0..count).map(|_| {
             let [flags] = self.take()?;
             let name = decode(self.string()?);
-            let _type_and_modifier: [u8; 8] = self.take()?;
-            Some(RelationColumn { name, in_identity: flags & 1 != 0 })
+            let (type_id, modifier) = (u32::from_be_bytes(self.take()?), i32::from_be_bytes(self.take()?));
+            Some(RelationColumn { name, in_identity: flags & 1 != 0, type_id, modifier })
         });
-        Some(Relation { oid, name, columns: columns.collect::<Option<_>>()? })
+        Some(Relation { oid, name, identity, columns: columns.collect::<Option<_>>()? })
     }
 
     fn change(&mut self, action: Action) -> Option<Message<'a>> {
@@ -165,10 +165,15 @@ mod tests {
 
     #[test]
     fn a_relation() {
-        let columns = vec![RelationColumn { name: "id".into(), in_identity: true }];
+        let columns = vec![RelationColumn { name: "id".into(), in_identity: true, type_id: 23, modifier: -1 }];
         assert_parses_whole_or_not_at_all(
             b"R\0\0\x40\x01s\0t\0d\0\x01\x01id\0\0\0\0\x17\xff\xff\xff\xff",
-            Message::Relation(Relation { oid: 0x4001, name: Name::new("s", "t"), columns }),
+            Message::Relation(Relation {
+                oid: 0x4001,
+                name: Name::new("s", "t"),
+                identity: Identity::Default,
+                columns,
+            }),
         );
     }
 

@@ -174,7 +174,7 @@ fn a_bound_that_is_no_value_of_the_local_key_is_a_finding() {
 }
 
 #[test]
-fn a_key_expression_is_used_only_if_the_local_tree_has_it() {
+fn a_key_expression_with_a_users_function_is_used_only_if_the_local_tree_has_it() {
     let level = |name, from| {
         move |db: &mut Database| db.create_level(name, "t", range(from, from + 10), expression_key(Strategy::List))
     };

@@ -32,9 +32,16 @@ fn an_added_column_is_there_for_the_next_row() {
 #[test]
 fn a_constant_default_comes_along_with_not_null() {
     let (default, initial_value) = (ColumnDefault::Constant, Some("it's".to_owned()));
-    let pair = with_column(Catalog, Column { not_null: true, default, initial_value, ..column("c", "text") });
-    let script = pair.plan().tasks[0].script("sub").unwrap();
-    assert_eq!(script, "ALTER TABLE public.t ADD COLUMN c text NOT NULL DEFAULT 'it''s'");
+    let mut pair = with_column(
+        Catalog,
+        Column { not_null: true, default, initial_value, default_text: Some("'it''s'".into()), ..column("c", "text") },
+    );
+    pair.poll();
+    let added = local_column(&pair, "c").unwrap();
+    assert_eq!(
+        (added.not_null, added.initial_value.as_deref(), added.default_text.as_deref()),
+        (true, Some("it's"), Some("'it''s'"))
+    );
 }
 
 #[test]
@@ -49,12 +56,12 @@ fn on_the_stream_the_older_rows_get_the_value_of_a_computed_default_but_the_colu
 }
 
 #[test]
-fn values_that_cannot_be_carried_to_the_older_rows_are_left_to_a_person() {
+fn values_that_cannot_be_carried_to_the_older_rows_are_filled_in() {
     for source in [Stream, Catalog] {
         let mut pair = with_column(source, Column { default: ColumnDefault::Computed, ..column("c", "integer") });
         pair.poll();
         assert!(local_column(&pair, "c").is_some());
-        assert_eq!(pair.subscriber.queued(), ["decide t"]);
+        assert_eq!(pair.subscriber.queued(), ["fill t"]);
     }
 }
 
@@ -70,18 +77,17 @@ fn a_column_of_an_unknown_type_is_a_finding_until_the_type_is_known() {
     let mut pair = with_column(Catalog, column("c", "public.shape"));
     assert_eq!(pair.poll(), NOTHING);
     let findings = pair.plan().findings;
-    assert_eq!(summaries(&findings), ["error missing_column t"]);
-    assert_eq!(fixes(&findings), NOTHING);
+    assert_eq!(summaries(&findings), ["error not_carried t"]);
     pair.subscriber.types.insert("public.shape");
     assert_eq!(pair.poll(), ["add_column t"]);
 }
 
 #[test]
-fn a_renamed_column_is_not_added_again_and_its_fix_renames() {
+fn a_renamed_column_is_renamed_and_not_added_again() {
     let mut pair = Pair::following(Root, Stream);
     pair.on_publisher(|db| db.rename_column("t", "note", "remark"));
-    assert_eq!(pair.apply(), NOTHING);
-    assert_eq!(fixes(&pair.plan().findings), ["ALTER TABLE public.t RENAME note TO remark"]);
+    assert_eq!(pair.apply(), ["alter_columns t"]);
+    assert_eq!((local_column(&pair, "note"), local_column(&pair, "remark").map(|it| it.number)), (None, Some(4)));
 }
 
 #[test]

@@ -111,12 +111,13 @@ fn a_newly_published_tree_is_taken_up_unasked_only_if_it_is_empty_here() {
 }
 
 #[test]
-fn a_new_plain_table_is_only_reported() {
+fn a_new_plain_table_is_made_with_its_key() {
     let mut pair = Pair::following(Root, Catalog);
     pair.publication().all_tables = true;
     pair.on_publisher(|db| db.create_table("plain", None));
-    assert_eq!(pair.poll(), NOTHING);
-    assert_eq!(summaries(&pair.plan().findings), ["error missing_table plain"]);
+    pair.settle();
+    assert!(pair.subscriber.db.get("plain").primary_key().is_some());
+    assert_eq!(pair.subscriber.registered(), ["plain", "t"]);
 }
 
 #[test]

@@ -105,12 +105,14 @@ fn a_leaf_stays_if_another_subscription_writes_to_it_or_to_its_root() {
 }
 
 #[test]
-fn a_tree_stays_if_its_root_is_dropped() {
-    let mut pair = following(Leaf, OnRemove::Mirror);
-    pair.on_publisher(|db| db.drop("t"));
-    pair.settle();
-    assert_eq!(pair.outline(), BOTH_ATTACHED);
-    assert_eq!(pair.subscriber.registered(), NOTHING);
+fn a_tree_whose_root_is_dropped_stays_unless_it_is_mirrored() {
+    for (on_remove, left) in [(OnRemove::Detach, BOTH_ATTACHED), (OnRemove::Mirror, "")] {
+        let mut pair = following(Leaf, on_remove);
+        pair.on_publisher(|db| db.drop("t"));
+        pair.settle();
+        assert_eq!(pair.outline(), left);
+        assert_eq!(pair.subscriber.registered(), NOTHING);
+    }
 }
 
 #[test]

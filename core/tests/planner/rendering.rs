@@ -22,7 +22,8 @@ fn assert_renders(statement: Statement, expected: &str) {
 
 #[test]
 fn a_new_table_quotes_its_name_columns_and_options() {
-    let columns = vec![NewColumn { name: word(), type_name: "numeric(5,2)".to_owned() }];
+    let columns =
+        vec![NewColumn { name: word(), type_name: "numeric(5,2)".to_owned(), collation: None, generation: None }];
     assert_renders(
         Statement::CreateTable { name: odd(), columns, key: Some(vec![word()]), partition_by: Some("LIST (a)".into()) },
         r#"CREATE TABLE $name ("user" numeric(5,2), PRIMARY KEY ("user")) PARTITION BY LIST (a)"#,
@@ -41,7 +42,8 @@ fn a_new_table_quotes_its_name_columns_and_options() {
 
 #[test]
 fn an_alteration_quotes_every_name_and_value() {
-    let column = NewColumn { name: word(), type_name: "character varying(3)".to_owned() };
+    let column =
+        NewColumn { name: word(), type_name: "character varying(3)".to_owned(), collation: None, generation: None };
     let bound = Bound::List(vec![None, Some("NULL".to_owned()), Some("'); --".to_owned())]);
     for (alteration, expected) in [
         (Alteration::Rename(word()), r#"RENAME TO "user""#),
@@ -51,7 +53,10 @@ fn an_alteration_quotes_every_name_and_value() {
         (Alteration::Detach(odd()), "DETACH PARTITION $name"),
         (Alteration::RenameColumn(word(), "B".to_owned()), r#"RENAME "user" TO "B""#),
         (Alteration::DropConstraint(word()), r#"DROP CONSTRAINT "user""#),
-        (Alteration::SetType(column.clone()), r#"ALTER "user" TYPE character varying(3) USING "user"::text"#),
+        (
+            Alteration::SetType(column.clone(), partrep_core::plan::statement::Conversion::ByText),
+            r#"ALTER "user" TYPE character varying(3) USING "user"::text"#,
+        ),
         (
             Alteration::AddColumn { column, not_null: true, default: Some("'".to_owned()) },
             r#"ADD COLUMN "user" character varying(3) NOT NULL DEFAULT ''''"#,

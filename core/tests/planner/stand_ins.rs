@@ -65,12 +65,13 @@ fn a_stand_in_that_was_adopted_is_not_retired() {
 }
 
 #[test]
-fn a_table_that_was_no_leaf_of_a_followed_tree_gets_no_stand_in() {
+fn a_table_that_was_no_leaf_of_a_followed_tree_is_made_from_its_message() {
     let mut pair = Pair::following(Leaf, Catalog);
     pair.publication().all_tables = true;
     pair.on_publisher(|db| db.create_table("plain", None).and(db.rename_column("plain", "note", "unrelated")));
     pair.insert_into("plain", &[1]);
     pair.on_publisher(|db| db.drop("plain"));
-    assert_eq!(pair.poll(), NOTHING);
-    assert!(pair.stall.is_some());
+    pair.settle();
+    assert!(pair.is_caught_up() && pair.subscriber.stand_ins.is_empty());
+    assert_eq!(pair.values("plain"), [1]);
 }

@@ -171,12 +171,12 @@ fn rows_that_were_written_outside_the_publication_arrive(mode: Mode) {
 }
 
 #[test]
-fn a_plain_table_that_is_made_anew_keeps_its_rows_until_a_person_decides() {
+fn a_plain_table_that_is_made_anew_is_set_aside_with_its_rows() {
     let pair = with_rows(Variant::catalog(Mode::Root));
     pair.publisher
         .run("DROP TABLE plain; CREATE TABLE plain (id int PRIMARY KEY); ALTER PUBLICATION pub ADD TABLE plain");
-    pair.subscriber.run(&wait_for_complaint(&pair, "has 2 rows that the publisher lacks").fix);
     pair.assert_rows_equal("plain");
+    assert_eq!(pair.subscriber.count("plain_old"), 2);
     pair.assert_healthy();
 }
 
@@ -218,15 +218,15 @@ fn what_the_catalogs_show_of_either_side_is_compared(mode: Mode) {
         (here, "TRUNCATE meter_1", "meter"),
         (here, "TRUNCATE plain", "plain"),
         (here, "ALTER TABLE meter DROP reading, ADD reading text", "meter"),
-        (there, "ALTER TABLE meter DROP reading; ALTER TABLE meter ADD reading text", "meter"),
-        (there, "ALTER TABLE meter ALTER reading TYPE text USING id", "meter"),
-        (there, "ALTER TABLE plain ALTER id TYPE int USING -id", "plain"),
         (there, &unsent("insert", "DELETE FROM meter WHERE id = 2"), "meter"),
     ] {
         eprintln!("{statement}");
         server.run(statement);
         assert_fix_makes_equal(&pair, table, table);
     }
+    there.run("ALTER TABLE meter ALTER reading TYPE text USING id; ALTER TABLE plain ALTER id TYPE int USING -id");
+    pair.assert_rows_equal("plain");
+    pair.assert_recovered("meter");
     there.run("ALTER TABLE meter_0 SET UNLOGGED; INSERT INTO meter VALUES (77); ALTER TABLE meter_0 SET LOGGED");
     pair.assert_recovered("meter");
 }
@@ -243,16 +243,16 @@ fn a_slot_that_was_moved_while_the_subscription_was_disabled_is_noticed() {
 }
 
 #[test]
-fn an_adopted_leaf_and_a_renamed_label_are_compared() {
+fn an_adopted_leaf_and_a_label_that_is_renamed_here_are_compared() {
     let schema = format!("{METER} CREATE TYPE mood AS ENUM ('a', 'b'); ALTER TABLE meter ADD mood mood DEFAULT 'a'");
     let pair = Pair::following(Variant::stream(Mode::Root), &schema, "TABLE meter");
     pair.assert_healthy();
     pair.subscriber.run(&format!("{} INSERT INTO meter VALUES (150)", create_leaf(1)));
     pair.publisher.run(&(create_leaf(1) + &insert_rows(1)));
     assert_fix_makes_equal(&pair, "meter_1 has 1 row", "meter");
-    pair.publisher.run("ALTER TYPE mood RENAME VALUE 'a' TO 'z'");
-    pair.wait_for_status("a complaint", |status| !status.healthy);
     pair.subscriber.run("ALTER TYPE mood RENAME VALUE 'a' TO 'z'");
+    pair.wait_for_status("a complaint", |status| !status.healthy);
+    pair.publisher.run("ALTER TYPE mood RENAME VALUE 'a' TO 'z'");
     pair.assert_recovered("meter");
 }
 
@@ -266,14 +266,12 @@ fn a_difference_that_has_gone_again_needs_no_person() {
 }
 
 #[test]
-fn the_fix_for_a_new_columns_values_keeps_an_archives_rows() {
+fn the_fill_of_a_new_columns_values_keeps_an_archives_rows() {
     partrep_tests::allow_differences();
     let pair = with_rows(Variant::stream(Mode::Root));
     pair.subscriber.run("SELECT partrep.follow('sub', on_remove => 'keep')");
     pair.publisher.run("DROP TABLE meter_1; ALTER TABLE meter ADD number serial");
-    pair.subscriber.run(&wait_for_complaint(&pair, "number").fix);
-    pair.assert_healthy();
-    assert_eq!(pair.subscriber.rows("SELECT count(*), count(number) FROM meter"), ["20|10"]);
+    pair.subscriber.wait_for_rows("SELECT count(*), count(number) FROM meter", &["20|10"]);
 }
 
 #[test]

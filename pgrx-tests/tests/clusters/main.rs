@@ -23,6 +23,7 @@ mod preview;
 mod production;
 mod publications;
 mod publishing;
+mod schema;
 mod shapes;
 mod status;
 mod stock;

@@ -9,7 +9,7 @@ use partrep_core::wire::pgoutput::Message;
 
 use super::session;
 use crate::catalog::{Server, Subscription, oids, to_json, values};
-use crate::pg::{Address, Connection, OrRaise, raise, settings};
+use crate::pg::{Address, Connection, OrRaise, error, raise, settings};
 
 const OLDEST_SUPPORTED: u32 = 130000;
 
@@ -71,6 +71,15 @@ impl Publisher {
             format!("{system}/{}", self.query(database, &[]).concat())
         };
         self.identity.get_or_init(read).clone()
+    }
+
+    /// Its queries fail rather than wait for a lock.
+    pub fn without_waiting<T>(&self, body: impl FnOnce() -> T) -> T {
+        let set = |timeout| session::set(&self.connection, &[("lock_timeout", timeout)]);
+        set("100");
+        let outcome = error::catch_own(body);
+        set("0");
+        outcome.or_raise()
     }
 
     pub fn is_standby(&self) -> bool {

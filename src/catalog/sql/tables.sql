@@ -70,11 +70,11 @@ SELECT concat('[[', string_agg(concat(
         FROM pg_partitioned_table p WHERE p.partrelid = c.oid) END, 'null'),
     ',', CASE WHEN t.parent IS NOT NULL THEN '[]' ELSE to_json(ARRAY(
         SELECT json_build_object(
-            'number', a.attnum,
-            'name', a.attname,
-            'type_name', format_type(a.atttypid, a.atttypmod),
-            'not_null', a.attnotnull,
-            'generated', a.attgenerated <> '',
+            :column_fields,
+            'version', a.xmin::text::int8,
+            'identity', nullif(a.attidentity, ''),
+            'default_text', CASE WHEN a.atthasdef AND a.attgenerated = '' THEN (
+                SELECT pg_get_expr(d.adbin, 0) FROM pg_attrdef d WHERE d.adrelid = c.oid AND d.adnum = a.attnum) END,
             'is_virtual', a.attgenerated = 'v',
             'default', CASE
                 WHEN a.attidentity <> '' OR a.attgenerated <> '' THEN 'computed'
@@ -87,7 +87,7 @@ SELECT concat('[[', string_agg(concat(
                 SELECT coalesce(substring(text FROM '^([0-9.]+|true|false)$'), replace(substring(text FROM '^''((?:[^'']|'''')*)''::[^'':]+$'), '''''', ''''))
                 FROM pg_attrdef d, pg_get_expr(d.adbin, 0) text WHERE d.adrelid = c.oid AND d.adnum = a.attnum) END,
             -- Only tables with storage keep it, so the oldest leaf is asked.
-            'initial_value', CASE WHEN :initial_values AND c.relkind = 'p' AND ($2 IS NULL OR c.oid = ANY ($2::oid[])) THEN (
+            'initial_value', CASE WHEN a.atthasmissing THEN array_to_string(a.attmissingval, '') WHEN :initial_values AND c.relkind = 'p' AND ($2 IS NULL OR c.oid = ANY ($2::oid[])) THEN (
                 WITH RECURSIVE oldest(oid) AS (
                     SELECT c.oid
                     UNION ALL

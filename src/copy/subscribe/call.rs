@@ -42,7 +42,7 @@ fn copy(procedure: &Procedure, arguments: &Arguments, publisher: Publisher, earl
     let snapshot = procedure.step(|| sender.create_slot(&slot, true).snapshot);
     let published =
         procedure.step(|| PublishedTables::read(&Reader::open(address, &snapshot), &arguments.publications));
-    let (subscription, mut pending) = procedure.step(|| {
+    let (subscription, pending) = procedure.step(|| {
         let subscription = earlier.unwrap_or_else(|| setup::create(arguments));
         setup::begin(&subscription, &publisher, &snapshot);
         let pending = published.begin(&subscription);
@@ -50,9 +50,7 @@ fn copy(procedure: &Procedure, arguments: &Arguments, publisher: Publisher, earl
     });
     procedure.step(|| setup::keep_slot(&subscription, &publisher, &slot, again)).or_raise();
     drop(publisher);
-    while !pending.is_done() {
-        procedure.step(|| published.make_some(&subscription, &mut pending));
-    }
+    published.make_rest(procedure, &subscription, pending);
     let batches = procedure.step(|| {
         membership::begin_watching(&subscription, &Publisher::connect(address));
         let plan = LoadPlan { caller: process::own_pid(), snapshot, batches: published.batches(&subscription) };
@@ -60,6 +58,9 @@ fn copy(procedure: &Procedure, arguments: &Arguments, publisher: Publisher, earl
         plan.batches.len()
     });
     load(procedure, subscription.oid, arguments.jobs.min(batches));
+    if published.has_constraints_for_later() && procedure.step(|| setup::usable_snapshot(subscription.oid).is_some()) {
+        published.make_rest(procedure, &subscription, Default::default());
+    }
     subscription.oid
 }
 

@@ -6,13 +6,13 @@ use partrep_core::copy::{Batch, CopyPurpose, Grouping, LeafCopy, PendingTasks, R
 use partrep_core::error::sqlstate;
 use partrep_core::follow::{self, TaskState};
 use partrep_core::model::{Forest, Oid, Table};
-use partrep_core::plan::{self, Cause, Doubt, Evidence, OnRemove, Request, Subscriber, Task, Timing};
+use partrep_core::plan::{self, Action, Cause, Doubt, Evidence, OnRemove, Request, Subscriber, Task, Timing};
 
-use crate::catalog::{LocalTables, Reader, Subscription, trees};
+use crate::catalog::{LocalTables, Reader, Subscription, definitions, trees};
 use crate::copy::access::read_access;
 use crate::follow::executor::Executor;
-use crate::pg::{OrRaise, Purpose, lock, raise, relation, subscription};
-use crate::state::{Mappings, doubts, store};
+use crate::pg::{OrRaise, Procedure, Purpose, lock, raise, relation, subscription};
+use crate::state::{Mappings, copying, doubts, store};
 
 /// The publisher's trees, as of the slot's snapshot.
 pub struct PublishedTables {
@@ -22,7 +22,9 @@ pub struct PublishedTables {
 
 impl PublishedTables {
     pub fn read(reader: &Reader, publications: &[String]) -> Self {
-        let forest = trees::published(reader, publications, &[]);
+        let mut description = trees::describe(reader, publications, &[]);
+        definitions::add_every(reader, &mut description);
+        let forest = Forest::new(description).or_raise();
         let sent = forest.tables.iter().filter(|table| table.logs_rows() && forest.route(table).is_some());
         Self { access: read_access(reader, &forest, &Vec::from_iter(sent.map(|table| table.oid))), forest }
     }
@@ -36,7 +38,7 @@ impl PublishedTables {
         self.forest.tables.iter().filter(|table| self.forest.is_target(table))
     }
 
-    /// Queues every leaf that has rows, registers the plain tables, and makes the first missing partitions.
+    /// Queues every leaf that has rows, registers the plain tables, and makes the first of what is missing.
     pub fn begin(&self, subscription: &Subscription) -> PendingTasks {
         for leaf in self.filled_leaves() {
             doubts::record(subscription.oid, Doubt::new(leaf.oid, &leaf.name, Cause::UnsentRows));
@@ -52,16 +54,30 @@ impl PublishedTables {
         pending
     }
 
+    pub fn has_constraints_for_later(&self) -> bool {
+        let mut objects = self.forest.tables.iter().flat_map(|table| &table.definition).flat_map(|it| &it.objects);
+        objects.any(|it| it.foreign_key().is_some() || !it.valid)
+    }
+
+    /// Makes all that is still missing. After the load, that is the foreign keys.
+    pub fn make_rest(&self, procedure: &Procedure, subscription: &Subscription, mut pending: PendingTasks) {
+        while !pending.is_done() {
+            procedure.step(|| self.make_some(subscription, &mut pending));
+        }
+    }
+
     /// Runs as many tasks as one transaction can, and leaves most of the lock table to others.
-    pub fn make_some(&self, subscription: &Subscription, pending: &mut PendingTasks) {
+    fn make_some(&self, subscription: &Subscription, pending: &mut PendingTasks) {
         lock::exclusive(Purpose::Trees, subscription.oid);
         if pending.tasks.is_empty() && !pending.is_complete {
             *pending = self.plan(subscription, |_, _| ());
         }
         let tasks = pending.take(lock::table_budget().div_ceil(4));
-        for step in with_executor(&self.forest, subscription, |executor| executor.run(tasks)) {
+        for step in with_executor(&self.forest, subscription, |executor| executor.run(tasks, lock::table_budget())) {
             match step.state {
                 TaskState::Done => {}
+                // The worker tries again, and reports it.
+                TaskState::Blocked(_) if step.task.action == Action::Define => pending.is_complete = true,
                 TaskState::Blocked(error) if !error.is(sqlstate::LOCK_NOT_AVAILABLE) => raise(error),
                 _ => *pending = PendingTasks::default(),
             }
@@ -78,7 +94,7 @@ impl PublishedTables {
         check(&whole.tasks, &local);
         match load::without_new_subtrees(&self.forest, &whole.tasks).or_raise() {
             Some(upper) => PendingTasks::new(plan(&upper).tasks, false),
-            None => PendingTasks::new(whole.tasks, true),
+            None => PendingTasks::new(whole.tasks, !whole.again),
         }
     }
 
@@ -112,9 +128,11 @@ fn mappings(subscription: &Subscription) -> Mappings {
 
 /// No change has been sent yet, so every step is safe and no row has been missed.
 fn with_executor<T>(forest: &Forest, subscription: &Subscription, body: impl FnOnce(&Executor) -> T) -> T {
-    let scope: Vec<_> = forest.tables.iter().map(|table| table.oid).collect();
-    let evidence = Evidence { complete: scope.iter().copied().collect(), ..Evidence::default() };
+    let (scope, filling) =
+        (Request::whole_scope(forest, [].into_iter()), copying::filling_roots(subscription.oid, forest));
+    let evidence = Evidence { complete: scope.iter().copied().collect(), filling, ..Evidence::default() };
     let request = Request::new(forest, &scope, &Timing::Assumed, &evidence);
-    let request = Request { subscription_name: &subscription.name, asked: true, ..request };
+    let request =
+        Request { subscription_name: &subscription.name, asked: true, builds_at_once: true, is_whole: true, ..request };
     body(&Executor { subscription, on_remove: OnRemove::default(), request, source: follow::Source::Catalog })
 }

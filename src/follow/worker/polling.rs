@@ -72,9 +72,7 @@ impl Poller {
         }
         // Without preloading only the slot shows what apply has met. It cannot be read while apply has it.
         let is_free = || apply_monitor::status(subscription.oid).pid.is_none();
-        let peek = || {
-            is_free().then(|| Stall { met: publisher.tables_at_stall(subscription, now.applied()), ..Stall::default() })
-        };
+        let peek = || is_free().then(|| Stall::at(publisher.tables_at_stall(subscription, now.applied())));
         let stall = match apply_failure.as_ref().filter(|_| apply.is_stalled() && state.is_current) {
             Some(failure) => Some(failure.stall()),
             None => state.should_peek(apply, now).then(|| step(peek).ok().flatten()).flatten(),
@@ -115,7 +113,9 @@ fn reconcile(state: &mut CatalogSource, reconciler: Reconciler) -> Result<()> {
 fn act(state: &mut CatalogSource, reconciler: Reconciler) -> Reconciled {
     reconciler.lock();
     match Following::of(reconciler.subscription.oid) {
-        Some(following) if following.on_remove == reconciler.on_remove => reconciler.act(&mut state.hints),
+        Some(following) if (following.on_remove, following.ddl) == (reconciler.on_remove, reconciler.ddl) => {
+            reconciler.act(&mut state.hints)
+        }
         _ => reconciler.look(&mut state.hints),
     }
 }

@@ -14,14 +14,14 @@ use super::schedule;
 use super::source::Switch;
 use crate::catalog::{Publisher, Subscription, apply_monitor};
 use crate::follow::reconcile::Reconciler;
-use crate::follow::{filler, inbox, watcher};
+use crate::follow::{builder, filler, inbox, sequences, watcher};
 use crate::pg::{Assignment, Purpose, lock, log, process, settings, step};
 use crate::state::{Following, Note, Report, doubts, following, history, relations};
 
 /// The pause while something is about to happen.
 const EAGER_INTERVAL: Duration = Duration::from_millis(50);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
-/// Trimming the history may take one part in this many of the time.
+/// Trimming the history, or copying the values of sequences, may take one part in this many of the time.
 const TRIMMING_SHARE: u32 = 500;
 
 pub fn run(Assignment { subscription, .. }: Assignment) {
@@ -98,6 +98,7 @@ struct Follower {
     /// The catalogs' activity when the history was last trimmed. Every event that adds to it changes them.
     trimmed_at: u64,
     trim_back_off: BackOff,
+    sequences_back_off: BackOff,
 }
 
 impl Follower {
@@ -127,6 +128,7 @@ impl Follower {
         }
         let started = step(|| filler::start_if_due(subscription));
         self.seen.fill_problem = started.map_err(|error| self.note_failure(error)).unwrap_or_default();
+        self.seen.build_problem = step(|| builder::start_if_due(subscription.oid)).unwrap_or_default();
         if let Err(error) = step(|| self.reporter.report(subscription, &following, &mut self.seen)) {
             self.reporter = Reporter::default();
             self.note_failure(error);
@@ -164,6 +166,12 @@ impl Follower {
         let reconciler = Reconciler { asked: false, ..Reconciler::new(subscription, &publisher, Some(following)) };
         self.poller.poll(reconciler, &mut self.seen, &position)?;
         self.switch.conclude(subscription, following, &self.seen, &position)?;
+        if following.ddl.is_all() && subscription.enabled && !subscription.two_way && self.sequences_back_off.is_over()
+        {
+            let started = Moment::now();
+            step(|| sequences::copy_values(subscription, &publisher))?;
+            self.sequences_back_off = BackOff::after(started, TRIMMING_SHARE, 20 * settings::poll_interval());
+        }
         self.publisher = Some(publisher);
         Ok(position)
     }

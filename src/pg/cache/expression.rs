@@ -34,7 +34,7 @@ impl CatalogSnapshot<'_> {
 }
 
 /// A context for deparsing that presents the columns as those of a VALUES list, so that no table is opened.
-fn context_for(columns: &[Column]) -> Option<*mut pg_sys::List> {
+pub(in crate::pg) fn context_for(columns: &[Column]) -> Option<*mut pg_sys::List> {
     let highest = columns.last()?.number;
     // SAFETY: the nodes are zeroed, and given what the deparser reads. It checks each column's number.
     unsafe {

@@ -11,5 +11,6 @@ mod size;
 mod snapshot;
 mod table;
 
+pub(super) use expression::context_for;
 pub use size::{pretty_size, size_if_free};
 pub use snapshot::{CatalogSnapshot, current_command};

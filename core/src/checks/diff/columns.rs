@@ -7,6 +7,7 @@ use itertools::Itertools;
 
 use super::differ::{Differ, Target};
 use crate::model::{Column, ColumnDefault, Fit, Table, types};
+use crate::plan::statement::Conversion;
 use crate::plan::{Alteration, Finding, FindingKind, Overlay, Severity, Statement, distinct, report};
 use crate::sql::{identifier, identifiers};
 
@@ -96,8 +97,12 @@ impl<'a> Differ<'a> {
             findings.push(say(Severity::Error, text, Some(Alteration::DropExpression(own.name.clone()))));
         }
         let binary = self.subscription.is_some_and(|subscription| subscription.binary);
-        let retype =
-            || self.local.new_column(column).filter(|_| !self.partitions_by(&flow.root, own)).map(Alteration::SetType);
+        let retype = || {
+            self.local
+                .new_column(column)
+                .filter(|_| !self.partitions_by(&flow.root, own))
+                .map(|new| Alteration::SetType(new, Conversion::ByText))
+        };
         findings.extend(match types::fit(&column.type_name, &own.type_name, binary) {
             Fit::Same => None,
             Fit::Wider => Some(say(Severity::Info, "has another type here, which takes every published value", None)),

@@ -8,6 +8,7 @@ mod access;
 mod babelfish;
 mod bounds;
 mod columns;
+mod definitions;
 mod differ;
 mod gaps;
 mod identity;

@@ -21,6 +21,7 @@ pub fn diff(publisher: &Forest, subscription: Option<Subscribed>, state: LocalSt
         findings: Vec::new(),
     };
     differ.check_publications();
+    differ.check_types();
     differ.supply_roots();
     differ.set_foreign_leaves_aside();
     differ.realign_bounds();
@@ -36,6 +37,7 @@ pub fn diff(publisher: &Forest, subscription: Option<Subscribed>, state: LocalSt
     differ.check_privileges(&targets);
     differ.check_registrations(&targets);
     differ.check_extra_leaves(&targets);
+    differ.check_definitions();
     differ.check_sequences(&targets, &state.extras.sequences);
 
     let mut findings = differ.findings;

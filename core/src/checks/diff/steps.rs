@@ -77,7 +77,8 @@ impl<'a> Differ<'a> {
             subscription.map_or(("", false, false), |it| (it.name, !it.followed, it.two_way));
         let evidence = Evidence::default();
         let request = Request::new(forest, &scope, &Timing::Assumed, &evidence);
-        plan::plan(Request { subscription_name, asked: true, native_copy, two_way, ..request }, self.local.clone())
+        let request = Request { subscription_name, asked: true, native_copy, two_way, previews: true, ..request };
+        plan::plan(request, self.local.clone())
     }
 
     fn note_pairs(&mut self, tasks: &[Task]) {
@@ -173,6 +174,11 @@ impl<'a> Differ<'a> {
                 say(Severity::Error, FindingKind::Unregistered, text)
             }
             (Action::AddColumn, Some(table), _) => Some(self.new_columns(table, local?)),
+            (Action::AlterColumns, ..) => say(
+                Severity::Warning,
+                FindingKind::ColumnDefinition,
+                "has changed its columns on the publisher, which is yet to be followed here",
+            ),
             (Action::SetIdentity, ..) => {
                 say(Severity::Info, FindingKind::ReplicaIdentity, "has new keys on the publisher")
             }
@@ -217,6 +223,7 @@ impl<'a> Differ<'a> {
                 Some(Alteration::SetOwner(owner?.clone()).on(table))
             }
             Step::Sql { statement, .. } => Some(statement.clone()),
+            Step::FirstOf(_) => Some(Statement::Stored(plan::script(&step.statements("")))),
             _ => None,
         };
         let statements = task.steps.iter().filter_map(statement).collect();
@@ -231,6 +238,7 @@ impl<'a> Differ<'a> {
         let fix = match (finding.kind, table, &local) {
             // `check_columns` reports these, with what becomes of the older rows.
             (FindingKind::MissingColumn | FindingKind::ColumnType, ..) => return None,
+            (FindingKind::NotCarried, ..) if finding.consequence.starts_with("Cannot carry column") => return None,
             (FindingKind::MissingTable | FindingKind::MissingLeaf, Some(table), None)
                 if matches!(finding.statements(), [.., Statement::CreateTable { .. }]) =>
             {
@@ -268,6 +276,8 @@ impl<'a> Differ<'a> {
 
 fn changes_keys(step: &Step) -> bool {
     use Alteration::{AddKey, DropConstraint, SetIdentity, UseIndex};
-    let Step::Sql { statement: Statement::Alter(_, alteration), .. } = step else { return false };
+    let Step::Sql { statement: Statement::Alter(_, alteration), .. } = step else {
+        return matches!(step, Step::FirstOf(_));
+    };
     matches!(alteration, AddKey { .. } | DropConstraint(_) | SetIdentity(_) | UseIndex { .. })
 }

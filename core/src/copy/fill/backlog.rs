@@ -25,6 +25,8 @@ pub struct Wanted {
     pub leaves: BTreeSet<Oid>,
     /// Those that are not only compared.
     to_fill: BTreeSet<Oid>,
+    /// Those whose rows may have other keys on the publisher.
+    rekeyed: BTreeSet<Oid>,
     /// Those whose keys may be on their way again, after a TRUNCATE that was not sent.
     maybe_truncated: BTreeSet<Oid>,
     /// Those that have changed since the planner saw them. What it is about to do would look like a difference.
@@ -40,7 +42,11 @@ impl Wanted {
     fn work_item(&self, mut group: LeafGroup, delete_in: &BTreeSet<Oid>) -> Option<WorkItem> {
         if has_any(&self.to_fill, &group.sources) {
             group.keep_sources(&self.to_fill);
-            return Some(WorkItem { policy: RepairPolicy::automatic(&group, delete_in), group });
+            let only_if_missing = has_any(&self.rekeyed, &group.sources);
+            return Some(WorkItem {
+                policy: RepairPolicy { only_if_missing, ..RepairPolicy::automatic(&group, delete_in) },
+                group,
+            });
         }
         let may_have_removed_rows = group.has_own_partitions && self.shrunk.contains(&group.target);
         group.archive = group.archive.filter(|_| !may_have_removed_rows);
@@ -85,15 +91,25 @@ impl FillQueue {
 
     pub fn resolve(&mut self, forest: &Forest, mapping: impl Fn(Oid) -> Option<Mapping>) -> Wanted {
         self.tables = forest.tables.iter().map(|table| (table.oid, (table.name.clone(), table.parent))).collect();
+        let has_columns = |root: &Table| {
+            let is_as_mapped =
+                |it: Mapping| it.has_columns_of(root) && (it.filenode == root.filenode || it.columns.is_empty());
+            mapping(root.oid).is_none_or(is_as_mapped)
+        };
         let is_seen = |table: &Table| {
             let is_as_mapped = |it: Mapping| it.is_current(table) && it.filenode == table.filenode;
-            table.parent.is_none() || mapping(table.oid).is_some_and(is_as_mapped)
+            let root = forest.root(table);
+            (table.parent.is_none() || mapping(table.oid).is_some_and(is_as_mapped)) && has_columns(root)
         };
+        let has_shape = |root: &Table| mapping(root.oid).is_none_or(|it| it.has_columns_of(root));
         let mut wanted = Wanted::default();
         for FillEntry { queued: Queued { doubt, .. }, leaves, .. } in &mut self.entries {
             let (table, mapping) = (forest.table(doubt.remote_oid), mapping(doubt.remote_oid));
-            // The planner has yet to see that the table has moved, and may map it to another local table.
-            if table.zip(mapping.as_ref()).is_some_and(|(table, mapping)| !mapping.is_current(table)) {
+            // The planner has yet to follow the table's move or its columns, and may map it to another local table.
+            let is_ahead = |table: &Table| {
+                mapping.as_ref().is_some_and(|it| !it.is_current(table)) || !has_shape(forest.root(table))
+            };
+            if table.is_some_and(is_ahead) {
                 *leaves = None;
                 continue;
             }
@@ -103,6 +119,7 @@ impl FillQueue {
             wanted.leaves.extend(leaves);
             if let Work::Fill { delete_extra } = doubt.work {
                 wanted.to_fill.extend(leaves);
+                wanted.rekeyed.extend(leaves.iter().filter(|_| doubt.cause == Cause::RewrittenKey));
                 wanted.delete_extra_under.extend(mapping.and_then(|mapping| mapping.local).filter(|_| delete_extra));
                 continue;
             }
@@ -228,7 +245,7 @@ mod tests {
         for (cause, frees_apply) in [(Cause::RowNotFound, false), (Cause::Skipped, false), (Cause::NewFile, true)] {
             let mut queue = queue(2, cause);
             let item = items(&mut queue).remove(0);
-            let RepairPolicy { insert, replace, delete_same_key, delete_extra_in } = &item.policy;
+            let RepairPolicy { insert, replace, delete_same_key, delete_extra_in, .. } = &item.policy;
             assert!(!insert && !replace && delete_extra_in.is_empty() && *delete_same_key == frees_apply);
             queue.note_filled(&item, &MISSING, "sub");
             assert_eq!(left(&queue, false, &[3]), [[(2, true)]]);

@@ -19,6 +19,7 @@ impl PendingTasks {
         tasks.retain(|task| !task.waiting);
         // Every leaf that has rows is queued already.
         tasks.iter_mut().for_each(|task| task.steps.retain(|step| !matches!(step, Step::Queue(_))));
+        let is_complete = is_complete || tasks.is_empty();
         Self { tasks: tasks.into(), is_complete }
     }
 
@@ -44,5 +45,5 @@ pub fn without_new_subtrees(forest: &Forest, tasks: &[Task]) -> Result<Option<Fo
     }
     let is_kept = |table: &&Table| !forest.lineage(table).skip(1).any(|above| tops.contains(&above.oid));
     let tables = forest.tables.iter().filter(is_kept).cloned().collect();
-    Forest::new(Description::new(forest.server_version, forest.publications.to_vec(), tables)).map(Some)
+    Forest::new(Description { tables, ..Description::clone(forest) }).map(Some)
 }

@@ -23,9 +23,10 @@ fn refuse_errors(subscription: &str, findings: &[Finding], cured: &[FindingKind]
     refuse(subscription, causes, "partrep.diff(conninfo, publications) lists the findings, each with its fix.")
 }
 
-/// Checks the findings of `diff`. Leaves are about to be made and named, and the plan will tell if one cannot be.
+/// Checks the findings of `diff`. Tables and types are about to be made, and the plan will tell if one cannot be.
 pub fn check_findings(subscription: &str, findings: &[Finding]) -> Result<()> {
-    refuse_errors(subscription, findings, &[FindingKind::MissingLeaf, FindingKind::LeafName])
+    use FindingKind::{LeafName, MissingLeaf, MissingTable, MissingType};
+    refuse_errors(subscription, findings, &[MissingLeaf, LeafName, MissingTable, MissingType])
 }
 
 /// Checks the findings of the planner, which leaves plain tables for us to register.

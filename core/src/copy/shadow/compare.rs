@@ -113,6 +113,7 @@ impl Shadow {
             return (counts, repairs);
         }
 
+        let may_delete = !policy.only_if_missing || counts.missing > 0;
         // From a key to one past its entry.
         let mut replacements = SpillMap::new(resources, 8, 0);
         if !self.key.is_whole_row() {
@@ -129,7 +130,11 @@ impl Shadow {
             }
             let is_different = missing_keys.take(key);
             *(if is_different { &mut counts.different } else { &mut counts.extra }) += 1;
-            let is_wrong = if is_different { policy.replace } else { policy.delete_extra_in.contains(&version.table) };
+            let is_wrong = if is_different {
+                policy.replace
+            } else {
+                may_delete && policy.delete_extra_in.contains(&version.table)
+            };
             if let Some(at) = is_different.then(|| replacements.update(key, |_| 0).checked_sub(1)).flatten() {
                 repairs.to_update.push(version, &self.take_entry(at));
             } else if is_wrong {

@@ -19,6 +19,8 @@ pub struct RepairPolicy {
     pub delete_same_key: bool,
     /// The local leaves whose extra rows are deleted.
     pub delete_extra_in: BTreeSet<Oid>,
+    /// Those are deleted only if the publisher has rows that match none here, as it does once it has changed their keys.
+    pub only_if_missing: bool,
 }
 
 impl RepairPolicy {
@@ -30,12 +32,13 @@ impl RepairPolicy {
             replace: group.actions.insert && group.actions.update && !group.has_other_writers,
             delete_same_key: group.archive.is_none(),
             delete_extra_in: group.leaves.iter().map(|leaf| leaf.oid).filter(may_delete).collect(),
+            only_if_missing: false,
         }
     }
 
     pub fn requested(group: &LeafGroup, delete_extra_in: BTreeSet<Oid>) -> Self {
         let delete_extra_in = if group.whole { delete_extra_in } else { BTreeSet::new() };
-        Self { insert: true, replace: true, delete_same_key: true, delete_extra_in }
+        Self { insert: true, replace: true, delete_same_key: true, delete_extra_in, only_if_missing: false }
     }
 
     /// Whether a row of this local leaf may be deleted because apply fails on it.

@@ -108,8 +108,13 @@ fn a_repair_among_changes_ends_equal() {
         let mut local: Rows = publisher.iter().filter(|_| rng.u64(..8) < seed % 9).cloned().collect();
         local.iter_mut().step_by(9).for_each(|line| line.push(b'!'));
         local.extend((0..rng.u32(..5)).map(|id| random_row(rng, if key.is_whole_row() { id } else { 1000 + id })));
-        let policy =
-            RepairPolicy { insert: true, replace: true, delete_same_key: true, delete_extra_in: [LEAF].into() };
+        let policy = RepairPolicy {
+            insert: true,
+            replace: true,
+            delete_same_key: true,
+            delete_extra_in: [LEAF].into(),
+            only_if_missing: false,
+        };
         let (counts, Repairs { to_delete, to_update }) = compare(&mut shadow, &local, &key, &policy);
         assert_eq!(counts.missing + counts.different, surplus(&publisher, &local), "seed {seed}");
         assert_eq!(counts.extra + counts.different, surplus(&local, &publisher), "seed {seed}");

@@ -44,7 +44,7 @@ impl Database {
             Statement::CreatePartition { name, parent, bound } => {
                 self.create(&short(name), &short(parent), bound.clone())?;
             }
-            Statement::CreateHolder { name, like, .. } => {
+            Statement::CreateHolder { name, like, .. } | Statement::CreateCopy { name, of: like, .. } => {
                 self.create_as(role, name, self.columns(self.find(like)?.oid), &None)?;
             }
             Statement::Alter(table, alteration) => self.alter(&self.owned(role, table)?, alteration)?,
@@ -73,7 +73,7 @@ impl Database {
             Statement::LockOutWriters(table) | Statement::CreateIndex { table, .. } | Statement::Grant(table, _) => {
                 self.owned(role, table)?;
             }
-            Statement::FireTriggers(_) | Statement::Comment(_) => {}
+            Statement::FireTriggers(_) | Statement::Comment(_) | Statement::LendCreate { .. } => {}
             _ => unimplemented!("{statement}"),
         }
         Ok(())
@@ -119,7 +119,7 @@ impl Database {
             Alteration::AddMissingColumn(new) if table.column(&new.name).is_some() => Ok(()),
             Alteration::AddMissingColumn(new) => self.add_column(name, column(&new.name, &new.type_name)),
             Alteration::RenameColumn(from, to) => self.rename_column(name, from, to),
-            Alteration::SetType(new) => {
+            Alteration::SetType(new, _) => {
                 let is_in_key = |oid: &_| self.tables[oid].key_columns().any(|column| column == new.name);
                 require(!self.subtree(oid).iter().any(is_in_key), || "the column is in a partition key".to_owned())?;
                 self.change_column(name, &new.name, |it| it.type_name.clone_from(&new.type_name))
@@ -134,8 +134,12 @@ impl Database {
             Alteration::AddKey { name, primary, columns } => self.add_index(oid, name.as_deref(), *primary, columns),
             Alteration::AddTemporalKey { name, columns } => self.add_index(oid, Some(name), true, columns),
             Alteration::AddConstraint(_) => Ok(()),
-            Alteration::FinalizeDetach(_) => unimplemented!("{alteration}"),
-            Alteration::DropConstraint(key) => {
+            Alteration::SetNotNull(column) => self.change_column(name, column, |it| it.not_null = true),
+            Alteration::SetDefault(column, sql) => {
+                self.change_column(name, column, |it| it.default_text = Some(sql.clone()))
+            }
+            Alteration::DropColumn(column) => self.drop_column(name, column),
+            Alteration::DropConstraint(key) | Alteration::DropAnyConstraint(key) => {
                 let is_own = table.unique_indexes.iter().any(|index| index.name == *key && !index.inherited);
                 require(is_own, || "the table has no such constraint of its own".to_owned())?;
                 self.change(name, |table| table.unique_indexes.retain(|index| index.name != *key))
@@ -143,6 +147,7 @@ impl Database {
             Alteration::RequireEmpty => require(self.rows_in(oid).is_empty(), || "the check is violated".to_owned()),
             Alteration::SetIdentity(identity) => self.set_identity(oid, *identity, None),
             Alteration::UseIndex { index, .. } => self.set_identity(oid, Identity::Index, Some(index)),
+            _ => unimplemented!("{alteration}"),
         }
     }
 }

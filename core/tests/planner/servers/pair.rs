@@ -166,14 +166,22 @@ impl Pair {
 
     fn plan_for(&self, publisher: &Forest, scope: &[Oid], timing: &Timing, evidence: &Evidence, asked: bool) -> Plan {
         let (subscription_name, native_copy, two_way) = ("sub", !self.followed, self.two_way);
-        let request = Request { publisher, scope, subscription_name, timing, evidence, asked, native_copy, two_way };
+        let request = Request {
+            subscription_name,
+            asked,
+            native_copy,
+            two_way,
+            is_at_message: true,
+            ..Request::new(publisher, scope, timing, evidence)
+        };
         plan::plan(request, Overlay::new(&self.as_planned(), SUBSCRIPTION))
     }
 
     /// A whole plan from the catalogs.
     pub fn plan_at(&self, timing: &Timing, asked: bool) -> Plan {
         let forest = self.catalogs();
-        let scope = Request::whole_scope(&forest, self.subscriber.mappings.keys().copied());
+        let met = timing.at_stall().iter().map(|it| it.oid);
+        let scope = Request::whole_scope(&forest, self.subscriber.mappings.keys().copied().chain(met));
         self.plan_for(&forest, &scope, timing, &self.publisher.evidence(), asked)
     }
 
@@ -195,7 +203,7 @@ impl Pair {
 
     /// One pass of the worker, with apply where it is.
     pub fn pass(&mut self) -> Vec<String> {
-        self.run(&self.plan())
+        self.run_passes(false)
     }
 
     /// One pass of the worker, once apply has come as far as it can.
@@ -207,7 +215,13 @@ impl Pair {
     /// The same at a user's request.
     pub fn sync(&mut self) -> Vec<String> {
         self.apply();
-        self.run(&self.plan_at(&self.timing(), true))
+        self.run_passes(true)
+    }
+
+    fn run_passes(&mut self, asked: bool) -> Vec<String> {
+        let plan = self.plan_at(&self.timing(), asked);
+        let done = self.run(&plan);
+        if plan.again { [done, self.run_passes(asked)].concat() } else { done }
     }
 
     pub fn run(&mut self, plan: &Plan) -> Vec<String> {
@@ -282,7 +296,8 @@ impl Pair {
         for task in plan.tasks.iter().filter(|task| !task.waiting) {
             self.perform(task, evidence.truncated.contains(&task.table));
         }
-        Ok(actions(&plan))
+        let later = if plan.again { self.follow_event(changed, evidence, forest)? } else { Vec::new() };
+        Ok([actions(&plan), later].concat())
     }
 
     /// Lets apply, the worker and the fills run until none of them has anything left to do.

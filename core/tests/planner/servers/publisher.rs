@@ -135,7 +135,14 @@ impl Publisher {
         let (route, key) = (forest.route(table), table.identity_index());
         let sent = self.db.columns(oid).into_iter().filter(|it| route.as_ref().is_some_and(|route| route.sends(it)));
         let in_identity = |name: &String| key.is_some_and(|key| key.columns.contains(name));
-        let columns = sent.map(|it| RelationColumn { in_identity: in_identity(&it.name), name: it.name }).collect();
-        Relation { oid, name: table.name.clone(), columns }
+        let columns = sent
+            .map(|it| RelationColumn {
+                in_identity: in_identity(&it.name),
+                name: it.name,
+                type_id: it.type_id,
+                modifier: it.modifier,
+            })
+            .collect();
+        Relation { oid, name: table.name.clone(), identity: table.identity, columns }
     }
 }

@@ -5,8 +5,12 @@ use std::rc::Rc;
 
 use partrep_core::checks::diff::Denial;
 use partrep_core::error::{Error, Result};
-use partrep_core::model::{Bound, Extras, Key, Name, Oid, Registration, Table};
-use partrep_core::plan::{Doubt, Mapping, OnRemove, Queued, Role, Step, Subscriber, TableMap, Task, Template, Work};
+use partrep_core::model::{
+    Bound, Column, Definition, Extras, Key, Name, Oid, Registration, SequenceDefinition, Table, UserType,
+};
+use partrep_core::plan::{
+    Doubt, Grant, Mapping, OnRemove, Queued, Role, Step, Subscriber, TableMap, Task, Template, Work,
+};
 
 use super::bounds::{integer, keys};
 use super::database::{Database, Outcome, SUPERUSER, key_column, short};
@@ -77,6 +81,16 @@ impl Local {
             }
             Step::StandIn { table } => _ = self.stand_ins.insert(self.db.find(table)?.oid),
             Step::Dequeue { remote_oid } => _ = self.backlog.remove(remote_oid),
+            Step::FirstOf(ways) => {
+                let attempt = |way: &Vec<Step>| {
+                    let mut local = self.clone();
+                    way.iter().try_for_each(|step| local.perform_step(step)).map(|()| local)
+                };
+                let mut outcomes = ways.iter().map(attempt);
+                let first = outcomes.next().expect("a way");
+                *self = first.or_else(|error| outcomes.find_map(Outcome::ok).ok_or(error))?;
+            }
+            _ => unimplemented!("{step:?}"),
         }
         Ok(())
     }
@@ -189,6 +203,67 @@ impl Subscriber for Local {
 
     fn template(&self, _: &Table) -> Option<Template> {
         self.template.clone()
+    }
+
+    fn owner_for(&self, published: &str) -> String {
+        published.to_owned()
+    }
+
+    fn version(&self) -> u32 {
+        180_000
+    }
+
+    fn is_reserved(&self, schema: &str) -> bool {
+        schema.starts_with("pg_")
+    }
+
+    fn expression(&self, text: &str, _: &[Column], _: &str, _: &[&Name]) -> std::result::Result<String, String> {
+        if text.contains('(') { Err("a function".to_owned()) } else { Ok(text.to_owned()) }
+    }
+
+    // The model has no grants, user types, sequences, views or plain indexes. The tests on real clusters cover those.
+    fn readers(&self, _: &Table) -> Vec<Grant> {
+        Vec::new()
+    }
+
+    fn definition(&self, _: &Table) -> Option<Rc<Definition>> {
+        None
+    }
+
+    fn table_of_index(&self, _: Oid) -> Option<Oid> {
+        None
+    }
+
+    fn is_large(&self, _: &Table) -> bool {
+        false
+    }
+
+    fn has_dependents(&self, _: &Table) -> bool {
+        false
+    }
+
+    fn type_named(&self, _: &Name) -> Option<Oid> {
+        None
+    }
+
+    fn user_type(&self, _: Oid) -> Option<UserType> {
+        None
+    }
+
+    fn built_in_type(&self, _: Oid, _: i32) -> Option<String> {
+        None
+    }
+
+    fn has_collation(&self, _: &Name) -> bool {
+        true
+    }
+
+    fn sequence(&self, _: Oid) -> Option<SequenceDefinition> {
+        None
+    }
+
+    fn trusts(&self, _: &str, _: &str, _: bool) -> bool {
+        true
     }
 
     fn allow_cancel(&self) {}

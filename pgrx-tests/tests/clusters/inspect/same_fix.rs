@@ -20,17 +20,18 @@ fn fix_of_sync(pair: &Pair, action: &str) -> String {
         .value(&format!("SELECT statement FROM partrep.sync('sub', dry_run => true) WHERE action = '{action}'"))
 }
 
-each_variant!(a_renamed_column_is_renamed);
-fn a_renamed_column_is_renamed(variant: Variant) {
+each_variant!(a_column_that_was_renamed_here_is_renamed_back);
+fn a_column_that_was_renamed_here_is_renamed_back(variant: Variant) {
     let schema = "CREATE TABLE t (id int PRIMARY KEY, old text) PARTITION BY RANGE (id);
         CREATE TABLE t_0 PARTITION OF t FOR VALUES FROM (0) TO (100);";
     let pair = Pair::following(variant, schema, "TABLE t");
     pair.publisher.run("INSERT INTO t VALUES (1, 'before')");
     pair.assert_in_step("t");
-    pair.publisher.run("ALTER TABLE t RENAME old TO new; INSERT INTO t VALUES (2, 'after')");
+    pair.subscriber.run("ALTER TABLE t RENAME old TO new");
+    pair.publisher.run("INSERT INTO t VALUES (2, 'after')");
 
     let fix = common_fix(&pair, "renamed", "missing_column");
-    assert_eq!(fix, "ALTER TABLE public.t RENAME old TO new");
+    assert_eq!(fix, "ALTER TABLE public.t RENAME new TO old");
     assert_eq!(fix_of_sync(&pair, "missing_column"), fix);
     pair.subscriber.run(&fix);
     pair.assert_recovered("t");

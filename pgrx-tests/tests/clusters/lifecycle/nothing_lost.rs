@@ -125,7 +125,7 @@ fn events_during_a_first_copy_wipe_nothing(mode: Mode) {
     pair.publisher.run(&format!("{} {} ALTER PUBLICATION pub ADD TABLE meter", insert_rows(1), insert_rows(2)));
     pair.subscriber.run("ALTER SUBSCRIPTION sub REFRESH PUBLICATION");
     pair.subscriber.run("DELETE FROM meter");
-    pair.subscriber.wait_until("count(*) = 4 FROM partrep.stored_state WHERE kind = 'record'");
+    pair.subscriber.wait_until("count(*) = 5 FROM partrep.stored_state WHERE kind = 'record'");
     pair.subscriber
         .wait_until("state = 'filling' AND pending = (SELECT count(*) FROM partrep.doubts) FROM partrep.status");
 

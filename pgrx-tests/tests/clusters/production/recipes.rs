@@ -93,7 +93,7 @@ fn a_major_upgrade_with_cutover() {
     pair.publisher.run(&format!("{} INSERT INTO meter SELECT FROM generate_series(1, 5)", create_leaf_with_rows(1)));
     pair.publisher.run("CREATE PUBLICATION pub FOR TABLE meter WITH (publish_via_partition_root)");
     let printed = run_recipe(&pair, "A major upgrade", "postgres");
-    assert_eq!(printed[1], "");
+    assert!(printed[1].contains("end subscription") && !printed[1].contains("failed"), "{printed:?}");
     assert_eq!(pair.oracle().same_placement("meter"), Ok(()));
     assert!(pair.subscriber.number("SELECT nextval('ids')") > 5);
     assert_eq!(pair.publisher.count("pg_replication_slots"), 0);

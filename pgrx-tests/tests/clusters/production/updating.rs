@@ -138,6 +138,7 @@ fn a_schema_that_disagrees_with_the_library_gives_an_error() {
     for columns in [
         "a text, b text, c text, d bigint, e text, f bigint, g text",
         "a text, b text, c text, d bigint, e text, f text[]",
+        "a text, b text, c text, d bigint, e text",
     ] {
         let declare = format!(
             "CREATE FUNCTION tree(regclass) RETURNS TABLE ({columns}, h text) LANGUAGE c AS 'pg_partrep', 'partrep_tree'"
