@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use itertools::Itertools;
 use partrep_core::model::{Definition, Description, Oid, SequenceDefinition, Table, UserType};
 
-use super::{Server, rows, to_json, values};
+use super::{Server, oids, rows, to_json, values};
 
 pub(super) const DEFINITIONS: &str = include_str!("sql/definitions.sql");
 
@@ -62,10 +62,24 @@ pub fn add_all(server: &dyn Server, description: &mut Description, also: &[Oid],
         table.version = Some(versions.get(&table.oid).copied().unwrap_or(0));
     }
     add_some(server, description, also, is_wanted);
+    description.sequences = sequences(server, Some(&roots(description)), also, whole_schemas(description));
+}
+
+/// Those of which every table is published. `None` stands for all.
+fn whole_schemas(description: &Description) -> Option<Vec<&String>> {
     let publications = &description.publications;
-    let schemas =
-        publications.iter().all(|it| !it.all_tables).then(|| publications.iter().flat_map(|it| &it.schemas).collect());
-    description.sequences = sequences(server, Some(&roots(description)), also, schemas);
+    publications.iter().all(|it| !it.all_tables).then(|| publications.iter().flat_map(|it| &it.schemas).collect())
+}
+
+/// The types in those schemas, whether a table uses them or not.
+pub fn types_of_schemas(server: &dyn Server, description: &Description) -> Vec<Oid> {
+    let sql = "SELECT t.oid FROM pg_type t JOIN pg_namespace n ON n.oid = typnamespace
+        WHERE t.oid::int8 >= 16384 AND (typtype IN ('e', 'd') OR (SELECT relkind FROM pg_class WHERE oid = typrelid) = 'c')
+          AND nspname !~ '^(pg_|partrep$)' AND ($1 IS NULL OR nspname IN (SELECT json_array_elements_text($1::json)))";
+    match whole_schemas(description) {
+        Some(schemas) if schemas.is_empty() => Vec::new(),
+        schemas => oids(server, sql, &[&schemas.map(|it| to_json(&it))]),
+    }
 }
 
 /// The same, with every definition that there is.

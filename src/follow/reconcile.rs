@@ -105,7 +105,8 @@ impl<'a> Reconciler<'a> {
             Some(mapping) => mapping.needs_definition(table, self.ddl.is_all()),
             None => table.version != Some(0),
         };
-        definitions::add_all(publisher, &mut description, &shared, is_wanted);
+        let also = [&shared[..], &definitions::types_of_schemas(publisher, &description)].concat();
+        definitions::add_all(publisher, &mut description, &also, is_wanted);
         let forest = Forest::new(description).or_raise();
         let position = self.position();
         let timing = hints.timing(self.source, &forest, &position);
@@ -123,7 +124,8 @@ impl<'a> Reconciler<'a> {
             (self.asked, !self.is_followed && !subscription.two_phase, subscription.two_way);
         let request = Request::new(&forest, &scope, &timing, &evidence);
         // Where we run inside apply, that follows a message itself.
-        let is_at_message = !self.is_followed || !apply::is_preloaded();
+        // A duplicate key undoes that with its transaction, and only a fill of the table as it is now can help.
+        let is_at_message = !self.is_followed || !apply::is_preloaded() || hints.stall.duplicate_in.is_some();
         let request =
             Request { subscription_name: name, asked, native_copy, two_way, ddl: self.ddl, is_at_message, ..request };
         let request = Request { builds_at_once: !self.is_followed, is_whole: true, ..request };

@@ -3,6 +3,7 @@
 use partrep_core::model::{Column, Name, Oid, expression};
 use partrep_core::sql::identifier;
 use pgrx::PgList;
+use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, NodeTag, RawParseMode};
 
 use super::cache::context_for;
@@ -46,7 +47,9 @@ pub fn reprint(text: &str, columns: &[Column], types: &[&Name]) -> Result<String
         let (statement, target) = parse(&frame, RawParseMode::RAW_PARSE_DEFAULT);
         (*target).val = written;
         let (no_types, no_environment) = (std::ptr::null(), std::ptr::null_mut());
-        let query = server::parse_analyze_fixedparams(statement, c"".as_ptr(), no_types, 0, no_environment);
+        let query = pg_guard_ffi_boundary(|| {
+            server::parse_analyze_fixedparams(statement, c"".as_ptr(), no_types, 0, no_environment)
+        });
         let targets = PgList::<pg_sys::TargetEntry>::from_pg((*query).targetList);
         let is_plain = targets.len() == 1 && !((*query).hasAggs || (*query).hasWindowFuncs || (*query).hasTargetSRFs);
         let analyzed = (*targets.head().filter(|_| is_plain).ok_or("an aggregate or a set")?).expr.cast();

@@ -11,6 +11,7 @@ mod new_leaves;
 mod plugin;
 mod preview;
 mod publisher_writes;
+mod schema;
 mod script_cost;
 mod stuck_subscription;
 mod subscribe;
@@ -34,4 +35,7 @@ pub const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("plugin", plugin::run),
     ("fill", fill::run),
     ("subscribe", subscribe::run),
+    ("migration", schema::migration),
+    ("one_change", schema::one_change),
+    ("empty_database", schema::empty_database),
 ];

@@ -25,6 +25,7 @@ impl Planner<'_> {
                 self.follow_columns(table, &local, &mut mapping, first_sight);
                 self.follow_root_keys(table, &local, &mut mapping);
                 if !self.unsettled.contains(&table.oid) && !self.request.previews {
+                    self.release_unique_indexes(table, &local, &mut mapping);
                     self.move_values_aside(table, &local, &mut mapping);
                 }
             }

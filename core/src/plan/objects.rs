@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::followed::{FollowedObject, FollowedObjects};
 use super::planner::{Need, Planner};
-use super::{Action, Alteration, Mapping, Overlay, Place, Statement, Step, Task};
+use super::{Action, Alteration, Mapping, Overlay, Place, Statement, Step, Task, Timing};
 use crate::model::{Definition, Name, Object, ObjectKind, Oid, Table};
 
 /// The local object that does what the published one does. `taken` are the names that stand for others.
@@ -108,10 +108,7 @@ impl Planner<'_> {
             drop_foreign_keys(&mut self.local, local, Some(&linked.columns), false, mapping);
         }
         self.local.mention(&local.name);
-        let statement = match linked.is_constraint() {
-            true => Alteration::DropAnyConstraint(linked.name.clone()).on(&local.name),
-            false => Statement::DropIndex(Name::new(&local.name.schema, &linked.name)),
-        };
+        let statement = removal(local, linked);
         if !matches!(linked.kind, ObjectKind::Inherits(_)) {
             // Something of the subscriber's own may depend on it. If it then refuses a row, `status` names it.
             self.if_possible(|planner| planner.local.run_as(&local.owner, statement));
@@ -178,6 +175,26 @@ impl Planner<'_> {
         }
     }
 
+    /// Older rows that wait for their new values can collide with a row that apply brings, and the fill waits for apply.
+    /// The worker makes these indexes again once the table is filled.
+    pub(super) fn release_unique_indexes(&mut self, root: &Table, local: &Rc<Table>, mapping: &mut Mapping) {
+        let Timing::Catalog { duplicate_in: Some(name), .. } = self.request.timing else { return };
+        let is_stuck = self.request.evidence.filling.contains(&root.oid)
+            && self.local.table_named(name).is_some_and(|it| self.local.root(&it).oid == local.oid);
+        if !is_stuck || mapping.alterations == 0 || !self.makes_additions() {
+            return;
+        }
+        let keys = local.unique_indexes.iter().filter(|it| it.primary || it.identity).map(|it| &it.name).collect_vec();
+        let others = local.unique_indexes.iter().filter(|it| !keys.contains(&&it.name));
+        let (columns, mut released) = (others.flat_map(|it| it.columns.clone()).collect_vec(), mapping.clone());
+        drop_foreign_keys(&mut self.local, local, Some(&columns), false, &mut released);
+        let is_in_the_way = |it: &Object| it.index().is_some_and(|index| index.unique) && !keys.contains(&&it.name);
+        release(&mut self.local, local, &mut released, is_in_the_way);
+        if self.local.runs_statements() {
+            self.advance(mapping, |it| *it = released, Action::DropConstraint, Need::Stuck);
+        }
+    }
+
     /// Stops the build for this table, if it has one, and removes what that has made so far.
     pub(super) fn cancel_build(&mut self, table: &Table) {
         if let Some(build) = self.local.server.table_map().build(table.oid) {
@@ -185,6 +202,13 @@ impl Planner<'_> {
             self.if_possible(|planner| planner.local.run_as(&build.owner, Statement::Stored(build.undo)));
             self.local.push(Step::EndBuild { remote_oid: table.oid });
         }
+    }
+}
+
+fn removal(table: &Table, object: &Object) -> Statement {
+    match object.is_constraint() {
+        true => Alteration::DropAnyConstraint(object.name.clone()).on(&table.name),
+        false => Statement::DropIndex(Name::new(&table.name.schema, &object.name)),
     }
 }
 
@@ -237,11 +261,11 @@ fn release(local: &mut Overlay, holder: &Table, mapping: &mut Mapping, is_in_the
     };
     let Some(own) = local.server.definition(holder) else { return };
     for object in &mut followed.objects {
-        let is_meant = |name: &mut String| own.object_named(name).is_some_and(|it| !it.inherited && is_in_the_way(it));
-        if let Some(name) = object.own.take_if(is_meant) {
+        let linked = object.own.as_ref().and_then(|name| own.object_named(name));
+        if let Some(linked) = linked.filter(|it| !it.inherited && is_in_the_way(it)) {
             local.mention(&holder.name);
-            local.alter(holder, Alteration::DropAnyConstraint(name));
-            object.is_due = true;
+            local.run_as(&holder.owner, removal(holder, linked));
+            (object.own, object.is_due) = (None, true);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Enums, domains and composite types. One is made when a column needs it, and followed from then on.
+//! Enums, domains and composite types. One is made when a column needs it or its whole schema is published, and followed from then on.
 
 use itertools::Itertools;
 
@@ -249,6 +249,15 @@ impl<'a> Planner<'a> {
             self.unsettled.insert(user.oid);
         }
         is_ready
+    }
+
+    /// For one that no row may need, so it is no finding if it cannot be made.
+    pub(super) fn offer_type(&mut self, published: &UserType) {
+        if !matches!(published.kind, TypeKind::Other { .. }) {
+            let earlier = self.plan.findings.len();
+            self.supply_type(&Table { oid: published.oid, ..Table::default() }, published, Need::Passed);
+            self.plan.findings.truncate(earlier);
+        }
     }
 
     fn supply_type(&mut self, user: &Table, published: &UserType, need: Need) -> bool {

@@ -59,6 +59,8 @@ impl<'a> Planner<'a> {
     fn make_additions(&mut self) {
         let (forest, scope, map) = (self.request.publisher, self.request.scope, self.local.server.table_map());
         if self.makes_additions() {
+            let types = scope.iter().filter_map(|&oid| forest.user_type(oid));
+            types.filter(|it| map.shared(it.oid).is_none()).for_each(|it| self.offer_type(it));
             scope.iter().filter_map(|&oid| forest.sequence(oid)).for_each(|it| self.follow_sequence(it));
             for table in scope.iter().filter_map(|&oid| forest.table(oid)).filter(|it| it.definition.is_some()) {
                 self.local.server.allow_cancel();

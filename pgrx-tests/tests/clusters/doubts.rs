@@ -173,6 +173,7 @@ fn rows_that_were_written_outside_the_publication_arrive(mode: Mode) {
 #[test]
 fn a_plain_table_that_is_made_anew_is_set_aside_with_its_rows() {
     let pair = with_rows(Variant::catalog(Mode::Root));
+    pair.subscriber.run("SELECT partrep.follow('sub', on_remove => 'detach')");
     pair.publisher
         .run("DROP TABLE plain; CREATE TABLE plain (id int PRIMARY KEY); ALTER PUBLICATION pub ADD TABLE plain");
     pair.assert_rows_equal("plain");
@@ -252,7 +253,7 @@ fn an_adopted_leaf_and_a_label_that_is_renamed_here_are_compared() {
     assert_fix_makes_equal(&pair, "meter_1 has 1 row", "meter");
     pair.subscriber.run("ALTER TYPE mood RENAME VALUE 'a' TO 'z'");
     pair.wait_for_status("a complaint", |status| !status.healthy);
-    pair.publisher.run("ALTER TYPE mood RENAME VALUE 'a' TO 'z'");
+    pair.subscriber.run("ALTER TYPE mood RENAME VALUE 'z' TO 'a'");
     pair.assert_recovered("meter");
 }
 

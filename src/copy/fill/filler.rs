@@ -14,7 +14,7 @@ use super::run::{JobClient, run};
 use crate::catalog::{Local, Reader, Subscription, trees};
 use crate::follow::filler::due;
 use crate::pg::{Assignment, Purpose, SessionLock, lock, log, settings, xact};
-use crate::state::{Following, copying, doubts, relations};
+use crate::state::{Following, StandIn, copying, doubts, relations, store};
 
 /// Removing entries from the backlog keeps apply's tree changes waiting, so several go at a time.
 const DEQUEUE_INTERVAL: Duration = Duration::from_millis(250);
@@ -117,7 +117,10 @@ impl JobClient for Filler<'_> {
     }
 
     fn finished(&mut self, item: &WorkItem, result: Result<RepairSummary>) {
+        // Apply may have made one since this comparison began. Its rows are about to leave the tree.
+        let has_stand_ins = || xact::step(|| !store::all::<StandIn>(self.subscription.oid).is_empty()) == Ok(true);
         match result {
+            Ok(summary) if !item.policy.insert && summary.found.extra > 0 && has_stand_ins() => {}
             Ok(summary) => self.queue.note_filled(item, &summary.found, &self.subscription.name),
             Err(error) => self.fail(&format!("table {}", item.group.local.name), error),
         }

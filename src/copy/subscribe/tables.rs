@@ -23,7 +23,8 @@ pub struct PublishedTables {
 impl PublishedTables {
     pub fn read(reader: &Reader, publications: &[String]) -> Self {
         let mut description = trees::describe(reader, publications, &[]);
-        definitions::add_every(reader, &mut description);
+        let types = definitions::types_of_schemas(reader, &description);
+        definitions::add_all(reader, &mut description, &types, |table| table.version != Some(0));
         let forest = Forest::new(description).or_raise();
         let sent = forest.tables.iter().filter(|table| table.logs_rows() && forest.route(table).is_some());
         Self { access: read_access(reader, &forest, &Vec::from_iter(sent.map(|table| table.oid))), forest }

@@ -73,7 +73,10 @@ impl Database {
             Statement::LockOutWriters(table) | Statement::CreateIndex { table, .. } | Statement::Grant(table, _) => {
                 self.owned(role, table)?;
             }
-            Statement::FireTriggers(_) | Statement::Comment(_) | Statement::LendCreate { .. } => {}
+            Statement::FireTriggers(_)
+            | Statement::Comment(_)
+            | Statement::LendCreate { .. }
+            | Statement::GrantUsage { .. } => {}
             _ => unimplemented!("{statement}"),
         }
         Ok(())

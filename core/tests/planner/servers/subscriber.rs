@@ -206,7 +206,7 @@ impl Subscriber for Local {
     }
 
     fn owner_for(&self, published: &str) -> String {
-        published.to_owned()
+        if published.is_empty() { SUPERUSER } else { published }.to_owned()
     }
 
     fn version(&self) -> u32 {

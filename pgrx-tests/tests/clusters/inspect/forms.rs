@@ -34,8 +34,8 @@ fn the_fixes_prepare_a_subscription(mode: Mode) {
     assert_eq!(of_kind(&found, "missing_table").relation, "public.sale");
     of_kind(&found, "rows_in_default");
     run_fixes(&pair, &found);
-    // A table's defaults are compared once it exists.
-    run_fixes(&pair, &findings(&pair.subscriber, &connected));
+    // A table's defaults are compared once it exists, and the sequences that they name after that.
+    (0..2).for_each(|_| run_fixes(&pair, &findings(&pair.subscriber, &connected)));
     assert_eq!(findings(&pair.subscriber, &connected), []);
     assert_eq!(pair.subscriber.count("meter_1"), 10);
 

@@ -1,6 +1,6 @@
 //! Columns that are added to a tree.
 
-use partrep_tests::{Mode, Pair, Source, Variant, each_source, each_variant};
+use partrep_tests::{Mode, Pair, Source, Variant, each_source, each_variant, wait_for};
 
 use super::{follow_with, meter_with_leaves};
 use crate::fixtures::{METER, insert_rows};
@@ -16,7 +16,7 @@ fn a_column_arrives_with_its_constant_default(variant: Variant) {
     pair.assert_in_step("meter");
     let columns = "SELECT attname, format_type(atttypid, atttypmod), attnotnull, atthasdef
                    FROM pg_attribute WHERE attrelid = 'meter'::regclass AND attnum > 0";
-    assert_eq!(pair.oracle().same_result(columns), Ok(()));
+    wait_for("the same columns", || pair.oracle().same_result(columns));
 }
 
 each_source!(a_tree_without_leaves_gets_the_default_too);

@@ -119,7 +119,7 @@ fn diff_names_what_the_subscriber_lacks_and_its_fixes_supply_it() {
         "missing_constraint",
         "missing_index",
         "missing_sequence",
-        "type_mismatch",
+        "missing_type",
     ];
     assert_eq!(pair.subscriber.rows("SELECT DISTINCT kind FROM partrep.diff('sub') ORDER BY 1"), kinds);
     pair.subscriber.rows("SELECT fix FROM partrep.diff('sub')").iter().for_each(|fix| pair.subscriber.run(fix));

@@ -62,6 +62,7 @@ fn sets_the_sequences_lists_what_is_left_and_opens_the_way_back(variant: Variant
     let left = pair.subscriber.rows("SELECT item, object FROM result WHERE state = 'not carried' ORDER BY 1");
     let expected = [
         "large objects|",
+        "materialized view|public.top",
         "missing function|public.one()",
         "missing materialized view|public.top",
         "unlogged table|public.cache",

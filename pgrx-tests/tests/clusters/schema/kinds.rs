@@ -1,6 +1,6 @@
 //! Further kinds of changes, several to a test. Under `mirror` nothing is set aside, so the dumps must be equal.
 
-use partrep_tests::{Mode, Source, Variant, each_source};
+use partrep_tests::{Mode, Source, Variant, each_source, each_variant};
 
 macro_rules! carried {
     ($($name:ident: $mode:ident [$($lines:literal),+])+) => {$(
@@ -51,8 +51,8 @@ carried! {
          ALTER SEQUENCE invoice RENAME TO receipt"]
 
     a_rewritten_key: Leaf [
-        "ALTER TABLE item ALTER id TYPE bigint USING id + 10
-         UPDATE item SET title = 'u' WHERE id IN (11, 30)",
+        "ALTER TABLE item ALTER id TYPE bigint USING id + 100
+         UPDATE item SET title = 'u' WHERE id IN (101, 120)",
         "ALTER TABLE visit ALTER item TYPE text USING 'i' || item
          DELETE FROM visit WHERE item = 'i3'"]
 
@@ -68,6 +68,7 @@ carried! {
          ALTER TABLE sale RENAME TO purchase
          INSERT INTO archive.visit VALUES (1, 'moved')",
         "ALTER SCHEMA archive RENAME TO attic
+         CREATE SCHEMA archive
          DELETE FROM attic.visit WHERE item = 2
          CREATE TABLE twin AS TABLE attic.visit
          ALTER TABLE twin REPLICA IDENTITY FULL",
@@ -115,4 +116,19 @@ carried! {
          CREATE TABLE item_1 PARTITION OF item FOR VALUES FROM (100) TO (200)
          INSERT INTO item (id, sku) VALUES (50, 'old'), (150, 'new')
          DELETE FROM item WHERE id = 1"]
+}
+
+// Apply fails until the older rows have their new values.
+each_variant!(rewritten_values_that_collide_with_the_older_ones, needs_preload);
+fn rewritten_values_that_collide_with_the_older_ones(variant: Variant) {
+    let pair = super::shop(variant);
+    for change in [
+        "ALTER TABLE item ALTER id TYPE bigint USING id + 10; UPDATE item SET title = 'u'; INSERT INTO item VALUES (1, 'one')",
+        "ALTER TABLE item ALTER sku TYPE text USING 'x' || sku; INSERT INTO item VALUES (2, 's2')",
+    ] {
+        pair.publisher.run(change);
+        pair.assert_rows_equal("item");
+        pair.assert_healthy();
+        super::assert_same_schema(&pair);
+    }
 }

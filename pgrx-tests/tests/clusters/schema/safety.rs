@@ -58,6 +58,9 @@ fn a_new_table_belongs_to_its_owners_namesake(source: Source) {
     let owners =
         "SELECT oid::regclass::text, relowner::regrole FROM pg_class WHERE relname IN ('t', 't_id_seq') ORDER BY 1";
     pair.subscriber.wait_for_rows(owners, &["app.t|app", "app.t_id_seq|app", "stranger.t|postgres"]);
+    pair.subscriber.wait_until("atthasdef FROM pg_attribute WHERE attrelid = 'app.t'::regclass AND attname = 'id'");
+    assert_eq!(pair.subscriber.rows("SET ROLE app; TABLE app.t"), ["1"]);
+    pair.subscriber.run("RESET ROLE");
 }
 
 each_source!(a_local_table_with_rows_or_another_owner_is_not_taken_over);
@@ -74,18 +77,18 @@ fn a_local_table_with_rows_or_another_owner_is_not_taken_over(source: Source) {
     assert_eq!(pair.subscriber.rows("TABLE secret UNION ALL TABLE theirs"), ["1"]);
 }
 
-each_source!(no_table_lands_in_a_schema_of_the_extension);
-fn no_table_lands_in_a_schema_of_the_extension(source: Source) {
+each_source!(no_table_lands_in_a_system_schema);
+fn no_table_lands_in_a_system_schema(source: Source) {
     let pair = shop(leaf(source));
-    pair.publisher.run("CREATE SCHEMA IF NOT EXISTS partrep; CREATE TABLE partrep.planted (id int)");
+    pair.publisher.run("CREATE TABLE information_schema.planted (id int)");
     wait_for_complaint(&pair, "planted");
-    assert!(!pair.subscriber.has_table("partrep.planted"));
+    assert!(!pair.subscriber.has_table("information_schema.planted"));
 }
 
 each_source!(readers_of_the_other_leaves_can_read_a_new_one);
 fn readers_of_the_other_leaves_can_read_a_new_one(source: Source) {
     let pair = shop(leaf(source));
-    pair.subscriber.run("CREATE ROLE analyst; GRANT SELECT, DELETE ON sale_0 TO analyst");
+    pair.subscriber.run("CREATE ROLE analyst; GRANT SELECT, DELETE ON sale, sale_0 TO analyst");
     pair.publisher
         .run("CREATE TABLE sale_1 PARTITION OF sale FOR VALUES FROM (100) TO (200); INSERT INTO sale VALUES (150)");
     assert_same_rows(&pair);
@@ -111,18 +114,11 @@ fn a_constraint_that_fails_here_is_a_finding_and_apply_goes_on(source: Source) {
 each_variant!(a_large_table_is_indexed_while_apply_goes_on, needs_preload);
 fn a_large_table_is_indexed_while_apply_goes_on(variant: Variant) {
     let pair = shop(variant);
-    // The size that counts is that in pages.
-    pair.on_both("ALTER TABLE item SET (fillfactor = 10); ALTER TABLE sale_0 SET (fillfactor = 10)");
     migrate(
         &pair,
-        "ALTER TABLE sale DETACH PARTITION sale_0
-         ALTER TABLE sale ATTACH PARTITION sale_0 FOR VALUES FROM (0) TO (9000)",
-    );
-    assert_carried(&pair);
-    migrate(
-        &pair,
-        "INSERT INTO item (id, sku, sold, title) SELECT n, n, n, repeat('x', 700) FROM generate_series(100, 1300) n
-         INSERT INTO sale SELECT n, repeat('x', 700), n FROM generate_series(100, 1300) n",
+        "CREATE TABLE sale_1 PARTITION OF sale FOR VALUES FROM (100) TO (9000)
+         INSERT INTO item (id, sku, sold, title) SELECT n, n, n, repeat('x', 1900) FROM generate_series(100, 4400) n
+         INSERT INTO sale SELECT n, repeat('x', 1900), n FROM generate_series(100, 4400) n",
     );
     assert_same_rows(&pair);
     // A concurrent build waits for this snapshot.

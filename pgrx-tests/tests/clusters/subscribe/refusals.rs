@@ -16,7 +16,7 @@ fn refused(pair: &Pair, sqlstate: &str, sql: &str) -> SqlError {
 each_mode!(findings_and_rows_in_a_target);
 fn findings_and_rows_in_a_target(mode: Mode) {
     let pair = meter(Variant::catalog(mode), "");
-    
+
     pair.subscriber.run(&[ROOT, LEAVES, "ALTER TABLE meter DROP reading; DROP TABLE meter_0"].concat());
     assert!(refused(&pair, "55000", &call(&pair)).detail.contains("missing_column"));
     pair.subscriber.run("ALTER TABLE meter ADD reading text; INSERT INTO meter VALUES (40001)");
