@@ -112,9 +112,11 @@ impl Announced {
             let (forest, evidence) = lookup::with(&subscription, read).or_raise()?;
             let evidence = Evidence { has_events: following.source == Source::Stream, ..evidence };
             let table = forest.table(self.table.oid);
-            let above = table.into_iter().flat_map(|it| forest.lineage(it).skip(1)).map(|it| it.oid);
-            let scope =
-                Vec::from_iter([self.table.oid].into_iter().chain(above).chain(forest.types.iter().map(|it| it.oid)));
+            let mappings = Mappings::on_demand(self.subscription, following.on_remove);
+            let parent =
+                |&oid: &Oid| forest.table(oid).map_or_else(|| mappings.live_mapping(oid)?.parent, |it| it.parent);
+            let lineage = std::iter::successors(Some(self.table.oid), parent).take(MAX_DEPTH + 1);
+            let scope = Vec::from_iter(lineage.chain(forest.types.iter().map(|it| it.oid)));
             let request = Request {
                 ddl: following.ddl,
                 is_at_message: true,
@@ -123,7 +125,6 @@ impl Announced {
             let request = Request { subscription_name: &subscription.name, two_way: subscription.two_way, ..request };
             let (on_remove, source) = (following.on_remove, Source::Catalog);
             let executor = Executor { subscription: &subscription, on_remove, request, source };
-            let mappings = Mappings::on_demand(self.subscription, on_remove);
             let plan = executor.plan(&mappings);
             // It belongs to no tree that is followed.
             if table.is_some_and(|it| mappings.mapping(forest.root(it).oid).is_none()) && plan.tasks.is_empty() {

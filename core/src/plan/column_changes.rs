@@ -262,7 +262,12 @@ impl Planner<'_> {
         let swapped = changes.renamed().map(|(_, now)| now).filter(|now| !is_exact && had_other_number(now));
         let converted = changes.retyped().filter(|(was, now)| rewritten || !is_relabeled(&was.published, now));
         let written = changes.written().filter(|_| rewritten).map(|(_, now)| now);
-        let doubted = added.chain(swapped).chain(converted.map(|(_, now)| now)).chain(written).collect_vec();
+        let mut doubted = added.chain(swapped).chain(converted.map(|(_, now)| now)).chain(written).collect_vec();
+        // A column that keeps its type cannot be told from those that only lose their initial values.
+        if self.request.evidence.rewritten && doubted.is_empty() {
+            let is_touched = |(was, now): &&(FollowedColumn, Wanted)| was.published.version != now.column.version;
+            doubted.extend(changes.kept.iter().filter(is_touched).map(|(_, now)| now.column));
+        }
 
         // Two names may also have been exchanged and changed back.
         let is_unexplained =

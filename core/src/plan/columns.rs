@@ -104,7 +104,8 @@ impl Planner<'_> {
             let own = followed.own_among(&local.columns).filter(|own| own.not_null);
             let keys = local.unique_indexes.iter().filter(|index| index.primary || index.identity);
             let is_in_key = own.is_some_and(|own| keys.flat_map(|key| &key.columns).contains(&own.name));
-            if now.is_none_or(|now| now.not_null) || is_in_key {
+            // An event can be older than the column. In the catalogs it is gone, and its name may mean another by now.
+            if now.map_or(self.in_stream(), |now| now.not_null) || is_in_key {
                 continue;
             }
             (followed.published.not_null, followed.due.not_null) = (false, false);

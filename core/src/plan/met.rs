@@ -82,21 +82,8 @@ pub(super) fn describe(request: &Request, local: &Overlay, all_met: &[Relation])
             (Some(now), _) => {
                 (forest.root(now).clone(), map.live_mapping(forest.root(now).oid).and_then(|it| root_mapping(map, &it)))
             }
-            (None, true) if is_top => match &base {
-                Some(it) => (
-                    Table {
-                        oid: met.oid,
-                        kind: kind_of(it),
-                        key: it.key.clone(),
-                        filenode: it.filenode,
-                        ..Table::default()
-                    },
-                    base,
-                ),
-                None => continue,
-            },
-            (None, true) => match base.as_ref().and_then(|it| forest.table(it.remote_oid)) {
-                Some(root) => (root.clone(), base),
+            (None, true) => match &base {
+                Some(it) => (forest.table(it.remote_oid).cloned().unwrap_or_else(|| dropped_root(it)), base),
                 None => continue,
             },
             (None, false) if !request.evidence.has_events && likely_tree(forest, local, met).is_some() => continue,
@@ -118,7 +105,7 @@ pub(super) fn describe(request: &Request, local: &Overlay, all_met: &[Relation])
             && let Some(publication) = description.publications.first_mut()
         {
             publication.tables.entry(table.oid).or_default();
-            publication.via_root |= table.is_partitioned();
+            publication.via_root |= is_top && table.is_partitioned();
         }
         described.insert(table.oid, as_met);
         match description.tables.iter_mut().find(|it| it.oid == table.oid) {
@@ -133,7 +120,10 @@ pub(super) fn describe(request: &Request, local: &Overlay, all_met: &[Relation])
 pub(super) fn likely_tree(forest: &Forest, local: &Overlay, met: &Relation) -> Option<Rc<Table>> {
     let fits = |root: &Rc<Table>| {
         let own = local.columns(root);
-        root.is_partitioned() && met.columns.iter().all(|met| own.iter().any(|column| column.name == met.name))
+        let lacks_key = met.identity == Identity::Default && !met.columns.iter().any(|it| it.in_identity);
+        root.is_partitioned()
+            && !(lacks_key && root.primary_key().is_some_and(|key| !key.deferrable))
+            && met.columns.iter().all(|met| own.iter().any(|column| column.name == met.name))
     };
     let roots = forest.tables.iter().filter(|table| table.parent.is_none());
     let roots =
@@ -141,8 +131,9 @@ pub(super) fn likely_tree(forest: &Forest, local: &Overlay, met: &Relation) -> O
     roots.min_by_key(|root| (local.columns(root).len(), !met.name.name.starts_with(&root.name.name)))
 }
 
-fn kind_of(mapping: &Mapping) -> Kind {
-    if mapping.key.is_some() { Kind::Partitioned } else { Kind::Plain }
+fn dropped_root(Mapping { remote_oid, name, key, filenode, .. }: &Mapping) -> Table {
+    let kind = if key.is_some() { Kind::Partitioned } else { Kind::Plain };
+    Table { oid: *remote_oid, name: name.clone(), kind, key: key.clone(), filenode: *filenode, ..Table::default() }
 }
 
 /// Whether a leaf's message shows the key that it has in the catalogs, and not the one that was followed.
@@ -180,10 +171,10 @@ fn with_columns(
         root.columns.iter().filter(|it| route.as_ref().map_or(!it.generated, |route| route.sends(it))).collect_vec();
     let [followed, followed_sent] =
         [false, true].map(|only_sent| base.map(|it| followed_columns(it, only_sent)).unwrap_or_default());
-    // That a column takes NULLs now does no harm to older rows.
+    // That a column takes NULLs now, or is gone, does no harm to older rows.
     let as_followed = |column: &Column| {
-        let allows_nulls = root.columns.iter().any(|now| now.number == column.number && !now.not_null);
-        Column { not_null: column.not_null && !allows_nulls, ..column.clone() }
+        let is_not_null = root.columns.iter().any(|now| now.number == column.number && now.not_null);
+        Column { not_null: column.not_null && is_not_null, ..column.clone() }
     };
     if base.is_some() && are_sent(&followed_sent, met, in_order) {
         root.columns = followed.into_iter().map(as_followed).collect();
@@ -222,9 +213,11 @@ fn guess<'c>(
 ) -> Vec<Column> {
     let mut found: Vec<Option<Column>> = vec![None; met.columns.len()];
     let is_alive = |column: &Column| now.is_empty() || now.iter().any(|it| it.number == column.number);
-    let rules: [&dyn Fn(&RelationColumn) -> Vec<&'c Column>; 3] = [
-        &|met| followed.iter().copied().filter(|it| it.name == met.name).collect(),
-        &|met| now.iter().filter(|it| it.name == met.name).collect(),
+    let rules: [&dyn Fn(&RelationColumn) -> Vec<&'c Column>; 2] = [
+        &|met| {
+            let named = followed.iter().copied().chain(now).filter(|it| it.name == met.name);
+            named.sorted_by_key(|it| !is_alive(it) && !has_type(it, met)).collect()
+        },
         // It had this name only for a while.
         &|met| followed.iter().copied().filter(|it| is_alive(it)).chain(now).filter(|it| has_type(it, met)).collect(),
     ];

@@ -56,6 +56,10 @@ carried! {
         "ALTER TABLE visit ALTER item TYPE text USING 'i' || item
          DELETE FROM visit WHERE item = 'i3'"]
 
+    a_formula_that_keeps_the_type: Root [
+        "ALTER TABLE sale ADD tax int DEFAULT 7
+         ALTER TABLE sale ALTER amount TYPE int USING amount + 1"]
+
     keys_and_replica_identities: Root [
         "ALTER TABLE visit ADD id serial PRIMARY KEY, REPLICA IDENTITY DEFAULT
          UPDATE visit SET page = 'u' WHERE id < 4",
@@ -130,5 +134,27 @@ fn rewritten_values_that_collide_with_the_older_ones(variant: Variant) {
         pair.assert_rows_equal("item");
         pair.assert_healthy();
         super::assert_same_schema(&pair);
+    }
+}
+
+#[test]
+fn on_the_stream_a_formula_for_a_column_with_an_initial_value_is_noticed() {
+    let pair = super::shop(Variant::stream(Mode::Leaf));
+    super::migrate(&pair, "ALTER TABLE sale ADD tax int DEFAULT 7\n ALTER TABLE sale ALTER tax TYPE int USING id");
+    super::assert_carried(&pair);
+}
+
+// Each is one transaction, so the catalogs no longer show what the rows were written to.
+each_variant!(changes_that_are_gone_from_the_catalogs, needs_preload);
+fn changes_that_are_gone_from_the_catalogs(variant: Variant) {
+    let pair = super::shop_with(variant, ", on_remove => 'mirror'");
+    for transaction in [
+        "CREATE TABLE like_a_leaf AS TABLE sale; ALTER TABLE like_a_leaf ADD PRIMARY KEY (id);
+         DELETE FROM like_a_leaf; DROP TABLE like_a_leaf",
+        "ALTER TABLE item DROP sku; ALTER TABLE item ADD sku int; INSERT INTO item (id) VALUES (99); ALTER TABLE item ADD later int",
+        "ALTER TABLE sale RENAME buyer TO client; INSERT INTO sale VALUES (50); DROP TABLE sale",
+    ] {
+        pair.publisher.run(transaction);
+        super::assert_carried(&pair);
     }
 }

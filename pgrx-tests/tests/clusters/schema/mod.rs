@@ -62,8 +62,14 @@ fn dumped(cluster: &Cluster) -> BTreeSet<String> {
 
 #[track_caller]
 fn assert_same_schema(pair: &Pair) {
+    assert_same_dumps(pair, |statement| statement);
+}
+
+#[track_caller]
+fn assert_same_dumps(pair: &Pair, normalize: fn(String) -> String) {
     wait_for("the same schema", || {
-        let (there, here) = (dumped(&pair.publisher), dumped(&pair.subscriber));
+        let [there, here] =
+            [&pair.publisher, &pair.subscriber].map(|it| BTreeSet::from_iter(dumped(it).into_iter().map(normalize)));
         let (missing, extra) = (Vec::from_iter(there.difference(&here)), Vec::from_iter(here.difference(&there)));
         if there == here { Ok(()) } else { Err(format!("missing: {missing:#?}\nextra: {extra:#?}")) }
     });
