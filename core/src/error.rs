@@ -26,6 +26,7 @@ pub mod sqlstate {
     pub const UNDEFINED_OBJECT: &str = "42704";
     pub const DUPLICATE_OBJECT: &str = "42710";
     pub const WRONG_OBJECT_TYPE: &str = "42809";
+    pub const UNDEFINED_COLUMN: &str = "42703";
     pub const UNDEFINED_TABLE: &str = "42P01";
     pub const INSUFFICIENT_RESOURCES: &str = "53000";
     pub const PROGRAM_LIMIT_EXCEEDED: &str = "54000";

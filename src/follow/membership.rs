@@ -23,10 +23,14 @@ fn read(subscription: &Subscription, publisher: &Publisher) -> (Vec<Membership>,
         None => relation::named(&table.name).filter(|&local| subscription.is_registered(local)),
     };
     let receivers = Vec::from_iter(tables.iter().map(receiver));
-    let mut theirs = columns(publisher, &Vec::from_iter(tables.iter().map(|table| table.oid)));
+    let published = Vec::from_iter(tables.iter().map(|table| table.oid));
+    let mut theirs = columns(publisher, &published);
+    let mut labels: HashMap<Oid, Vec<i32>> =
+        values(publisher, include_str!("../catalog/sql/label_versions.sql"), &[&published]).into_iter().collect();
     let ours = columns(&Local, &Vec::from_iter(receivers.iter().flatten().copied()));
     for (table, local) in tables.iter_mut().zip(receivers) {
         table.columns = theirs.remove(&table.oid).unwrap_or_default();
+        table.labels = labels.remove(&table.oid).unwrap_or_default();
         table.own_columns = local.and_then(|local| ours.get(&local).cloned());
         table.alterations =
             store::get::<Mapping>(oid, table.oid).filter(|it| !it.columns.is_empty()).map(|it| it.alterations);

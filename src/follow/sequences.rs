@@ -49,13 +49,17 @@ pub fn counterpart(subscription: Oid, published: &SequenceDefinition) -> Option<
 }
 
 /// Gives the local sequence this value, unless it is further already. One that cycles is never further.
-pub fn advance(subscription: &Subscription, own: &SequenceDefinition, (value, is_called): Value) {
+/// Returns the value that it has then.
+pub fn advance(subscription: &Subscription, own: &SequenceDefinition, (value, is_called): Value) -> String {
     let (name, sign) = (&own.name, own.options.increment.signum());
     let is_behind = format!("(last_value::numeric * {sign}, is_called) < (({value})::numeric * {sign}, {is_called})");
     let condition = if own.options.cycle { "true" } else { &is_behind };
     acting_as(subscription, &own.owner);
     let sql = format!("SELECT setval({}::oid, {value}, {is_called}) FROM {name} WHERE {condition}", own.oid);
-    role::as_superuser(|| spi::execute(&sql));
+    role::as_superuser(|| {
+        spi::execute(&sql);
+        spi::query(&format!("SELECT last_value FROM {name}"), &[]).concat()
+    })
 }
 
 /// For the worker. A sequence that cannot be read or set is left for `cutover` to report.

@@ -25,6 +25,9 @@ pub struct Membership {
     /// The same for the local table, if that receives its rows.
     #[serde(default)]
     pub own_columns: Option<Vec<i32>>,
+    /// A hash of the version of each enum label that it may hold. A label can have had another name for a while.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub labels: Vec<i32>,
     /// The mapping's `alterations`, if the planner follows its columns.
     #[serde(default)]
     pub alterations: Option<u32>,
@@ -62,6 +65,7 @@ impl Membership {
             (own_columns.is_none(), Cause::Unfollowed),
             (self.terms != earlier.terms, Cause::ChangedPublication),
             (self.alterations.is_none() && differ(&self.columns, &earlier.columns), Cause::ChangedColumn),
+            (differ(&self.labels, &earlier.labels), Cause::ChangedColumn),
             (!is_ours && own_columns.is_some_and(|(now, then)| differ(now, then)), Cause::ChangedColumn),
         ];
         signs.into_iter().find_map(|(shows, cause)| shows.then_some(cause))
@@ -129,6 +133,7 @@ mod tests {
             terms: 0,
             file: oid,
             columns: vec![1],
+            labels: Vec::new(),
             own_columns: Some(vec![1]),
             alterations: None,
         }

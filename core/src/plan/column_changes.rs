@@ -263,10 +263,13 @@ impl Planner<'_> {
         let converted = changes.retyped().filter(|(was, now)| rewritten || !is_relabeled(&was.published, now));
         let written = changes.written().filter(|_| rewritten).map(|(_, now)| now);
         let mut doubted = added.chain(swapped).chain(converted.map(|(_, now)| now)).chain(written).collect_vec();
-        // A column that keeps its type cannot be told from those that only lose their initial values.
+        // A column that keeps its type cannot be told from those that only lose their initial values. Nor does its version
+        // change within one transaction.
         if self.request.evidence.rewritten && doubted.is_empty() {
-            let is_touched = |(was, now): &&(FollowedColumn, Wanted)| was.published.version != now.column.version;
-            doubted.extend(changes.kept.iter().filter(is_touched).map(|(_, now)| now.column));
+            let kept =
+                || changes.kept.iter().map(|(was, now)| (was.published.version != now.column.version, now.column));
+            let any_touched = kept().any(|(is_touched, _)| is_touched);
+            doubted.extend(kept().filter(|&(is_touched, _)| is_touched == any_touched).map(|(_, column)| column));
         }
 
         // Two names may also have been exchanged and changed back.

@@ -11,6 +11,18 @@ use super::{Action, Alteration, Cause, FindingKind, Function, Mapping, report};
 use crate::model::{Column, ColumnDefault, Fit, Table, types};
 use crate::sql::identifier;
 
+/// The rows of `CREATE TABLE AS` come before its event, so the table was made with the numbers that the catalogs had
+/// later. No command lowers a number. Returns whether there were such.
+fn renumber(followed: &mut [FollowedColumn], root: &Table) -> bool {
+    let now = followed.iter().filter_map(|it| root.column(&it.published.name)).collect_vec();
+    let is_ahead =
+        now.len() == followed.len() && now.iter().zip(&*followed).any(|(now, it)| now.number < it.published.number);
+    for (now, followed) in now.into_iter().zip(followed).filter(|_| is_ahead) {
+        (followed.published.number, followed.published.version) = (now.number, now.version);
+    }
+    is_ahead
+}
+
 impl Planner<'_> {
     pub(super) fn wanted_columns<'t>(&self, root: &'t Table) -> Vec<Wanted<'t>> {
         let route = self.request.publisher.route_within(root);
@@ -53,6 +65,9 @@ impl Planner<'_> {
         first_sight: bool,
     ) -> bool {
         let mut columns = mapping.columns.clone();
+        if self.in_stream() && mapping.made && mapping.alterations == 0 && renumber(&mut columns, root) {
+            self.local.doubt(root, Cause::ChangedColumn);
+        }
         let is_here = |column: &Column| own.iter().any(|own| own.name == column.name);
         if columns.is_empty() {
             // With no earlier sight of the table, a column that only the subscriber has may be an old name.

@@ -241,7 +241,17 @@ fn guess<'c>(
         let column = Column { name: met.name.clone(), generated: false, ..column };
         match known.or_else(|| type_name(met)).filter(|_| !is_typed) {
             Some(type_name) => {
-                Column { type_name, type_id: met.type_id, modifier: met.modifier, collation: None, ..column }
+                let Column { number, name, not_null, version, .. } = column;
+                Column {
+                    number,
+                    name,
+                    not_null,
+                    version,
+                    type_name,
+                    type_id: met.type_id,
+                    modifier: met.modifier,
+                    ..Column::default()
+                }
             }
             None => column,
         }

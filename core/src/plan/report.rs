@@ -22,6 +22,11 @@ pub fn unsent_leaf(table: &Table) -> Finding {
 pub fn missing_table(local: &Overlay, forest: &Forest, table: &Table) -> Finding {
     let (name, route) = (&table.name, forest.route(table));
     let sent = forest.root(table).columns.iter().filter(|column| route.as_ref().is_none_or(|it| it.sends(column)));
+    if let Some(collation) = sent.clone().flat_map(|it| &it.collation).find(|it| !local.server.has_collation(it)) {
+        let cause = format!("collation {collation}, which does not exist here");
+        let advice = Statement::Comment(format!("Create collation {collation} as the publisher has it."));
+        return not_carried(name, &format!("table {name}"), &cause, true).fix([advice]);
+    }
     let columns: Option<Vec<_>> = sent.map(|column| local.new_column(column)).collect();
     let create = columns.filter(|_| local.named(name).is_none()).map(|columns| Statement::CreateTable {
         name: name.clone(),

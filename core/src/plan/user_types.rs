@@ -218,7 +218,8 @@ impl<'a> Planner<'a> {
         if base.not_null && !std::mem::replace(&mut was.not_null, true) && !own_base.not_null {
             carry("NOT NULL".to_owned(), &|_| Ok(TypeAlteration::SetNotNull(true)));
         }
-        for check in checks.iter().filter(|it| followed.iter().all(|was| was.oid != it.oid)).collect_vec() {
+        // Apply reads each value anew, so it would refuse the older ones that the publisher has not validated.
+        for check in checks.iter().filter(|it| it.valid && followed.iter().all(|was| was.oid != it.oid)).collect_vec() {
             let add = |writer: Writer| Ok(TypeAlteration::AddCheck(writer.domain_check(base, check)?, check.valid));
             let is_here = own_checks.iter().any(|it: &Object| it.name == check.name);
             if is_here || carry(format!("constraint {}", identifier(&check.name)), &add).is_some() {

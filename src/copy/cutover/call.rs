@@ -45,10 +45,10 @@ pub fn run(subscription: &Subscription, dry_run: bool) -> Vec<CutoverRow> {
 
     let state = if dry_run { CutoverState::Planned } else { CutoverState::Done };
     for (own, &value) in pairs.iter().filter_map(|(own, value)| Some((own, value.as_ref().ok()?))) {
-        if !dry_run {
-            sequences::advance(subscription, own, value);
-        }
-        let detail = Some(format!("The publisher's is at {}.", value.0));
+        let here =
+            (!dry_run).then(|| sequences::advance(subscription, own, value)).filter(|it| *it != value.0.to_string());
+        let stays = here.map(|here| format!(" This one is further, and stays at {here}.")).unwrap_or_default();
+        let detail = Some(format!("The publisher's is at {}.{stays}", value.0));
         rows.push(CutoverRow { detail, ..CutoverRow::new("set sequence", state).about(&own.name) });
     }
     if !dry_run {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use partrep_core::follow::{CutoverRow, CutoverState};
-use partrep_core::model::{Forest, Oid};
+use partrep_core::model::{Actions, Forest, Oid};
 
 use crate::catalog::{Local, Publisher, Server, values};
 use crate::pg::role;
@@ -24,6 +24,9 @@ pub fn list(publisher: &Publisher, forest: &Forest) -> Vec<CutoverRow> {
     let tables = stored_tables(publisher).into_iter().filter(|(oid, ..)| !is_sent(*oid));
     let mut rows = Vec::from_iter(tables.map(|(_, name, kind)| row(&kind, "Its rows are not sent.").about(name)));
 
+    let partial = forest.publications.iter().filter(|it| it.actions != Actions::ALL);
+    let omits = "It does not send every kind of change, so rows here may differ.";
+    rows.extend(partial.map(|it| row("unpublished changes", omits).about(&it.name)));
     if !publisher.query("SELECT 1 FROM pg_largeobject_metadata LIMIT 1", &[]).is_empty() {
         rows.push(row("large objects", "They are not sent. Copy them with pg_dump."));
     }

@@ -65,7 +65,8 @@ impl Loader {
                 }
             });
             let Err(error) = copied else { break };
-            if !error.is(sqlstate::SERIALIZATION_FAILURE) && !error.is(sqlstate::UNDEFINED_TABLE) {
+            let after_ddl = [sqlstate::SERIALIZATION_FAILURE, sqlstate::UNDEFINED_TABLE, sqlstate::UNDEFINED_COLUMN];
+            if !after_ddl.iter().any(|it| error.is(it)) {
                 raise(error);
             }
             // After an error of our own in mid-copy, the connection takes no command, and this finds nothing.

@@ -73,12 +73,13 @@ impl PublishedTables {
         if pending.tasks.is_empty() && !pending.is_complete {
             *pending = self.plan(subscription, |_, _| ());
         }
+        let makes_tables = pending.tasks.iter().any(|it| it.changes_tables() && it.action != Action::Define);
         let tasks = pending.take(lock::table_budget().div_ceil(4));
         for step in with_executor(&self.forest, subscription, |executor| executor.run(tasks, lock::table_budget())) {
             match step.state {
                 TaskState::Done => {}
                 // The worker tries again, and reports it.
-                TaskState::Blocked(_) if step.task.action == Action::Define => pending.is_complete = true,
+                TaskState::Blocked(_) if step.task.action == Action::Define => pending.is_complete |= !makes_tables,
                 TaskState::Blocked(error) if !error.is(sqlstate::LOCK_NOT_AVAILABLE) => raise(error),
                 _ => *pending = PendingTasks::default(),
             }

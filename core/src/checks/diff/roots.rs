@@ -15,7 +15,10 @@ impl Differ<'_> {
             let has_column = |name: &String| columns.iter().any(|column| column.name == *name);
             let mut key_parts = table.key.iter().flat_map(|key| &key.parts);
             let finding = report::missing_table(&self.local, forest, table);
-            if finding.fix.is_none() || !key_parts.all(|part| part.column.as_ref().is_some_and(has_column)) {
+            if finding.fix.is_none()
+                || finding.kind == FindingKind::NotCarried
+                || !key_parts.all(|part| part.column.as_ref().is_some_and(has_column))
+            {
                 continue;
             }
             let key = |index: &UniqueIndex| UniqueIndex { primary: true, identity: false, ..index.clone() };

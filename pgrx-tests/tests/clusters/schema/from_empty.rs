@@ -60,3 +60,43 @@ fn a_restored_dump_is_taken_as_it_is(mode: Mode) {
     pair.publisher.run("DROP INDEX item_sku; INSERT INTO item (id, sku) VALUES (99, 's1')");
     assert_same_rows(&pair);
 }
+
+#[test]
+fn a_missing_collation_is_refused_before_anything_is_made() {
+    let pair = Pair::new(Variant::catalog(Mode::Leaf));
+    publish_shop(&pair);
+    pair.publisher.run("CREATE COLLATION own (locale = 'C'); ALTER TABLE sale ADD sorted text COLLATE own");
+    pair.install();
+    let call = format!("CALL partrep.subscribe('sub', {}, 'pub')", quote_literal(&pair.publisher.conninfo()));
+    assert!(pair.subscriber.expect_error("55000", &call).mentions("collation public.own"));
+    assert_eq!((pair.subscriber.has_table("item"), pair.publisher.count("pg_replication_slots")), (false, 0));
+}
+
+#[test]
+fn columns_that_exchange_names_during_the_copy_keep_their_values() {
+    let pair = Pair::new(Variant::stream(Mode::Leaf));
+    pair.on_both("CREATE TABLE first (id int); CREATE TABLE second (id int PRIMARY KEY, a int, b int)");
+    pair.publisher.run(
+        "INSERT INTO first SELECT generate_series(1, 20000); INSERT INTO second VALUES (1, 10, 100);
+         CREATE PUBLICATION pub FOR ALL TABLES",
+    );
+    pair.subscriber.run(
+        "CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN NEW; END';
+         CREATE TRIGGER hold BEFORE INSERT ON first FOR EACH ROW EXECUTE FUNCTION hold();
+         ALTER TABLE first ENABLE ALWAYS TRIGGER hold; SELECT pg_advisory_lock(1)",
+    );
+    pair.install();
+    let call =
+        format!("CALL partrep.subscribe('sub', {}, 'pub', jobs => 1)", quote_literal(&pair.publisher.conninfo()));
+    let caller = pair.subscriber.new_session();
+    std::thread::scope(|scope| {
+        scope.spawn(move || caller.run(&call));
+        pair.subscriber
+            .wait_until("EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND objid = 1 AND NOT granted)");
+        pair.publisher.run(
+            "ALTER TABLE second RENAME a TO c; ALTER TABLE second RENAME b TO a; ALTER TABLE second RENAME c TO b",
+        );
+        pair.subscriber.run("SELECT pg_advisory_unlock(1)");
+    });
+    assert_same_rows(&pair);
+}

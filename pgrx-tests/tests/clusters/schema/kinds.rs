@@ -138,9 +138,24 @@ fn rewritten_values_that_collide_with_the_older_ones(variant: Variant) {
 }
 
 #[test]
-fn on_the_stream_a_formula_for_a_column_with_an_initial_value_is_noticed() {
+fn a_check_of_a_domain_is_carried_once_it_is_valid() {
+    let pair = super::shop(Variant::stream(Mode::Root));
+    pair.publisher.run("CREATE DOMAIN tally AS int; ALTER TABLE item ADD tally tally DEFAULT -1");
+    pair.publisher.run(
+        "ALTER DOMAIN tally ADD CONSTRAINT positive CHECK (VALUE > 0) NOT VALID; CREATE INDEX later ON item (sold)",
+    );
+    pair.subscriber.wait_until("to_regclass('later') IS NOT NULL");
+    pair.publisher
+        .run("UPDATE item SET title = 'u'; UPDATE item SET tally = 1; ALTER DOMAIN tally VALIDATE CONSTRAINT positive");
+    super::assert_carried(&pair);
+}
+
+#[test]
+fn on_the_stream_a_formula_that_leaves_no_trace_in_a_column_is_noticed() {
     let pair = super::shop(Variant::stream(Mode::Leaf));
     super::migrate(&pair, "ALTER TABLE sale ADD tax int DEFAULT 7\n ALTER TABLE sale ALTER tax TYPE int USING id");
+    super::assert_carried(&pair);
+    pair.publisher.run("CREATE TABLE n (id int PRIMARY KEY, v int); INSERT INTO n VALUES (1, 1); ALTER TABLE n ALTER v TYPE int USING 2");
     super::assert_carried(&pair);
 }
 
@@ -152,9 +167,22 @@ fn changes_that_are_gone_from_the_catalogs(variant: Variant) {
         "CREATE TABLE like_a_leaf AS TABLE sale; ALTER TABLE like_a_leaf ADD PRIMARY KEY (id);
          DELETE FROM like_a_leaf; DROP TABLE like_a_leaf",
         "ALTER TABLE item DROP sku; ALTER TABLE item ADD sku int; INSERT INTO item (id) VALUES (99); ALTER TABLE item ADD later int",
+        "CREATE TABLE twin AS TABLE visit; ALTER TABLE twin DROP page; ALTER TABLE twin ADD page int; INSERT INTO twin VALUES (1, 1)",
+        "ALTER TABLE item ADD x int, ADD y grade DEFAULT 'fine'; INSERT INTO item (id, x) VALUES (98, 1);
+         ALTER TABLE item RENAME x TO z; ALTER TABLE item RENAME y TO x; ALTER TABLE item RENAME z TO y",
         "ALTER TABLE sale RENAME buyer TO client; INSERT INTO sale VALUES (50); DROP TABLE sale",
     ] {
         pair.publisher.run(transaction);
         super::assert_carried(&pair);
     }
+}
+
+#[test]
+fn from_the_catalogs_a_label_that_had_another_name_for_a_while_is_noticed() {
+    let pair = super::shop(Variant::catalog(Mode::Leaf));
+    pair.assert_healthy();
+    let exchange = "ALTER TYPE grade RENAME VALUE 'poor' TO 'x'; ALTER TYPE grade RENAME VALUE 'fine' TO 'poor';
+                    ALTER TYPE grade RENAME VALUE 'x' TO 'fine';";
+    pair.publisher.run(&format!("{exchange} INSERT INTO item (id, sku, grade) VALUES (99, 'new', 'fine'); {exchange}"));
+    crate::fixtures::assert_fix_makes_equal(&pair, "item", "item");
 }

@@ -5,6 +5,7 @@ SELECT count(*) || ':' || coalesce(sum(hashtextextended(part, 0)), 0)
 FROM (
     SELECT concat_ws(' ', t,
         (SELECT (relfilenode, relnamespace, relname, relnatts, relreplident) FROM pg_class WHERE oid = t),
+        ARRAY(SELECT (attname, atttypid, atttypmod) FROM pg_attribute WHERE attrelid = t AND attnum > 0 ORDER BY attnum),
         ARRAY(SELECT xmin::text FROM pg_inherits WHERE inhrelid = t ORDER BY inhseqno),
         ARRAY(SELECT srsubid FROM pg_subscription_rel WHERE srrelid = t ORDER BY 1),
         ARRAY(SELECT oid FROM pg_publication_rel WHERE prrelid = t AND prpubid IN (SELECT oid FROM chosen) ORDER BY 1))
