@@ -440,7 +440,7 @@ impl Planner<'_> {
         let name = column.name.clone();
         let then = match default {
             Some(sql) => Some(Alteration::SetDefault(name, sql)),
-            None => value.is_some().then(|| Alteration::DropDefault(name)),
+            None => value.is_some().then_some(Alteration::DropDefault(name)),
         };
         self.local.alter(local, Alteration::AddColumn { column: new, not_null, default: value });
         then.into_iter().for_each(|alteration| self.local.alter(local, alteration));

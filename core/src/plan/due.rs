@@ -238,7 +238,7 @@ impl Planner<'_> {
         let write = |writer: Writer| writer.object(&local.name, &object.name, &object, object.valid);
         let outcome = match (&object.kind, begun) {
             (ObjectKind::Index(_), _) => self.make_index(site, writer, &object, begun),
-            (_, Some(begun)) => Ok(self.validate(site, what.clone(), &begun.name)),
+            (_, Some(begun)) => return self.validate(site, what, &begun.name),
             (_, None) => self.make_constraint(site, writer, &object, &what),
         };
         // An expression may read a column that is not published.
@@ -336,7 +336,8 @@ impl Planner<'_> {
                     .constraint
                     .into_iter()
                     .for_each(|kind| self.local.run_as(&local.owner, promote(table, &begun.name, kind, index.timing)));
-                return Ok(self.define(site));
+                self.define(site);
+                return Ok(());
             }
             Some(begun) => {
                 self.local.run_as(&local.owner, Statement::DropIndex(Name::new(&table.schema, &begun.name)));
@@ -347,7 +348,8 @@ impl Planner<'_> {
         let whole = writer.object(table, &name, object, true)?;
         if !site.is_large || index.temporal || index.constraint == Some(IndexConstraint::Exclusion) {
             self.local.run_with_schema(&local.owner, &table.schema, whole);
-            return Ok(self.define(site));
+            self.define(site);
+            return Ok(());
         }
         // A partitioned index takes over the indexes of its leaves.
         let (definition, (mut indexes, mut last, mut undo)) = (definition?, <(Vec<_>, Vec<_>, Vec<_>)>::default());

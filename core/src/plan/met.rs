@@ -213,7 +213,8 @@ fn guess<'c>(
 ) -> Vec<Column> {
     let mut found: Vec<Option<Column>> = vec![None; met.columns.len()];
     let is_alive = |column: &Column| now.is_empty() || now.iter().any(|it| it.number == column.number);
-    let rules: [&dyn Fn(&RelationColumn) -> Vec<&'c Column>; 2] = [
+    type Rule<'r, 'c> = &'r dyn Fn(&RelationColumn) -> Vec<&'c Column>;
+    let rules: [Rule<'_, 'c>; 2] = [
         &|met| {
             let named = followed.iter().copied().chain(now).filter(|it| it.name == met.name);
             named.sorted_by_key(|it| !is_alive(it) && !has_type(it, met)).collect()

@@ -200,19 +200,22 @@ impl<'a> Planner<'a> {
         };
         let (writer, name) = (self.writer(&own.owner, &[]), &own.name);
         let mut carry = |what: String, write: &dyn Fn(Writer) -> Carried<TypeAlteration>| match write(writer) {
-            Ok(alteration) => Some(alterations.push(alteration)),
+            Ok(alteration) => {
+                alterations.push(alteration);
+                true
+            }
             Err(cause) => {
                 let fix = writer.quoted(|writer| Ok(Statement::AlterDomain(name.clone(), write(writer)?)));
                 let finding = report::not_carried(name, &format!("{what} of domain {name}"), &cause, false);
                 self.plan.findings.extend(reports.then(|| finding.fix(fix)));
-                None
+                false
             }
         };
         let default = |writer: Writer| {
             Ok(TypeAlteration::SetDefault(base.default_text.as_ref().map(|it| writer.expression(it)).transpose()?))
         };
         let takes_default = base.default_text != was.default_text && own_base.default_text == was.default_text;
-        if !takes_default || carry("the default".to_owned(), &default).is_some() {
+        if !takes_default || carry("the default".to_owned(), &default) {
             was.default_text.clone_from(&base.default_text);
         }
         if base.not_null && !std::mem::replace(&mut was.not_null, true) && !own_base.not_null {
@@ -222,7 +225,7 @@ impl<'a> Planner<'a> {
         for check in checks.iter().filter(|it| it.valid && followed.iter().all(|was| was.oid != it.oid)).collect_vec() {
             let add = |writer: Writer| Ok(TypeAlteration::AddCheck(writer.domain_check(base, check)?, check.valid));
             let is_here = own_checks.iter().any(|it: &Object| it.name == check.name);
-            if is_here || carry(format!("constraint {}", identifier(&check.name)), &add).is_some() {
+            if is_here || carry(format!("constraint {}", identifier(&check.name)), &add) {
                 followed.push(check.clone());
             }
         }
