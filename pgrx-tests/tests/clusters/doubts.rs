@@ -3,7 +3,8 @@
 use partrep_tests::{ClusterBuilder, Mode, Pair, Source, Variant, each_mode, each_source, each_variant};
 
 use crate::fixtures::{
-    METER, assert_fix_makes_equal, attach_filled, create_leaf, following_meter, insert_rows, wait_for_complaint,
+    METER, assert_fix_makes_equal, assert_fixes_make_equal, attach_filled, create_leaf, following_meter, insert_rows,
+    wait_for_complaint,
 };
 use crate::inside_apply::{pair_with, streaming_option};
 
@@ -253,8 +254,7 @@ fn an_adopted_leaf_and_a_label_that_is_renamed_here_are_compared() {
     assert_fix_makes_equal(&pair, "meter_1 has 1 row", "meter");
     pair.subscriber.run("ALTER TYPE mood RENAME VALUE 'a' TO 'z'");
     pair.wait_for_status("a complaint", |status| !status.healthy);
-    pair.subscriber.run("ALTER TYPE mood RENAME VALUE 'z' TO 'a'");
-    pair.assert_recovered("meter");
+    assert_fixes_make_equal(&pair, "meter");
 }
 
 #[test]
