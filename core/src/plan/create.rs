@@ -90,11 +90,7 @@ impl<'a> Planner<'a> {
     /// Creating a table evaluates its checks and its key, so only its owner may do it. An owner with
     /// no rights on the schema creates it in a temporary schema, from where it is moved.
     pub(super) fn create_for(&mut self, owner: &str, name: &Name, create: impl FnOnce(Name) -> Statement) {
-        let is_new = !self.local.server.has_schema(&name.schema);
         self.local.ensure_schema(&name.schema);
-        if is_new && owner != self.local.server.owner_for("") {
-            self.local.run(Statement::GrantUsage { schema: name.schema.clone(), to: owner.to_owned() });
-        }
         if self.local.server.may_create(owner, &name.schema) {
             self.local.run_as(owner, create(name.clone()));
         } else {

@@ -77,7 +77,11 @@ impl Planner<'_> {
             Err(obstacle) => return self.report(*obstacle),
         };
         self.mention_types();
+        let lacks_schema = !self.local.server.has_schema(&root.name.schema);
         self.create_for(&owner, &root.name, |name| create(name, parts));
+        if lacks_schema && owner != self.local.server.owner_for("") {
+            self.local.run(Statement::GrantUsage { schema: root.name.schema.clone(), to: owner });
+        }
         // Its rows may have gone to the table that had its name.
         let missed = self.mapping(root).is_some() || freeing > Need::Nothing && !self.as_met.contains_key(&root.oid);
         if self.is_target(root) {

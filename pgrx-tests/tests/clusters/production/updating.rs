@@ -163,6 +163,9 @@ fn options_history_and_events_in_the_slot(mode: Mode) {
     pair.publisher.run(&create_leaf_with_rows(1));
     pair.assert_in_step("meter");
     pair.disable();
+    // An apply worker that is ending can look unwatched for one round, in which the catalogs are followed.
+    pair.wait_for_next_check();
+    pair.wait_for_source(pair.variant.source);
     pair.publisher.run(&(create_leaf_with_rows(2) + "DROP TABLE meter_1"));
 
     update_both(&pair, &format!("after_{}", mode.name()));
