@@ -50,12 +50,21 @@ fn migrate(pair: &Pair, lines: &str) {
     lines.lines().for_each(|line| pair.publisher.run(line));
 }
 
+/// PostgreSQL 18 gives each NOT NULL a name, which is not carried.
+fn without_name_of_not_null(line: &str) -> String {
+    let named = line.split_once(" CONSTRAINT ").and_then(|(before, rest)| Some((before, rest.split_once(' ')?.1)));
+    match named.filter(|(_, after)| after.starts_with("NOT NULL")) {
+        Some((before, after)) => format!("{before} {after}"),
+        None => line.to_owned(),
+    }
+}
+
 /// The statements of `pg_dump --schema-only`, but for those of replication.
 fn dumped(cluster: &Cluster) -> BTreeSet<String> {
     let left_out = ["--no-publications", "--no-subscriptions", "--exclude-schema=partrep*"];
     let dump = cluster.run_program("pg_dump", &[&["--schema-only"], &left_out[..]].concat());
     let lines = Vec::from_iter(dump.lines().filter(|line| !line.starts_with("--") && !line.starts_with('\\')));
-    let text = lines.join("\n");
+    let text = Vec::from_iter(lines.into_iter().map(without_name_of_not_null)).join("\n");
     let statements = text.split(";\n").map(|statement| statement.trim().to_owned());
     statements.filter(|it| !it.contains("partrep") && !it.starts_with("SET ")).collect()
 }
