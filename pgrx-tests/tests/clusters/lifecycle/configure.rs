@@ -56,6 +56,8 @@ fn pg_partmans_template_is_the_default() {
 
 #[test]
 fn a_trees_own_on_remove_outranks_the_subscriptions() {
+    // The leaf that was kept stays when the option is cleared.
+    partrep_tests::allow_differences();
     let pair = meter_with_leaves(Variant::stream(Mode::Root), "mirror");
     pair.subscriber.run("SELECT partrep.configure('meter', on_remove => ' KEEP '); SELECT partrep.configure('meter')");
     pair.publisher.run("DROP TABLE meter_1");
