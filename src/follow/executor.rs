@@ -10,9 +10,12 @@ use partrep_core::plan::{self, FindingKind, OnRemove, Overlay, Plan, Request, Ta
 
 use super::contention;
 use super::steps::{self, DDL_LOCK_TIMEOUT};
-use crate::catalog::{LocalTables, Subscription};
+use crate::catalog::{LocalTables, Subscription, apply_monitor};
 use crate::pg::{lock, raise, settings};
 use crate::state::{Gap, Mappings, store};
+
+/// A `lock_timeout` of zero would wait for ever.
+const NO_WAIT: Duration = Duration::from_millis(1);
 
 pub struct Executor<'a> {
     pub subscription: &'a Subscription,
@@ -68,7 +71,7 @@ impl Executor<'_> {
                 raise(finding.to_error());
             }
             let tasks = plan.tasks.iter().filter(|task| !task.waiting);
-            let left = tasks.skip_while(|task| self.run_task(task, DDL_LOCK_TIMEOUT).is_ok()).map(|task| task.table);
+            let left = tasks.skip_while(|task| self.run_task(task, NO_WAIT).is_ok()).map(|task| task.table);
             left.unique().for_each(|table| self.retry_until_done(table));
             if !plan.again {
                 return;
@@ -88,8 +91,12 @@ impl Executor<'_> {
         for round in 1_u32.. {
             // Now and then a wait has to be long enough for the deadlock detector to run.
             let extra = if round.is_multiple_of(20) { settings::deadlock_timeout() } else { Duration::ZERO };
+            // A parallel worker waits for us between its changes, and would take our wait for a deadlock.
+            let Subscription { oid, two_phase, .. } = *self.subscription;
+            let is_own_lock = !two_phase && apply_monitor::waits_for_itself(oid, &self.roots());
+            let wait = if is_own_lock { NO_WAIT } else { DDL_LOCK_TIMEOUT + extra };
             let mut tasks = self.plan_again(table).into_iter().filter(|task| !task.waiting);
-            match tasks.find_map(|task| Some((self.run_task(&task, DDL_LOCK_TIMEOUT + extra).err()?, task.action))) {
+            match tasks.find_map(|task| Some((self.run_task(&task, wait).err()?, task.action))) {
                 Some((error, _)) if error.is(sqlstate::DEADLOCK_DETECTED) => raise(error),
                 Some((_, action)) if action.can_be_put_off() => return,
                 Some((error, _)) if error.is(sqlstate::LOCK_NOT_AVAILABLE) => {
