@@ -12,7 +12,7 @@ use crate::state::{Note, Report};
 
 /// Our own transaction may hold a lock in the same tree that is not the one in the way. These take longer than the worker
 /// needs to break a deadlock.
-const ATTEMPTS_BEFORE_GIVING_UP: u32 = 25;
+pub const ATTEMPTS_BEFORE_GIVING_UP: u32 = 25;
 
 thread_local! {
     /// The roots that earlier attempts at this process's first transaction could not lock.

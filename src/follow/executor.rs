@@ -91,9 +91,16 @@ impl Executor<'_> {
         for round in 1_u32.. {
             // Now and then a wait has to be long enough for the deadlock detector to run.
             let extra = if round.is_multiple_of(20) { settings::deadlock_timeout() } else { Duration::ZERO };
-            // A parallel worker waits for us between its changes, and would take our wait for a deadlock.
+            // A parallel worker waits for us between its changes, and would take any wait of ours for a deadlock.
+            // So only the first and the last attempt are made, and neither waits.
             let Subscription { oid, two_phase, .. } = *self.subscription;
             let is_own_lock = !two_phase && apply_monitor::waits_for_itself(oid, &self.roots());
+            if is_own_lock && round > 1 && round != contention::ATTEMPTS_BEFORE_GIVING_UP {
+                if !contention::wait(oid, &self.roots(), round) {
+                    return Gap::note(oid, &self.request.evidence.truncated);
+                }
+                continue;
+            }
             let wait = if is_own_lock { NO_WAIT } else { DDL_LOCK_TIMEOUT + extra };
             let mut tasks = self.plan_again(table).into_iter().filter(|task| !task.waiting);
             match tasks.find_map(|task| Some((self.run_task(&task, wait).err()?, task.action))) {
