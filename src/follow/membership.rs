@@ -17,23 +17,23 @@ fn columns(server: &dyn Server, tables: &[Oid]) -> HashMap<Oid, Vec<i32>> {
 fn read(subscription: &Subscription, publisher: &Publisher) -> (Vec<Membership>, Vec<LocalFile>) {
     let (oid, publications) = (subscription.oid, to_json(&subscription.publications));
     let mut tables: Vec<Membership> = rows(publisher, include_str!("../catalog/sql/memberships.sql"), &[&publications]);
+    let mappings = Vec::from_iter(tables.iter().map(|table| store::get::<Mapping>(oid, table.oid)));
     // Any other table is not being written to.
-    let receiver = |table: &Membership| match store::get::<Mapping>(oid, table.oid) {
+    let receiver = |(table, mapping): (&Membership, &Option<Mapping>)| match mapping {
         Some(mapping) => Some(mapping.local.unwrap_or(NONE)),
         None => relation::named(&table.name).filter(|&local| subscription.is_registered(local)),
     };
-    let receivers = Vec::from_iter(tables.iter().map(receiver));
+    let receivers = Vec::from_iter(tables.iter().zip(&mappings).map(receiver));
     let published = Vec::from_iter(tables.iter().map(|table| table.oid));
     let mut theirs = columns(publisher, &published);
     let mut labels: HashMap<Oid, Vec<i32>> =
         values(publisher, include_str!("../catalog/sql/label_versions.sql"), &[&published]).into_iter().collect();
     let ours = columns(&Local, &Vec::from_iter(receivers.iter().flatten().copied()));
-    for (table, local) in tables.iter_mut().zip(receivers) {
+    for ((table, local), mapping) in tables.iter_mut().zip(receivers).zip(mappings) {
         table.columns = theirs.remove(&table.oid).unwrap_or_default();
         table.labels = labels.remove(&table.oid).unwrap_or_default();
         table.own_columns = local.and_then(|local| ours.get(&local).cloned());
-        table.alterations =
-            store::get::<Mapping>(oid, table.oid).filter(|it| !it.columns.is_empty()).map(|it| it.alterations);
+        table.alterations = mapping.filter(|it| !it.columns.is_empty()).map(|it| it.alterations);
     }
     (tables, role::as_superuser(|| rows(&Local, include_str!("../catalog/sql/local_files.sql"), &[&oid])))
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::clause::{Carried, Writer};
-use super::followed::FollowedObjects;
+use super::followed::{FollowedObjects, Shared};
 use super::met::AsMet;
 use super::report::rename_aside;
 use super::{
@@ -65,6 +65,11 @@ impl<'a> Planner<'a> {
     pub fn note_unsettled(&mut self, oid: Oid, need: Need) {
         self.unsettled.insert(oid);
         self.plan.again |= self.allows(need, oid);
+    }
+
+    /// What a local type or sequence stands for, unless this pass is changing it.
+    pub fn settled_shared(&self, local: Oid) -> Option<Shared> {
+        self.local.server.table_map().shared_of_local(local).filter(|it| !self.unsettled.contains(&it.identity().0))
     }
 
     /// Whether this pass makes what rows do not need. Apply never does.

@@ -42,13 +42,7 @@ impl Planner<'_> {
     /// Renames the local sequence that has this name and stands for another. Returns whether the name is free then.
     fn free_sequence_name(&mut self, name: &Name) -> bool {
         let Some(holder) = self.local.named(name) else { return true };
-        let shared = self
-            .local
-            .server
-            .table_map()
-            .shared_of_local(holder)
-            .filter(|it| !self.unsettled.contains(&it.identity().0));
-        let Some(mut shared) = shared else { return false };
+        let Some(mut shared) = self.settled_shared(holder) else { return false };
         let SharedObject::Sequence(seen) = &mut shared.published else { return false };
         seen.name = self.local.free_name(name, "_old");
         self.local.run(Alteration::Rename(seen.name.name.clone()).on(name));

@@ -118,13 +118,7 @@ impl<'a> Planner<'a> {
     /// Renames the local type that has this name and stands for another. Returns false if the name stays taken for now.
     fn free_type_name(&mut self, name: &Name) -> bool {
         let Some(holder) = self.local.server.type_named(name) else { return true };
-        let shared = self
-            .local
-            .server
-            .table_map()
-            .shared_of_local(holder)
-            .filter(|it| !self.unsettled.contains(&it.identity().0));
-        let Some(mut shared) = shared else { return false };
+        let Some(mut shared) = self.settled_shared(holder) else { return false };
         let SharedObject::Type(seen) = &mut shared.published else { return false };
         seen.name = self.local.free_name(name, "_old");
         self.move_type(name, &seen.name);
