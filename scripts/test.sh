@@ -27,7 +27,15 @@ done
 
 with_lock build cargo test --locked -p partrep_tests --no-run
 output=$(mktemp)
-trap 'rm -f "$output"' EXIT
+# Copying and removing clusters on a disk takes a sixth of the time, so they go into memory if 4 GB are free there.
+if (($(df --output=avail /dev/shm | tail -1) > 4000000)); then
+    PARTREP_CLUSTER_DIR=$(mktemp -d -p /dev/shm)
+    chmod 755 "$PARTREP_CLUSTER_DIR"
+    export PARTREP_CLUSTER_DIR
+    trap 'rm -rf "$output" "$PARTREP_CLUSTER_DIR"' EXIT
+else
+    trap 'rm -f "$output"' EXIT
+fi
 for major in "${majors[@]}"; do
     say "cluster tests on PostgreSQL $major"
     # The tests mostly wait, so more of them run at once than a small machine has cores.

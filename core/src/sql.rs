@@ -54,6 +54,14 @@ pub fn identifiers<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String 
     names.into_iter().map(|name| identifier(name.as_ref()).into_owned()).join(", ")
 }
 
+pub fn when(condition: bool, text: &str) -> &str {
+    if condition { text } else { "" }
+}
+
+pub fn clause(keyword: &str, value: &Option<impl std::fmt::Display>) -> String {
+    value.as_ref().map(|value| format!("{keyword}{value}")).unwrap_or_default()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

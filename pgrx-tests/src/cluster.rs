@@ -7,7 +7,7 @@ use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread;
+use std::{env, thread};
 
 use tempfile::TempDir;
 
@@ -47,7 +47,9 @@ impl Cluster {
             name: name.into(),
             session: Session::new(name, port.number, "postgres", "postgres"),
             postmaster: Mutex::new(None),
-            directory: server_user_temp_dir(server.scratch_dir()),
+            directory: server_user_temp_dir(
+                &env::var_os("PARTREP_CLUSTER_DIR").map_or(server.scratch_dir().into(), PathBuf::from),
+            ),
             environment,
             port,
             server,
@@ -100,6 +102,11 @@ impl Cluster {
     #[track_caller]
     pub fn run_program(&self, program: &str, arguments: &[&str]) -> String {
         run(self.command(program).args(arguments))
+    }
+
+    /// The same, with all that it has printed if it fails.
+    pub fn try_program(&self, program: &str, arguments: &[&str]) -> Result<String, String> {
+        try_run(self.command(program).args(arguments))
     }
 
     pub fn new_session(&self) -> Session {

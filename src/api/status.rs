@@ -1,8 +1,8 @@
 //! The rows of the view `status`.
 
 use partrep_core::follow::{Problem, State, Verdict};
+use partrep_core::model::format_lsn;
 use partrep_core::plan::Function;
-use partrep_core::wire::pgoutput::format_lsn;
 use pgrx::pg_extern;
 
 use crate::catalog::Subscription;

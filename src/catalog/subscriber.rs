@@ -229,6 +229,13 @@ impl Subscriber for LocalTables<'_> {
         !spi::query(sql, &[&table.oid]).is_empty()
     }
 
+    fn is_used_as_type(&self, table: &Table) -> bool {
+        let sql = "SELECT 1 FROM pg_type t JOIN pg_depend d ON d.refclassid = t.tableoid AND d.refobjid IN (t.oid, t.typarray)
+            WHERE t.oid = (SELECT reltype FROM pg_class WHERE oid = $1::oid) AND d.deptype = 'n'
+              AND d.classid IN ('pg_class'::regclass, 'pg_type'::regclass) LIMIT 1";
+        !spi::query(sql, &[&table.oid]).is_empty()
+    }
+
     fn type_named(&self, name: &Name) -> Option<Oid> {
         relation::type_named(name)
     }
@@ -281,11 +288,14 @@ impl Subscriber for LocalTables<'_> {
     }
 
     fn owner_for(&self, published: &str) -> String {
-        let sql = "SELECT coalesce((SELECT rolname FROM pg_roles WHERE rolname = $1 AND rolname !~ '^pg_'), pg_get_userbyid($2::oid))";
-        let named = |name: &str| spi::query(sql, &[&name, &self.authority]).concat();
-        Some(named(published))
-            .filter(|name| role::can_become(self.authority, role::named(name)))
-            .unwrap_or_else(|| named(""))
+        let sql = "SELECT rolname FROM pg_roles WHERE rolname = $1 AND rolname !~ '^pg_'";
+        let named =
+            spi::query(sql, &[&published]).pop().filter(|name| role::can_become(self.authority, role::named(name)));
+        named.unwrap_or_else(|| self.subscription_owner())
+    }
+
+    fn subscription_owner(&self) -> String {
+        spi::query("SELECT pg_get_userbyid($1::oid)", &[&self.authority]).concat()
     }
 
     fn trusts(&self, role: &str, author: &str, as_published: bool) -> bool {

@@ -38,6 +38,12 @@ pub fn wait(subscription: Oid, roots: &[Oid], attempt: u32) -> bool {
     true
 }
 
+/// A leaf that another transaction has just made is visible before its invalidations are sent, and until then the planner
+/// and apply would see its parent without it. It stays locked for that long, so opening it is enough.
+pub fn wait_for_maker(leaf: Oid) {
+    let _ = xact::step(|| relation::has_no_pages(leaf));
+}
+
 /// Before each run of our steps.
 pub fn begin_steps(subscription: Oid) {
     HAS_STEPS.set(Some(xact::id()));

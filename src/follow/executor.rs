@@ -6,7 +6,7 @@ use itertools::Itertools;
 use partrep_core::error::{Result, sqlstate};
 use partrep_core::follow::{self, MOST_PASSES, Source, TaskResult};
 use partrep_core::model::Oid;
-use partrep_core::plan::{self, FindingKind, OnRemove, Overlay, Plan, Request, TableMap, Task};
+use partrep_core::plan::{self, Action, FindingKind, OnRemove, Overlay, Plan, Request, TableMap, Task};
 
 use super::contention;
 use super::steps::{self, DDL_LOCK_TIMEOUT};
@@ -71,13 +71,20 @@ impl Executor<'_> {
                 raise(finding.to_error());
             }
             let tasks = plan.tasks.iter().filter(|task| !task.waiting);
-            let left = tasks.skip_while(|task| self.run_task(task, NO_WAIT).is_ok()).map(|task| task.table);
+            let left = tasks.skip_while(|task| self.run_before_rows(task, NO_WAIT).is_ok()).map(|task| task.table);
             left.unique().for_each(|table| self.retry_until_done(table));
             if !plan.again {
                 return;
             }
             plan = self.plan_now();
         }
+    }
+
+    fn run_before_rows(&self, task: &Task, lock_timeout: Duration) -> Result<()> {
+        if task.action == Action::Adopt {
+            task.mappings().filter_map(|mapping| mapping.local).for_each(contention::wait_for_maker);
+        }
+        self.run_task(task, lock_timeout)
     }
 
     /// The local roots of the trees that the request is about.
@@ -88,33 +95,31 @@ impl Executor<'_> {
     }
 
     fn retry_until_done(&self, table: Oid) {
+        let (&Subscription { oid, two_phase, .. }, mut failed) = (self.subscription, Vec::new());
         for round in 1_u32.. {
             // Now and then a wait has to be long enough for the deadlock detector to run.
             let extra = if round.is_multiple_of(20) { settings::deadlock_timeout() } else { Duration::ZERO };
             // A parallel worker waits for us between its changes, and would take any wait of ours for a deadlock.
             // So only the first and the last attempt are made, and neither waits.
-            let Subscription { oid, two_phase, .. } = *self.subscription;
             let is_own_lock = !two_phase && apply_monitor::waits_for_itself(oid, &self.roots());
-            if is_own_lock && round > 1 && round != contention::ATTEMPTS_BEFORE_GIVING_UP {
-                if !contention::wait(oid, &self.roots(), round) {
-                    return Gap::note(oid, &self.request.evidence.truncated);
-                }
-                continue;
-            }
-            let wait = if is_own_lock { NO_WAIT } else { DDL_LOCK_TIMEOUT + extra };
-            let mut tasks = self.plan_again(table).into_iter().filter(|task| !task.waiting);
-            match tasks.find_map(|task| Some((self.run_task(&task, wait).err()?, task.action))) {
-                Some((error, _)) if error.is(sqlstate::DEADLOCK_DETECTED) => raise(error),
-                Some((_, action)) if action.can_be_put_off() => return,
-                Some((error, _)) if error.is(sqlstate::LOCK_NOT_AVAILABLE) => {
-                    if !contention::wait(self.subscription.oid, &self.roots(), round) {
-                        return Gap::note(self.subscription.oid, &self.request.evidence.truncated);
+            if !is_own_lock || [1, contention::ATTEMPTS_BEFORE_GIVING_UP].contains(&round) {
+                let wait = if is_own_lock { NO_WAIT } else { DDL_LOCK_TIMEOUT + extra };
+                let mut tasks = self.plan_again(table).into_iter().filter(|task| !task.waiting);
+                match tasks.find_map(|task| Some((self.run_before_rows(&task, wait).err()?, task))) {
+                    None => return,
+                    Some((error, _)) if error.is(sqlstate::DEADLOCK_DETECTED) => raise(error),
+                    Some((_, task)) if task.action.can_be_put_off() => return,
+                    Some((error, _)) if error.is(sqlstate::LOCK_NOT_AVAILABLE) => {}
+                    Some((error, task)) if failed.contains(&task) => raise(error),
+                    // Another subscription may have made the same table meanwhile, and then the next plan differs.
+                    Some((_, task)) => {
+                        failed.push(task);
+                        continue;
                     }
                 }
-                // Another subscription may have made the same table meanwhile.
-                Some(_) if round == 1 => {}
-                Some((error, _)) => raise(error),
-                None => return,
+            }
+            if !contention::wait(oid, &self.roots(), round) {
+                return Gap::note(oid, &self.request.evidence.truncated);
             }
         }
     }

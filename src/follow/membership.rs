@@ -48,45 +48,47 @@ fn stored(subscription: Oid) -> Memberships {
 
 pub fn check(subscription: &Subscription, publisher: &Publisher) {
     let oid = subscription.oid;
-    let ((tables, files), earlier) = (read(subscription, publisher), stored(oid));
-    let renewed = earlier.renewed(tables.clone(), files.clone(), is_here);
-    if renewed == earlier {
+    let change = Change::read(subscription, publisher);
+    if change.renewed == change.earlier {
         return;
     }
     lock::exclusive(Purpose::Trees, oid);
     // `follow` may have been called meanwhile, and has the worker check again.
-    let is_current = Following::of(oid).is_some() && stored(oid) == earlier;
+    let is_current = Following::of(oid).is_some() && stored(oid) == change.earlier;
     if !is_current || !table_map::is_of_publisher(oid, &publisher.identity()) {
         return;
     }
-    new_doubts(oid, &earlier, &renewed, &tables, &files).into_iter().for_each(|doubt| doubts::record(oid, doubt));
-    store::put(oid, NONE, &renewed);
+    change.doubts(oid).into_iter().for_each(|doubt| doubts::record(oid, doubt));
+    store::put(oid, NONE, &change.renewed);
 }
 
-fn new_doubts(
-    oid: Oid,
-    earlier: &Memberships,
-    renewed: &Memberships,
-    tables: &[Membership],
-    files: &[LocalFile],
-) -> Vec<Doubt> {
-    let is_followed = |it: Mapping| it.made || it.parent.is_some() || it.place != Place::Mirrored;
-    let named = doubts::by_local_table(renewed.tables());
-    let changed = earlier.changed_here(files, |local| store::of_local::<Mapping>(oid, local).is_some());
-    let here = changed.into_iter().filter_map(|table| doubts::about_local(oid, table, &named, Cause::LocalChange));
-    earlier.doubts(tables, |table| store::get(oid, table).is_some_and(is_followed)).into_iter().chain(here).collect()
+/// From what was last stored to what the catalogs show now.
+struct Change {
+    earlier: Memberships,
+    renewed: Memberships,
+    tables: Vec<Membership>,
+    files: Vec<LocalFile>,
+}
+
+impl Change {
+    fn read(subscription: &Subscription, publisher: &Publisher) -> Self {
+        let ((tables, files), earlier) = (read(subscription, publisher), stored(subscription.oid));
+        Self { renewed: earlier.renewed(tables.clone(), files.clone(), is_here), earlier, tables, files }
+    }
+
+    fn doubts(&self, oid: Oid) -> Vec<Doubt> {
+        let is_followed = |it: Mapping| it.made || it.parent.is_some() || it.place != Place::Mirrored;
+        let named = doubts::by_local_table(self.renewed.tables());
+        let changed = self.earlier.changed_here(&self.files, |local| store::of_local::<Mapping>(oid, local).is_some());
+        let here = changed.into_iter().filter_map(|table| doubts::about_local(oid, table, &named, Cause::LocalChange));
+        let there = self.earlier.doubts(&self.tables, |table| store::get(oid, table).is_some_and(is_followed));
+        there.into_iter().chain(here).collect()
+    }
 }
 
 /// Those that the worker's next check would record.
 pub fn unrecorded_doubts(subscription: &Subscription, publisher: &Publisher) -> Vec<Doubt> {
-    let ((tables, files), earlier) = (read(subscription, publisher), stored(subscription.oid));
-    let mut found = new_doubts(
-        subscription.oid,
-        &earlier,
-        &earlier.renewed(tables.clone(), files.clone(), is_here),
-        &tables,
-        &files,
-    );
+    let mut found = Change::read(subscription, publisher).doubts(subscription.oid);
     found.retain(|doubt| !doubts::is_excused(subscription.oid, doubt));
     found
 }

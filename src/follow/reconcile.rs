@@ -114,10 +114,11 @@ impl<'a> Reconciler<'a> {
         let scope = Request::whole_scope(&forest, mapped.into_iter().chain(shared).chain(met));
         let evidence = Evidence {
             truncated: gaps.iter().flat_map(|gap| &gap.truncated).copied().collect(),
-
             nothing_skipped: gaps.is_empty() && watched.is_some(),
             filling: copying::filling_roots(*oid, &forest),
             refusal: hints.stall.refusal.clone(),
+            may_break_constraint: hints.stall.may_break_constraint,
+            null_in: hints.stall.null_in.clone(),
             ..self.evidence(&forest, &all_mappings, hints.was_away || !gaps.is_empty())
         };
         let (asked, native_copy, two_way) =

@@ -1,4 +1,4 @@
-//! The values of sequences, which the stream does not carry. They are only ever moved forward.
+//! The values of sequences, which the stream does not carry. One that has been drawn from here is only ever moved forward.
 
 use itertools::Itertools;
 use partrep_core::error::Result;
@@ -7,14 +7,12 @@ use partrep_core::plan::{Mapping, Shared, SharedObject};
 
 use super::steps::acting_as;
 use crate::catalog::{Local, Publisher, Server, Subscription, definitions, from_json, oids};
-use crate::pg::{relation, role, spi, xact};
-use crate::state::store;
+use crate::pg::{Purpose, lock, relation, role, spi, xact};
+use crate::state::sequences::{Copied, Value};
+use crate::state::{Following, NONE, store};
 
 /// Each is locked until its statement ends.
 const SEQUENCES_PER_QUERY: usize = 100;
-
-/// `last_value` and `is_called`.
-pub type Value = (i64, bool);
 
 /// A migration that alters one may hold another, so we give way before PostgreSQL would see a deadlock.
 fn read(publisher: &Publisher, names: &[&Name]) -> Result<Vec<Value>> {
@@ -48,17 +46,21 @@ pub fn counterpart(subscription: Oid, published: &SequenceDefinition) -> Option<
     found(followed).or_else(|| found(of_column())).or_else(|| found(relation::named(&published.name)))
 }
 
-/// Gives the local sequence this value, unless it is further already. One that cycles is never further.
+/// Gives the local sequence this value, unless somebody here has taken it further. One that cycles is never further.
 /// Returns the value that it has then.
-pub fn advance(subscription: &Subscription, own: &SequenceDefinition, (value, is_called): Value) -> String {
+pub fn set(subscription: &Subscription, copied: &Copied, own: &SequenceDefinition, (value, is_called): Value) -> Value {
     let (name, sign) = (&own.name, own.options.increment.signum());
     let is_behind = format!("(last_value::numeric * {sign}, is_called) < (({value})::numeric * {sign}, {is_called})");
-    let condition = if own.options.cycle { "true" } else { &is_behind };
+    let is_ours = copied
+        .0
+        .get(&own.oid)
+        .map(|(value, is_called)| format!(" OR (last_value, is_called) = ({value}, {is_called})"));
+    let condition = if own.options.cycle { "true".to_owned() } else { is_behind + &is_ours.unwrap_or_default() };
     acting_as(subscription, &own.owner);
     let sql = format!("SELECT setval({}::oid, {value}, {is_called}) FROM {name} WHERE {condition}", own.oid);
     role::as_superuser(|| {
         spi::execute(&sql);
-        spi::query(&format!("SELECT last_value FROM {name}"), &[]).concat()
+        from_json(&spi::query(&format!("SELECT json_build_array(last_value, is_called) FROM {name}"), &[]).concat())
     })
 }
 
@@ -76,9 +78,19 @@ pub fn copy_values(subscription: &Subscription, publisher: &Publisher) {
     let readable = oids(publisher, sql, &[&followed.iter().map(|(_, it)| it.oid).collect_vec()]);
     let followed = followed.into_iter().filter(|(_, it)| readable.binary_search(&it.oid).is_ok()).collect_vec();
     let values = values(publisher, &followed.iter().map(|(_, it)| &it.name).collect_vec());
+    if !lock::try_exclusive(Purpose::Trees, subscription.oid) || Following::of(subscription.oid).is_none() {
+        return;
+    }
+    let (earlier, mut copied) = (Copied::of(subscription.oid), Copied::default());
     for ((local, published), value) in followed.iter().zip(values) {
         // With other options, the two sides are meant to draw different values.
         let own = || definitions::sequence(&Local, *local).filter(|own| own.options == published.options);
-        let _ = xact::rolled_back(|| own().zip(value.ok()).map(|(own, value)| advance(subscription, &own, value)));
+        let given = |value: &Value| {
+            xact::rolled_back(|| own().map(|own| set(subscription, &earlier, &own, *value))) == Ok(Some(*value))
+        };
+        copied.0.extend(value.ok().filter(given).or(earlier.0.get(local).copied()).map(|value| (*local, value)));
+    }
+    if copied != earlier {
+        store::put(subscription.oid, NONE, &copied);
     }
 }

@@ -7,9 +7,10 @@ use partrep_core::follow::{Source, SourceOption, complete_outline};
 use partrep_core::model::{Event, Forest, Name, OWN_SCHEMA};
 use partrep_core::plan::{Cause, Doubt, Evidence, Function, Request, Statement, TableMap, Timing, Work};
 
+use super::contention;
 use super::executor::Executor;
 use crate::catalog::{Local, Subscription, trees};
-use crate::pg::{Purpose, lock, relation, warn, xact};
+use crate::pg::{Purpose, lock, relation, warn};
 use crate::state::{Following, Gap, Mappings, NONE, Note, doubts};
 
 pub fn follow_event(subscription: &Subscription, event: Result<Event>) {
@@ -31,10 +32,7 @@ pub fn follow_event(subscription: &Subscription, event: Result<Event>) {
     let Some(Ok(forest)) = is_whole.then(|| Forest::new(description)) else {
         return Gap::note(subscription.oid, &truncated);
     };
-    // A leaf that another transaction has just made is visible before its invalidations are sent, and until then the
-    // planner and apply would see its parent without it. It stays locked for that long, so it is opened first.
-    let existing = changed.iter().filter_map(|&oid| relation::named(&forest.table(oid)?.name));
-    existing.for_each(|local| _ = xact::step(|| relation::has_no_pages(local)));
+    changed.iter().filter_map(|&oid| relation::named(&forest.table(oid)?.name)).for_each(contention::wait_for_maker);
     changed.extend(forest.types.iter().map(|it| it.oid));
     if forest.tables.iter().any(|table| table.definition.is_some()) {
         let _ = Note::ChangedByApply.write(subscription.oid, &());

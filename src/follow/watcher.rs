@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use partrep_core::follow::Failure;
+use partrep_core::model::format_lsn;
 use partrep_core::model::{Lsn, Name, OWN_SCHEMA, Oid, Relation};
 use partrep_core::wire::apply_stream::{ApplyStream, INBOX, INBOX_OID, Servers};
-use partrep_core::wire::pgoutput::format_lsn;
 
 use super::{inbox, omissions, slots};
 use crate::catalog::{Local, Subscription, publisher::lookup, trees};
@@ -145,7 +145,7 @@ fn note_omission(omission: Omission) {
     }
 }
 
-fn note_error(Logged { error, context, table, column, constraint }: Logged) {
+fn note_error(Logged { error, context, table, column, constraint, domain, routine }: Logged) {
     let Some(watcher) = WATCHER.with_borrow(|watcher| *watcher) else { return };
     let (worker, note) = match watcher.duty {
         Duty::Leader => (process::own_pid(), Note::ApplyFailure),
@@ -163,7 +163,7 @@ fn note_error(Logged { error, context, table, column, constraint }: Logged) {
         // The context names the transaction only if the error came from applying it.
         let lsn = stream.finish_lsn.filter(|&lsn| context.contains(&format_lsn(lsn)));
         let table = table.or_else(|| watcher.table.clone()).or_else(|| stream.table_in(&context).filter(|_| !in_step));
-        Failure { worker, error, table, column, constraint, lsn, met: stream.met.clone(), in_step }
+        Failure { worker, error, table, column, constraint, domain, routine, lsn, met: stream.met.clone(), in_step }
     });
     // Without the note, `status` only says less.
     let _ = note.write(oid, &failure);

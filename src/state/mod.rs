@@ -12,6 +12,7 @@ pub mod notes;
 pub mod progress;
 pub mod relations;
 pub mod report;
+pub mod sequences;
 pub mod table_map;
 pub mod tree_options;
 

@@ -51,6 +51,9 @@ pub struct CatalogSource {
     /// Where apply was stuck when its tables were last noted.
     pub stalled_at: Option<Lsn>,
 
+    /// Apply's count of errors when it was last flowing, or a step last ran.
+    #[serde(default)]
+    errors_before: u64,
     reconciled_at: Option<Moment>,
     postponed_since: Option<Moment>,
     pause: BackOff,
@@ -81,8 +84,16 @@ impl CatalogSource {
         if freed {
             self.hints.stall = Stall::default();
         }
+        if !apply.is_stalled() || self.summary.has_acted {
+            self.errors_before = now.apply.errors;
+        }
         let retry = has_obstacle && self.retry.is_over();
         self.is_current &= !(catalogs_changed || retry || freed || self.hints.waitlist.newly_passed(now));
+    }
+
+    /// Whether apply has begun anew and failed since the last step. The first failure may have been under way then.
+    pub fn has_nothing_to_try(&self, now: &Position) -> bool {
+        !self.summary.has_acted && now.apply.errors > self.errors_before + 1
     }
 
     /// A reconciliation that has just changed something may have been the cure.

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::Problem;
 use crate::error::{Error, sqlstate};
 use crate::model::{Lsn, Name, Relation};
+use crate::plan::alteration::TypeAlteration;
 use crate::plan::{Alteration, Function, Statement};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,6 +17,10 @@ pub struct Failure {
     pub table: Option<Name>,
     pub column: Option<String>,
     pub constraint: Option<String>,
+    /// The domain whose check or NOT NULL a value breaks.
+    pub domain: Option<Name>,
+    /// The name of PostgreSQL's function that has raised it, which is the same in any language.
+    pub routine: Option<String>,
     /// What `ALTER SUBSCRIPTION ... SKIP` takes. A parallel apply worker does not know it.
     pub lsn: Option<Lsn>,
     /// The tables that the transaction had announced.
@@ -32,15 +37,17 @@ pub struct Stall {
     /// The local table in which it fails on a duplicate key.
     pub duplicate_in: Option<Name>,
     pub in_step: bool,
-    /// As `Evidence::refusal`.
-    #[serde(default)]
+    /// These three are as in `Evidence`.
     pub refusal: Option<String>,
+    pub null_in: Option<(Name, String)>,
+    #[serde(default)]
+    pub may_break_constraint: bool,
 }
 
 impl Stall {
     /// From a look at the slot, which does not show the error.
     pub fn at(met: Vec<Relation>) -> Self {
-        Self { refusal: (!met.is_empty()).then(String::new), met, ..Self::default() }
+        Self { refusal: (!met.is_empty()).then(String::new), may_break_constraint: true, met, ..Self::default() }
     }
 }
 
@@ -49,7 +56,24 @@ impl Failure {
         let duplicate_in = self.table.clone().filter(|_| self.error.is(sqlstate::UNIQUE_VIOLATION));
         let is_refusal = self.error.sqlstate.starts_with("22") || self.error.is(sqlstate::DATATYPE_MISMATCH);
         let refusal = is_refusal.then(|| self.error.message.clone());
-        Stall { met: self.met.clone(), duplicate_in, in_step: self.in_step, refusal }
+        let is_null = |_: &_| self.error.is(sqlstate::NOT_NULL_VIOLATION) && !self.in_step;
+        let null_in = self.table.clone().zip(self.column.clone()).filter(is_null);
+        let may_break_constraint = self.constraint.is_some() && self.domain.is_none();
+        Stall { met: self.met.clone(), duplicate_in, in_step: self.in_step, refusal, null_in, may_break_constraint }
+    }
+
+    /// For a value that fits no type which either server has now. The transaction's other rows may need that type as it is.
+    pub fn outdated_type(&self, subscription: &str) -> Option<Problem> {
+        let readers = ["enum_in", "enum_recv", "record_in", "record_recv"];
+        let lsn =
+            self.lsn.filter(|_| !self.in_step && readers.contains(&self.routine.as_deref().unwrap_or_default()))?;
+        let message = "The row was written while its type had labels or attributes that the publisher's no longer has.";
+        let then =
+            "This skips the transaction. Its tables are then compared, and status names the resync that each needs.";
+        Some(Problem::new(
+            message,
+            &[Statement::Comment(then.to_owned()), Statement::Skip(subscription.to_owned(), lsn)],
+        ))
     }
 
     /// `finding` is what a comparison of the two sides has found, which may have nothing to do with this error.
@@ -69,6 +93,13 @@ impl Failure {
 
     /// Where the error alone shows the cause.
     fn fix(&self, subscription: &str) -> Option<Statement> {
+        if let Some(domain) = &self.domain {
+            let drop = |name| TypeAlteration::AsForTable(Alteration::DropConstraint(name));
+            return Some(Statement::AlterDomain(
+                domain.clone(),
+                self.constraint.clone().map_or(TypeAlteration::SetNotNull(false), drop),
+            ));
+        }
         let table = self.table.as_ref()?;
         match self.error.sqlstate.as_str() {
             sqlstate::CHECK_VIOLATION => Some(Alteration::DropConstraint(self.constraint.clone()?).on(table)),
@@ -106,6 +137,8 @@ mod tests {
             table: Some(Name::new("s", "t")),
             column: Some("c".into()),
             constraint: constraint.map(String::from),
+            domain: None,
+            routine: None,
             lsn: None,
             met: Vec::new(),
             in_step: false,

@@ -56,7 +56,10 @@ impl Observation {
         } else if !enabled {
             return self.disabled(subscription, attention.as_ref());
         } else if apply.is_stalled() {
-            let cause = blocked.or(attention);
+            let cause = blocked
+                .or_else(|| source.summary.attention.clone())
+                .or_else(|| self.outdated_type(subscription))
+                .or(attention);
             (State::Stalled, Some(failing("apply", self.apply_failure.as_ref(), subscription, cause)))
         } else if let Some(failure) = &self.copy_failure {
             (State::Stalled, Some(failing("a table sync", failure.as_ref(), subscription, attention)))
@@ -80,6 +83,11 @@ impl Observation {
             (State::Ok, None)
         };
         Verdict { state, problem }
+    }
+
+    fn outdated_type(&self, subscription: &str) -> Option<Problem> {
+        self.position.as_ref().filter(|now| self.source.has_nothing_to_try(now))?;
+        self.apply_failure.as_ref()?.outdated_type(subscription)
     }
 
     /// The transaction that apply fails on.

@@ -26,7 +26,7 @@ pub use description::{Description, FORMAT, Forest, MAX_DEPTH, parents_first, par
 pub use event::{Event, MESSAGE_PREFIX, Outline};
 pub use extras::{Babelfish, Extras, PartitionFunction, PartitionScheme, SchemeUse, Sequence};
 pub use message::{Datum, Relation, RelationColumn};
-pub use name::{FIRST_USER_OID, Lsn, Name, OWN_SCHEMA, Oid};
+pub use name::{FIRST_USER_OID, Lsn, Name, OWN_SCHEMA, Oid, format_lsn};
 pub use order::{Collation, Order, Strategy};
 pub use publication::{Action, Actions, Member, Publication};
 pub use resolve::{Conflict, Route, highest_named};

@@ -9,6 +9,10 @@ pub type Oid = u32;
 /// A position in a server's write-ahead log.
 pub type Lsn = u64;
 
+pub fn format_lsn(lsn: Lsn) -> String {
+    format!("{:X}/{:X}", lsn >> 32, lsn as u32)
+}
+
 /// Objects with a lower OID belong to PostgreSQL itself.
 pub const FIRST_USER_OID: Oid = 16384;
 

@@ -67,14 +67,20 @@ impl Planner<'_> {
         mapping.set_aside.push(column.number);
     }
 
-    /// Apply compares every column where a table has no key, and a two-way publisher would be sent them. So there the
-    /// values of columns that were set aside move to a table of their own.
+    /// Apply compares every column where a table has no key, and a two-way publisher would be sent them. Nor can a value of
+    /// the table's type have more fields than are sent. So there the values of columns that were set aside move to a table
+    /// of their own.
     pub(super) fn move_values_aside(&mut self, root: &Table, local: &Rc<Table>, mapping: &mut Mapping) {
         let columns = local.columns.iter().filter(|own| mapping.set_aside.contains(&own.number));
         let names = columns.map(|own| own.name.clone()).collect_vec();
         let compares_all =
             |leaf: &Rc<Table>| lookup_key(leaf).is_none() && [leaf.identity, root.identity].contains(&Identity::Full);
-        if names.is_empty() || !self.request.two_way && !self.local.leaves(local).iter().any(compares_all) {
+        let is_in_the_way = || {
+            self.request.two_way
+                || self.local.leaves(local).iter().any(compares_all)
+                || self.local.server.is_used_as_type(local)
+        };
+        if names.is_empty() || !is_in_the_way() {
             return;
         }
         self.keep_copy(local);

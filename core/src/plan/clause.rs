@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::statement::NewColumn;
+use super::alteration::NewColumn;
 use super::{Alteration, Statement, Subscriber};
 use crate::model::{
     Column, ForeignKey, Index, IndexConstraint, IndexPart, Key, Name, Object, ObjectKind, Table, TypeKind, UserType,

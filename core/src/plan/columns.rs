@@ -119,6 +119,12 @@ impl Planner<'_> {
             let own = followed.own_among(&local.columns).filter(|own| own.not_null);
             let keys = local.unique_indexes.iter().filter(|index| index.primary || index.identity);
             let is_in_key = own.is_some_and(|own| keys.flat_map(|key| &key.columns).contains(&own.name));
+            // The publisher took NULLs for a while. The worker sets NOT NULL again.
+            if let Some(own) = own.filter(|own| followed.is_sent && !is_in_key && self.is_stuck_on_null(local, own)) {
+                followed.due.not_null = true;
+                self.if_possible(|planner| planner.allow_nulls(local, own));
+                self.note_unsettled(root.oid, Need::Nothing);
+            }
             // An event can be older than the column. In the catalogs it is gone, and its name may mean another by now.
             if now.map_or(self.in_stream(), |now| now.not_null) || is_in_key {
                 continue;
@@ -131,6 +137,14 @@ impl Planner<'_> {
         }
         let action = if self.local.runs_statements() { Action::DropConstraint } else { Action::Remember };
         self.advance(mapping, |it| it.columns = columns, action, Need::Nothing);
+    }
+
+    fn is_stuck_on_null(&self, local: &Table, own: &Column) -> bool {
+        self.request
+            .evidence
+            .null_in
+            .as_ref()
+            .is_some_and(|(table, column)| (table, column) == (&local.name, &own.name) && own.identity.is_none())
     }
 
     pub(super) fn allow_nulls(&mut self, local: &Table, own: &Column) {

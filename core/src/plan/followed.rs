@@ -96,6 +96,9 @@ pub struct FollowedObject {
     pub own: Option<String>,
     /// Whether it has yet to be made or validated here.
     pub is_due: bool,
+    /// The publisher has dropped it and made it again, and apply has yet to pass that. Queued rows may break it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_replaced: bool,
 }
 
 /// A type or a sequence.

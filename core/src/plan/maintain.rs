@@ -18,6 +18,7 @@ impl Planner<'_> {
         self.follow_registration(table, &mut mapping);
         if let Some(local) = self.local.table_of(&mapping).filter(|_| self.is_followed(table, &mapping)) {
             self.follow_objects(table, &local, &mut mapping);
+            self.release_replaced(table, &local, &mut mapping);
         }
         match self.local.table_of(&mapping).filter(|_| self.is_followed(table, &mapping)) {
             Some(local) if table.parent.is_none() && local.parent.is_some() => self.report_columns(table, &local),

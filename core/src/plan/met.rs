@@ -217,7 +217,7 @@ fn guess<'c>(
     let rules: [Rule<'_, 'c>; 2] = [
         &|met| {
             let named = followed.iter().copied().chain(now).filter(|it| it.name == met.name);
-            named.sorted_by_key(|it| !is_alive(it) && !has_type(it, met)).collect()
+            named.sorted_by_key(|it| (!has_type(it, met), !has_type(it, met) && !is_alive(it))).collect()
         },
         // It had this name only for a while.
         &|met| followed.iter().copied().filter(|it| is_alive(it)).chain(now).filter(|it| has_type(it, met)).collect(),

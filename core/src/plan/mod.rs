@@ -8,9 +8,11 @@
 //! another pass, which reads it.
 
 mod added;
+pub mod alteration;
 mod aside;
 pub mod clause;
 mod column_changes;
+mod column_diff;
 mod columns;
 mod condition;
 mod create;
@@ -42,6 +44,7 @@ mod unstick;
 mod user_types;
 mod walk;
 
+pub use alteration::Alteration;
 pub use doubt::{Cause, Doubt, Queued, Work};
 pub use extent::{Extent, Layout};
 pub use finding::{Finding, FindingKind, Severity, Side, distinct};
@@ -53,7 +56,7 @@ pub use objects::before_truncate;
 pub use overlay::Overlay;
 pub use report::{bound_text, unsent_leaf};
 pub use request::{Evidence, Plan, Request, Timing};
-pub use statement::{Alteration, Function, Grant, Statement, script};
+pub use statement::{Function, Grant, Statement, script};
 pub use subscriber::Subscriber;
 pub use task::{Action, Role, Step, Task};
 pub use template::Template;

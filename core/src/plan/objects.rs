@@ -47,7 +47,7 @@ impl Planner<'_> {
         for now in published.objects.iter().filter(is_usable) {
             if objects.iter().all(|it| it.oid != now.oid) {
                 let (oid, name, valid) = (now.oid, now.name.clone(), now.valid);
-                objects.push(FollowedObject { oid, name, valid, own: None, is_due: !is_first });
+                objects.push(FollowedObject { oid, name, valid, own: None, is_due: !is_first, was_replaced: false });
             }
         }
         for now in &published.objects {
@@ -91,7 +91,8 @@ impl Planner<'_> {
             table.definition.iter().flat_map(|it| &it.objects).filter(|now| objects.iter().all(|it| it.oid != now.oid));
         let same = new.filter(|now| linked.map_or(now.name == gone.name, |own| now.is_like(own)));
         if let Some(now) = same.min_by_key(|now| now.name != gone.name) {
-            objects.push(FollowedObject { oid: now.oid, ..gone });
+            let was_replaced = !self.in_stream() && linked.is_some_and(|it| it.restricts() && !it.is_primary_key());
+            objects.push(FollowedObject { oid: now.oid, was_replaced, ..gone });
             return true;
         }
         self.cancel_build(table);
@@ -193,6 +194,39 @@ impl Planner<'_> {
         if self.local.runs_statements() {
             self.advance(mapping, |it| *it = released, Action::DropConstraint, Need::Stuck);
         }
+    }
+
+    /// Apply may be stuck on rows that were written while the publisher was without a constraint. Then it goes here too,
+    /// and the worker makes it again.
+    pub(super) fn release_replaced(&mut self, table: &Table, local: &Rc<Table>, mapping: &mut Mapping) {
+        let replaced = mapping.objects.iter().flat_map(|it| &it.objects).filter(|it| it.was_replaced).collect_vec();
+        if replaced.is_empty() || !self.request.is_whole || self.request.previews || self.unsettled.contains(&table.oid)
+        {
+            return;
+        }
+        let names = replaced.into_iter().filter_map(|it| it.own.clone()).collect_vec();
+        let (mut next, is_stuck) = (mapping.clone(), self.is_stuck_in_tree_of(table));
+        let is_identity = |it: &Object| local.identity_index().is_some_and(|key| key.name == it.name);
+        if is_stuck {
+            let indexes = local.unique_indexes.iter().filter(|it| names.contains(&it.name) && !it.identity);
+            let columns = indexes.flat_map(|it| it.columns.clone()).collect_vec();
+            drop_foreign_keys(&mut self.local, local, Some(&columns), false, &mut next);
+            release(&mut self.local, local, &mut next, |it| {
+                names.contains(&it.name) && it.foreign_key().is_none() && !is_identity(it)
+            });
+        }
+        next.objects.iter_mut().flat_map(|it| &mut it.objects).for_each(|it| it.was_replaced = false);
+        let action = if self.local.runs_statements() { Action::DropConstraint } else { Action::Remember };
+        self.advance(mapping, |it| *it = next, action, if is_stuck { Need::Stuck } else { Need::Passed });
+        if action == Action::DropConstraint {
+            self.note_unsettled(table.oid, Need::Stuck);
+        }
+    }
+
+    fn is_stuck_in_tree_of(&self, table: &Table) -> bool {
+        let forest = self.request.publisher;
+        let mut met = self.at_stall().iter().filter_map(|met| forest.table(met.oid));
+        self.request.evidence.may_break_constraint && met.any(|met| forest.root(met).oid == forest.root(table).oid)
     }
 
     /// Stops the build for this table, if it has one, and removes what that has made so far.

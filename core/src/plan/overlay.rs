@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
 use std::rc::Rc;
 
-use super::statement::NewColumn;
+use super::alteration::NewColumn;
 use super::{
     Action, Alteration, Cause, Doubt, Mapping, OnRemove, Role, Shared, Statement, Step, Subscriber, Task, Work,
 };

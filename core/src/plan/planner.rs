@@ -58,7 +58,10 @@ impl<'a> Planner<'a> {
 
     /// For a change that queued rows may not fit.
     pub fn need_for_shape(&self, root: &Table) -> Need {
-        if self.as_met.contains_key(&root.oid) { Need::Stuck } else { Need::Passed }
+        // Apply may refuse a value in another table that has this one as its type.
+        let is_refused = self.request.evidence.refusal.is_some()
+            && self.request.publisher.types.iter().any(|it| it.name == root.name);
+        if is_refused || self.as_met.contains_key(&root.oid) { Need::Stuck } else { Need::Passed }
     }
 
     /// After a task whose result only the next pass can read.

@@ -71,6 +71,10 @@ pub struct Evidence {
     pub filling: BTreeSet<Oid>,
     /// The error with which apply refuses a value. It is empty if apply is stuck for a cause that is not known.
     pub refusal: Option<String>,
+    /// Apply is stuck on a row that breaks a constraint, or for a cause that is not known.
+    pub may_break_constraint: bool,
+    /// The local table and column in which apply is stuck on a NULL.
+    pub null_in: Option<(Name, String)>,
 }
 
 #[derive(Debug, Default)]

@@ -62,6 +62,8 @@ pub trait Subscriber {
     fn is_large(&self, table: &Table) -> bool;
     /// Whether it has a view, a trigger or a policy, or is referenced by a foreign key.
     fn has_dependents(&self, table: &Table) -> bool;
+    /// Whether a column holds its rows as values, directly or inside another type.
+    fn is_used_as_type(&self, table: &Table) -> bool;
     fn type_named(&self, name: &Name) -> Option<Oid>;
     fn user_type(&self, oid: Oid) -> Option<UserType>;
     /// The name of one of PostgreSQL's own types, whose OIDs are the same on every server.
@@ -79,6 +81,7 @@ pub trait Subscriber {
     ) -> std::result::Result<String, String>;
     /// The role of this name if the subscription's owner may act as it, and otherwise that owner.
     fn owner_for(&self, published: &str) -> String;
+    fn subscription_owner(&self) -> String;
     /// Whether code of the second role may run as the first. `as_published` says that the publisher lets it.
     fn trusts(&self, role: &str, author: &str, as_published: bool) -> bool;
     /// Whether it belongs to PostgreSQL or to an extension.

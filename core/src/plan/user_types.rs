@@ -2,10 +2,10 @@
 
 use itertools::Itertools;
 
+use super::alteration::TypeAlteration;
 use super::clause::{Carried, Writer};
 use super::followed::{Shared, SharedObject};
 use super::planner::{Need, Planner};
-use super::statement::TypeAlteration;
 use super::{Action, Alteration, Statement, report};
 use crate::model::{Column, Name, Object, Oid, Table, TypeKind, UserType};
 use crate::sql::identifier;

@@ -53,10 +53,6 @@ pub fn status_update(received: Lsn, now: i64, ask_for_reply: bool) -> Vec<u8> {
     [&b"r"[..], &received.to_be_bytes(), &[0; 16], &now.to_be_bytes(), &[ask_for_reply.into()]].concat()
 }
 
-pub fn format_lsn(lsn: Lsn) -> String {
-    format!("{:X}/{:X}", lsn >> 32, lsn as u32)
-}
-
 /// Reads a `pg_lsn` such as `16/B374D848`.
 pub fn parse_lsn(text: &str) -> Result<Lsn> {
     let half = |digits| u32::from_str_radix(digits, 16).ok().map(Lsn::from);

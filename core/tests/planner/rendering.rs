@@ -1,7 +1,8 @@
 //! Statements as SQL, with names and values that need quoting.
 
 use partrep_core::model::{Bound, Name};
-use partrep_core::plan::statement::{Function, Grant, NewColumn, TableOptions, script};
+use partrep_core::plan::alteration::NewColumn;
+use partrep_core::plan::statement::{Function, Grant, TableOptions, script};
 use partrep_core::plan::{Alteration, Statement};
 
 fn odd() -> Name {

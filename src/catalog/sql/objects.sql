@@ -13,6 +13,12 @@ SELECT DISTINCT jsonb_build_array(kind, name) FROM (
   UNION ALL SELECT tableoid, oid, 0, format('%I on %s', rulename, ev_class::regclass), 'rule' FROM pg_rewrite WHERE rulename <> '_RETURN'
   UNION ALL SELECT tableoid, oid, connamespace, format('%I on %s', conname, conrelid::regclass), 'constraint' FROM pg_constraint
     WHERE contype IN ('c', 'f') AND conrelid <> 0 AND conislocal AND conparentid = 0
+  UNION ALL SELECT tableoid, oid, cfgnamespace, oid::regconfig::text, 'text search configuration' FROM pg_ts_config
+  UNION ALL SELECT tableoid, oid, dictnamespace, oid::regdictionary::text, 'text search dictionary' FROM pg_ts_dict
+  UNION ALL SELECT tableoid, oid, oprnamespace, oid::regoperator::text, 'operator' FROM pg_operator
+  UNION ALL SELECT tableoid, oid, 0, format('%s as %s', castsource::regtype, casttarget::regtype), 'cast' FROM pg_cast
+    WHERE NOT EXISTS (SELECT FROM pg_depend WHERE classid = pg_cast.tableoid AND objid = pg_cast.oid AND deptype = 'i')
+  UNION ALL SELECT tableoid, oid, stxnamespace, format('%I on %s', stxname, stxrelid::regclass), 'statistics' FROM pg_statistic_ext
   UNION ALL SELECT tableoid, oid, 0, extname, 'extension' FROM pg_extension WHERE extname <> 'pg_partrep'
 ) o(class, oid, schema, name, kind)
 WHERE o.oid::int8 >= 16384

@@ -1,5 +1,6 @@
 -- model::SequenceDefinition of the sequences $2, of those that the tables $1 own or name in a default, and of those that
 -- no table uses in the schemas $3, a JSON array. If $3 is NULL, that is any schema. If $1 is NULL, only $2 are read.
+-- The default of a column's domain counts too.
 SELECT c.oid::int8 AS oid, json_build_object('schema', n.nspname, 'name', c.relname) AS name, pg_get_userbyid(c.relowner) AS owner,
        json_build_object('integer', format_type(s.seqtypid, NULL), 'increment', s.seqincrement, 'min', s.seqmin, 'max', s.seqmax,
                          'start', s.seqstart, 'cache', s.seqcache, 'cycle', s.seqcycle) AS options,
@@ -23,5 +24,8 @@ CROSS JOIN LATERAL (SELECT ARRAY(
     ORDER BY 1) OFFSET 0) u(tables)
 WHERE c.relpersistence <> 't' AND (
     c.oid IN (SELECT unnest($2::oid[])) OR o.deptype IS DISTINCT FROM 'e' AND n.nspname <> 'partrep_publisher' AND CASE
-        WHEN u.tables = '{}' THEN $3 IS NULL OR n.nspname IN (SELECT json_array_elements_text($3::json))
+        WHEN u.tables = '{}' THEN $3 IS NULL OR n.nspname IN (SELECT json_array_elements_text($3::json)) OR EXISTS (
+            SELECT FROM pg_depend domain JOIN pg_depend used ON (used.refclassid, used.refobjid) = (domain.classid, domain.objid)
+            WHERE domain.refclassid = 'pg_class'::regclass AND domain.refobjid = c.oid AND domain.classid = 'pg_type'::regclass
+              AND used.classid = 'pg_class'::regclass AND used.objid = ANY ($1::oid[]))
         ELSE (SELECT bool_or(used IN (SELECT unnest($1::oid[]))) FROM unnest(u.tables) used) END)

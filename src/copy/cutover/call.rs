@@ -12,10 +12,11 @@ use super::checks::{self, Writes};
 use super::leftovers;
 use crate::catalog::{Local, Publisher, Server, Subscription, apply_monitor, definitions, trees};
 use crate::follow::control;
-use crate::follow::sequences::{self, Value};
+use crate::follow::sequences;
 use crate::follow::steps::acting_as;
 use crate::pg::{Address, raise, relation, role, settings, spi, xact};
 use crate::state::following;
+use crate::state::sequences::{Copied, Value};
 
 pub fn run(subscription: &Subscription, dry_run: bool) -> Vec<CutoverRow> {
     let publisher = &Publisher::connect(&subscription.address());
@@ -43,10 +44,10 @@ pub fn run(subscription: &Subscription, dry_run: bool) -> Vec<CutoverRow> {
         return [rows, left].concat();
     }
 
+    let copied = Copied::of(subscription.oid);
     let state = if dry_run { CutoverState::Planned } else { CutoverState::Done };
     for (own, &value) in pairs.iter().filter_map(|(own, value)| Some((own, value.as_ref().ok()?))) {
-        let here =
-            (!dry_run).then(|| sequences::advance(subscription, own, value)).filter(|it| *it != value.0.to_string());
+        let here = (!dry_run).then(|| sequences::set(subscription, &copied, own, value).0).filter(|it| *it != value.0);
         let stays = here.map(|here| format!(" This one is further, and stays at {here}.")).unwrap_or_default();
         let detail = Some(format!("The publisher's is at {}.{stays}", value.0));
         rows.push(CutoverRow { detail, ..CutoverRow::new("set sequence", state).about(&own.name) });

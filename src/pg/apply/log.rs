@@ -18,6 +18,8 @@ pub struct Logged {
     pub table: Option<Name>,
     pub column: Option<String>,
     pub constraint: Option<String>,
+    pub domain: Option<Name>,
+    pub routine: Option<String>,
 }
 
 /// These run while a message is being reported, so they must not call the server.
@@ -65,6 +67,10 @@ unsafe extern "C-unwind" fn on_log(data: *mut pg_sys::ErrorData) {
                 table: text(data.schema_name).zip(text(data.table_name)).map(|(schema, name)| Name { schema, name }),
                 column: text(data.column_name),
                 constraint: text(data.constraint_name),
+                domain: text(data.schema_name)
+                    .zip(text(data.datatype_name))
+                    .map(|(schema, name)| Name { schema, name }),
+                routine: text(data.funcname.cast_mut()),
             });
         } else if !data.message_id.is_null() {
             let message = || text(data.message).unwrap_or_default();

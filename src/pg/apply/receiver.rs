@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use std::ffi::{CStr, c_char, c_int};
 use std::ptr::null;
 
+use partrep_core::model::format_lsn;
 use partrep_core::model::{Name, Oid};
-use partrep_core::wire::pgoutput::format_lsn;
 use pgrx::PgList;
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, WalRcvExecStatus, WalReceiverConn, WalReceiverFunctionsType};

@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::differ::{Differ, Target};
 use crate::model::{Column, ColumnDefault, Fit, Table, types};
-use crate::plan::statement::Conversion;
+use crate::plan::alteration::Conversion;
 use crate::plan::{Alteration, Finding, FindingKind, Overlay, Severity, Statement, distinct, report};
 use crate::sql::{identifier, identifiers};
 

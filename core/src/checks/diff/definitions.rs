@@ -7,8 +7,8 @@ use itertools::Itertools;
 
 use super::differ::Differ;
 use crate::model::{Column, Name, Object, Oid, Table, TypeKind, UserType};
+use crate::plan::alteration::TypeAlteration;
 use crate::plan::clause::{Carried, Writer};
-use crate::plan::statement::TypeAlteration;
 use crate::plan::{Alteration, Finding, FindingKind, Overlay, Statement, report};
 use crate::sql::{identifier, literal};
 

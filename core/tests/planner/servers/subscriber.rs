@@ -242,6 +242,14 @@ impl Subscriber for Local {
         false
     }
 
+    fn is_used_as_type(&self, _: &Table) -> bool {
+        false
+    }
+
+    fn subscription_owner(&self) -> String {
+        self.owner_for("")
+    }
+
     fn type_named(&self, _: &Name) -> Option<Oid> {
         None
     }

@@ -74,11 +74,12 @@ fn memory_is_flat_and_history_bounded_as_leaves_come_and_go(source: Source) {
         ("publisher", publisher, control),
         ("apply", apply, if on_stream { applying_ddl } else { Growth::default() }),
     ] {
-        println!("{name}: {growth:?}, expected {expected:?}");
+        let figures = format!("{name}: {growth:?}, expected {expected:?}");
+        println!("{figures}");
         if growth.steady_kb > expected.steady_kb + ALLOWED_STEADY_GROWTH_KB
             || growth.total_kb > expected.total_kb + ALLOWED_TOTAL_GROWTH_KB
         {
-            leaking.push(name);
+            leaking.push(figures);
         }
     }
     assert!(leaking.is_empty(), "these processes leak: {leaking:?}");

@@ -125,3 +125,15 @@ fn an_upgrade_from_14_under_pgbench_cuts_over_and_goes_back() {
     assert_eq!(keys(&pair.subscriber), keys(&pair.publisher));
     go_back(&pair, || _ = pair.subscriber.run_program("pgbench", &["-n", "-t", "100"]));
 }
+
+#[test]
+fn a_sequence_goes_back_with_the_publishers_unless_it_was_drawn_from_here() {
+    let pair = subscribed(Variant::catalog(Mode::Leaf));
+    pair.publisher
+        .run("CREATE SEQUENCE yearly; CREATE SEQUENCE drawn; SELECT setval('yearly', 500), setval('drawn', 500)");
+    pair.subscriber.wait_for_rows("SELECT count(*) FROM pg_sequences WHERE last_value = 500", &["2"]);
+    pair.subscriber.run("SELECT nextval('drawn')");
+    pair.publisher.run("ALTER SEQUENCE yearly RESTART; ALTER SEQUENCE drawn RESTART");
+    cut_over(&pair);
+    assert_eq!(pair.subscriber.rows("SELECT nextval('yearly'), nextval('drawn')"), ["1|502"]);
+}

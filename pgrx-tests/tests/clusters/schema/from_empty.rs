@@ -100,3 +100,15 @@ fn columns_that_exchange_names_during_the_copy_keep_their_values() {
     });
     assert_same_rows(&pair);
 }
+
+#[test]
+fn a_sequence_that_only_a_domain_names_comes_too() {
+    let pair = Pair::new(Variant::catalog(Mode::Leaf));
+    pair.publisher.run(
+        "CREATE SCHEMA side; CREATE SEQUENCE side.tickets; CREATE DOMAIN side.ticket AS bigint DEFAULT nextval('side.tickets');
+         CREATE TABLE t (id side.ticket PRIMARY KEY); INSERT INTO t DEFAULT VALUES; CREATE PUBLICATION pub FOR TABLE t",
+    );
+    pair.install();
+    subscribe(&pair);
+    assert_carried(&pair);
+}

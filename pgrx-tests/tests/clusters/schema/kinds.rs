@@ -1,6 +1,8 @@
 //! Further kinds of changes, several to a test. Under `mirror` nothing is set aside, so the dumps must be equal.
 
-use partrep_tests::{Mode, Source, Variant, each_source, each_variant};
+use partrep_tests::{Mode, Source, Variant, each_mode, each_source, each_variant};
+
+use crate::fixtures::{assert_fix_makes_equal, assert_fixes_make_equal};
 
 macro_rules! carried {
     ($($name:ident: $mode:ident [$($lines:literal),+])+) => {$(
@@ -184,5 +186,99 @@ fn from_the_catalogs_a_label_that_had_another_name_for_a_while_is_noticed() {
     let exchange = "ALTER TYPE grade RENAME VALUE 'poor' TO 'x'; ALTER TYPE grade RENAME VALUE 'fine' TO 'poor';
                     ALTER TYPE grade RENAME VALUE 'x' TO 'fine';";
     pair.publisher.run(&format!("{exchange} INSERT INTO item (id, sku, grade) VALUES (99, 'new', 'fine'); {exchange}"));
-    crate::fixtures::assert_fix_makes_equal(&pair, "item", "item");
+    assert_fix_makes_equal(&pair, "item", "item");
+}
+
+// Each transaction ends with the definition that it began with.
+each_variant!(rows_that_were_written_while_a_constraint_was_gone);
+fn rows_that_were_written_while_a_constraint_was_gone(variant: Variant) {
+    let pair = super::shop(variant);
+    pair.publisher
+        .run("ALTER TABLE sale ADD CONSTRAINT small CHECK (amount < 500), ADD CONSTRAINT once UNIQUE (id, buyer)");
+    super::assert_carried(&pair);
+    let transactions = [
+        "ALTER TABLE item DROP CONSTRAINT modest; UPDATE item SET discount = 90; UPDATE item SET discount = 1;
+         ALTER TABLE item ADD CONSTRAINT modest CHECK (discount <= 50)",
+        "DROP INDEX item_sku; UPDATE item SET sku = 'same'; UPDATE item SET sku = id; CREATE UNIQUE INDEX item_sku ON item (sku)",
+        "ALTER TABLE sale DROP CONSTRAINT small; UPDATE sale SET amount = 900; UPDATE sale SET amount = 2;
+         ALTER TABLE sale ADD CONSTRAINT small CHECK (amount < 500)",
+        "ALTER TABLE sale ALTER amount DROP NOT NULL; UPDATE sale SET amount = NULL; UPDATE sale SET amount = 3;
+         ALTER TABLE sale ALTER amount SET NOT NULL",
+    ];
+    // Only the error shows the last one.
+    for transaction in &transactions[..transactions.len() - usize::from(variant.source == Source::Polling)] {
+        pair.publisher.run(transaction);
+        super::assert_carried(&pair);
+    }
+}
+
+#[test]
+fn a_row_here_that_is_in_the_way_does_not_cost_a_reindexed_table_its_index() {
+    let pair = super::shop(Variant::catalog(Mode::Leaf));
+    pair.publisher.run("REINDEX INDEX CONCURRENTLY item_sku");
+    pair.wait_for_next_check();
+    super::assert_carried(&pair);
+    pair.subscriber.run("INSERT INTO item (id, sku) VALUES (70, 'taken')");
+    pair.publisher.run("INSERT INTO item (id, sku) VALUES (71, 'taken')");
+    pair.wait_for_stall();
+    pair.wait_for_next_check();
+    assert_eq!(pair.subscriber.count("pg_indexes WHERE indexname = 'item_sku'"), 1);
+    assert_fixes_make_equal(&pair, "item");
+}
+
+each_mode!(from_the_catalogs_a_type_that_changes_between_two_writes_has_a_fix);
+fn from_the_catalogs_a_type_that_changes_between_two_writes_has_a_fix(mode: Mode) {
+    let pair = super::shop(Variant::catalog(mode));
+    pair.publisher.run("CREATE TYPE place AS (city text); ALTER TABLE sale ADD place place");
+    super::assert_carried(&pair);
+    for (table, transaction) in [
+        (
+            "sale",
+            "UPDATE sale SET place = ROW('a'); ALTER TYPE place ADD ATTRIBUTE zip int; INSERT INTO sale VALUES (50, '', 1, ('b', 2))",
+        ),
+        (
+            "item",
+            "DELETE FROM item WHERE id = 1; UPDATE item SET sold = 0; ALTER TYPE grade RENAME VALUE 'poor' TO 'low';
+                  INSERT INTO item (id, sku, grade) VALUES (99, 'new', 'low')",
+        ),
+    ] {
+        pair.publisher.run(transaction);
+        assert_fixes_make_equal(&pair, table);
+        super::assert_carried(&pair);
+    }
+}
+
+#[test]
+fn a_domain_here_that_refuses_a_value_is_named_in_the_fix() {
+    let pair = super::shop(Variant::catalog(Mode::Leaf));
+    pair.publisher.run("CREATE DOMAIN tally AS int; ALTER TABLE item ADD tally tally DEFAULT 1");
+    super::assert_carried(&pair);
+    pair.subscriber.run("ALTER DOMAIN tally ADD CONSTRAINT own CHECK (VALUE > 0); ALTER DOMAIN tally SET NOT NULL");
+    pair.publisher.run("UPDATE item SET tally = -1 WHERE id = 1; UPDATE item SET tally = NULL WHERE id = 2");
+    assert_fixes_make_equal(&pair, "item");
+}
+
+each_source!(a_table_that_is_the_type_of_a_column_loses_and_gains_one);
+fn a_table_that_is_the_type_of_a_column_loses_and_gains_one(source: Source) {
+    let pair = super::shop(Variant { mode: Mode::Leaf, source });
+    for lines in [
+        "CREATE TABLE item_history (id int PRIMARY KEY, was item)\n INSERT INTO item_history SELECT id, item FROM item",
+        "ALTER TABLE item DROP title\n INSERT INTO item_history SELECT 100 + id, item FROM item",
+        "ALTER TABLE item ADD maker text\n INSERT INTO item_history SELECT 200 + id, item FROM item",
+    ] {
+        super::migrate(&pair, lines);
+        super::assert_same_rows(&pair);
+    }
+    assert_eq!(pair.subscriber.count("item_old WHERE title_old IS NOT NULL"), 20);
+}
+
+#[test]
+fn from_the_catalogs_a_column_that_was_guessed_and_never_was_goes_again() {
+    let pair = super::shop_with(Variant::catalog(Mode::Leaf), ", on_remove => 'mirror'");
+    pair.publisher.run(
+        "ALTER TABLE item ADD x int, ADD y int; UPDATE item SET x = 1; ALTER TABLE item RENAME x TO z;
+         ALTER TABLE item ALTER z TYPE text, ADD line serial",
+    );
+    super::assert_same_rows(&pair);
+    super::assert_same_dumps(&pair, super::in_any_order);
 }

@@ -62,11 +62,22 @@ fn without_name_of_not_null(line: &str) -> String {
 /// The statements of `pg_dump --schema-only`, but for those of replication.
 fn dumped(cluster: &Cluster) -> BTreeSet<String> {
     let left_out = ["--no-publications", "--no-subscriptions", "--exclude-schema=partrep*"];
-    let dump = cluster.run_program("pg_dump", &[&["--schema-only"], &left_out[..]].concat());
+    // It fails if the worker drops or renames a table meanwhile.
+    let dump = wait_for("a dump", || cluster.try_program("pg_dump", &[&["--schema-only"], &left_out[..]].concat()));
     let lines = Vec::from_iter(dump.lines().filter(|line| !line.starts_with("--") && !line.starts_with('\\')));
     let text = Vec::from_iter(lines.into_iter().map(without_name_of_not_null)).join("\n");
     let statements = text.split(";\n").map(|statement| statement.trim().to_owned());
     statements.filter(|it| !it.contains("partrep") && !it.starts_with("SET ")).collect()
+}
+
+/// Without the order of columns, and the names that the server gives to the indexes of partitions. Both depend on when
+/// a change was seen.
+fn in_any_order(statement: String) -> String {
+    let words =
+        |line: &str| Vec::from_iter(line.trim_end_matches(',').split(' ').filter(|it| !it.contains("_idx"))).join(" ");
+    let mut lines = Vec::from_iter(statement.lines().map(words));
+    lines.sort();
+    lines.join("\n")
 }
 
 #[track_caller]

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use partrep_tests::{Pair, Variant, each_variant, from_environment};
 
-use super::{assert_same_dumps, assert_same_rows, shop_with};
+use super::{assert_same_dumps, assert_same_rows, in_any_order, shop_with};
 
 /// `{t}` is a table, `{c}` and `{d}` are columns of it, `{u}` is another table, and `{n}` is a new number.
 const CHANGES: &[&str] = &[
@@ -77,16 +77,6 @@ fn attempt(pair: &Pair, random: &mut Rng, patterns: &[&str], number: u32) {
     }
 }
 
-/// Without the order of columns, and the names that the server gives to the indexes of partitions. Both depend on when
-/// a change was seen.
-fn normalized(statement: String) -> String {
-    let words =
-        |line: &str| Vec::from_iter(line.trim_end_matches(',').split(' ').filter(|it| !it.contains("_idx"))).join(" ");
-    let mut lines = Vec::from_iter(statement.lines().map(words));
-    lines.sort();
-    lines.join("\n")
-}
-
 each_variant!(rows_and_dumps_end_equal, needs_preload);
 fn rows_and_dumps_end_equal(variant: Variant) {
     let first = from_environment("PARTREP_SEED", 1);
@@ -99,7 +89,7 @@ fn rows_and_dumps_end_equal(variant: Variant) {
             attempt(&pair, &mut random, WRITES, 21 + step);
             if step % 20 == 19 {
                 assert_same_rows(&pair);
-                assert_same_dumps(&pair, normalized);
+                assert_same_dumps(&pair, in_any_order);
                 println!("-- equal");
             }
         }
