@@ -55,7 +55,7 @@ fn an_alteration_quotes_every_name_and_value() {
         (Alteration::RenameColumn(word(), "B".to_owned()), r#"RENAME "user" TO "B""#),
         (Alteration::DropConstraint(word()), r#"DROP CONSTRAINT "user""#),
         (
-            Alteration::SetType(column.clone(), partrep_core::plan::statement::Conversion::ByText),
+            Alteration::SetType(column.clone(), partrep_core::plan::alteration::Conversion::ByText),
             r#"ALTER "user" TYPE character varying(3) USING "user"::text"#,
         ),
         (
