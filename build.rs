@@ -10,6 +10,7 @@ use pgrx_pg_config::Pgrx;
 
 const SERVER_HEADERS: &[&str] = &[
     "postgres.h",
+    "access/genam.h",
     "catalog/partition.h",
     "catalog/pg_inherits.h",
     "catalog/pg_publication.h",
@@ -29,9 +30,19 @@ const SERVER_HEADERS: &[&str] = &[
     "replication/worker_internal.h",
     "tcop/tcopprot.h",
     "utils/inval.h",
+    "utils/lsyscache.h",
     "utils/memutils.h",
     "utils/partcache.h",
 ];
+
+/// `libpq.h` includes `libpq-be.h`, which needs the headers of Kerberos. We need none of its structures.
+const SENDING_HEADER: &str = "
+#include <postgres.h>
+#include <libpq/pqcomm.h>
+#define LIBPQ_BE_H
+typedef struct Port Port;
+typedef struct ClientSocket ClientSocket;
+#include <libpq/libpq.h>";
 
 /// The types that these mention come from pgrx, unless they are listed too.
 const SERVER_ITEMS: &[&str] = &[
@@ -61,6 +72,11 @@ const SERVER_ITEMS: &[&str] = &[
     "MemoryContextReset",
     "OutputPlugin(PrepareWrite|Write)",
     "appendBinaryStringInfo",
+    // And fast apply these.
+    "(Input|Receive)FunctionCall|getType(Binary)?InputInfo|fmgr_info_cxt|ExecStore(Virtual|Heap)Tuple",
+    "IsTransactionState|GetFlushRecPtr|get_partition_ancestors|index_(rescan|getnext_slot)",
+    "SwitchToUntrustedUser|RestoreUserContext|UserContext",
+    "PqCommMethods|PQcommMethods",
 ];
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -84,7 +100,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     };
 
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    bindings(SERVER_HEADERS, SERVER_ITEMS)
+    let since_16 = (major > Some(15)).then_some("utils/usercontext.h");
+    bindings(&[SERVER_HEADERS, since_16.as_slice()].concat(), SERVER_ITEMS)
+        .header_contents("sending.h", SENDING_HEADER)
         .allowlist_recursively(false)
         .override_abi(bindgen::Abi::CUnwind, ".*")
         .generate()?

@@ -89,10 +89,19 @@ WHERE pg_catalog.pg_has_role('pg_monitor', 'USAGE') AND h.action <> 'delete'
 DROP FUNCTION partrep.follow;
 CREATE FUNCTION partrep.follow(
     subscription text, on_remove text DEFAULT NULL, source text DEFAULT NULL, dry_run boolean DEFAULT false,
-    verify_every interval DEFAULT NULL, ddl text DEFAULT NULL
+    verify_every interval DEFAULT NULL, ddl text DEFAULT NULL, fast_apply boolean DEFAULT NULL
 ) RETURNS SETOF partrep.step
 LANGUAGE c AS 'MODULE_PATHNAME', 'partrep_follow_wrapper';
-COMMENT ON FUNCTION partrep.follow(text, text, text, boolean, interval, text) IS 'Keeps a subscription''s tables in step from now on';
+COMMENT ON FUNCTION partrep.follow(text, text, text, boolean, interval, text, boolean) IS 'Keeps a subscription''s tables in step from now on';
+
+DROP FUNCTION partrep.subscription_state;
+CREATE FUNCTION partrep.subscription_state(subscription text DEFAULT NULL) RETURNS TABLE (
+    subscription text, relation regclass, registered_as regclass, state text, receives_changes boolean,
+    sync_lsn pg_lsn, worker_pid integer, rows_copied bigint, detail text,
+    inserts bigint, updates bigint, deletes bigint, slow_path text
+)
+LANGUAGE c AS 'MODULE_PATHNAME', 'partrep_subscription_state_wrapper';
+COMMENT ON FUNCTION partrep.subscription_state(text) IS 'Where each local leaf stands in a subscription, and why it waits';
 
 DROP FUNCTION partrep.resync;
 CREATE FUNCTION partrep.resync(

@@ -137,7 +137,7 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'partrep_sync_wrapper';
 
 CREATE FUNCTION partrep.follow(
     subscription text, on_remove text DEFAULT NULL, source text DEFAULT NULL, dry_run boolean DEFAULT false,
-    verify_every interval DEFAULT NULL, ddl text DEFAULT NULL
+    verify_every interval DEFAULT NULL, ddl text DEFAULT NULL, fast_apply boolean DEFAULT NULL
 ) RETURNS SETOF partrep.step
 LANGUAGE c AS 'MODULE_PATHNAME', 'partrep_follow_wrapper';
 
@@ -173,7 +173,7 @@ GRANT SELECT ON partrep.status, partrep.history TO PUBLIC;
 
 COMMENT ON TYPE partrep.step IS 'One step towards the publisher''s tree, and what became of it';
 COMMENT ON FUNCTION partrep.sync(text, boolean) IS 'Brings a subscription''s partition trees in step once, now';
-COMMENT ON FUNCTION partrep.follow(text, text, text, boolean, interval, text) IS 'Keeps a subscription''s tables in step from now on';
+COMMENT ON FUNCTION partrep.follow(text, text, text, boolean, interval, text, boolean) IS 'Keeps a subscription''s tables in step from now on';
 COMMENT ON FUNCTION partrep.unfollow(text) IS 'Stops following, and leaves the subscription as it was before';
 COMMENT ON FUNCTION partrep.unstick(text, boolean) IS 'Frees apply from rows whose leaf the publisher no longer has';
 COMMENT ON FUNCTION partrep.configure(regclass, regclass, text) IS 'Sets the template of one tree''s new leaves, and what becomes of its old ones';
@@ -219,7 +219,8 @@ LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'partrep_diagnose_wrapper';
 
 CREATE FUNCTION partrep.subscription_state(subscription text DEFAULT NULL) RETURNS TABLE (
     subscription text, relation regclass, registered_as regclass, state text, receives_changes boolean,
-    sync_lsn pg_lsn, worker_pid integer, rows_copied bigint, detail text
+    sync_lsn pg_lsn, worker_pid integer, rows_copied bigint, detail text,
+    inserts bigint, updates bigint, deletes bigint, slow_path text
 )
 LANGUAGE c AS 'MODULE_PATHNAME', 'partrep_subscription_state_wrapper';
 

@@ -15,6 +15,8 @@ mod state;
 
 mod checks;
 
+mod apply;
+
 mod follow;
 
 mod copy;

@@ -11,6 +11,8 @@ pub mod model;
 
 pub mod plan;
 
+pub mod apply;
+
 pub mod follow;
 
 pub mod checks;

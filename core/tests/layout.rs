@@ -11,8 +11,8 @@ use imports::Imports;
 
 /// Each crate's sources, and its modules in order. `lib` is the crate's root file.
 const CRATES: [(&str, &[&str]); 2] = [
-    ("core/src", &["error", "sql", "model", "plan", "follow", "checks", "copy", "wire", "lib"]),
-    ("src", &["pg", "catalog", "state", "checks", "follow", "copy", "apply", "plugin", "api", "lib"]),
+    ("core/src", &["error", "sql", "model", "plan", "apply", "follow", "checks", "copy", "wire", "lib"]),
+    ("src", &["pg", "catalog", "state", "checks", "apply", "follow", "copy", "plugin", "api", "lib"]),
 ];
 
 #[test]

@@ -50,7 +50,10 @@ fn partrep_subscription_state(call: Call, subscription: Option<Text>) {
         }
         None => Subscription::all().into_iter().filter(Subscription::is_visible).collect(),
     };
-    call.return_rows(subscriptions.iter().flat_map(|it| health::leaf_states(it, |row| state_row(&it.name, row))));
+    call.return_wider_rows(
+        9,
+        subscriptions.iter().flat_map(|it| health::leaf_states(it, |row| state_row(&it.name, row))),
+    );
 }
 
 #[pg_extern(sql = false)]
@@ -81,7 +84,8 @@ fn finding_row(subscription: Option<&str>, finding: Finding) -> [Value<'static>;
     ]
 }
 
-fn state_row(subscription: &str, row: LeafRow) -> [Value<'static>; 9] {
+fn state_row(subscription: &str, row: LeafRow) -> [Value<'static>; 13] {
+    let [inserts, updates, deletes] = row.written.map(Value::BigInt);
     [
         Value::word(subscription),
         Value::Oid(row.table),
@@ -92,5 +96,9 @@ fn state_row(subscription: &str, row: LeafRow) -> [Value<'static>; 9] {
         row.worker.map(Value::word).into(),
         row.rows_copied.map(Value::BigInt).into(),
         Value::printable(row.detail),
+        inserts,
+        updates,
+        deletes,
+        row.slow_path.map(Value::word).into(),
     ]
 }

@@ -35,7 +35,13 @@ fn partrep_follow(
     let on_remove = on_remove.map(|Text(value)| parse_option("on_remove", &value).or_raise());
     let source = source.map(|Text(value)| parse_option("source", &value).or_raise());
     let ddl = call.later_argument(5).map(|Text(value)| parse_option("ddl", &value).or_raise());
-    let options = control::Options { on_remove, source, verify_every: call.later_argument(4).map(microseconds), ddl };
+    let options = control::Options {
+        on_remove,
+        source,
+        verify_every: call.later_argument(4).map(microseconds),
+        ddl,
+        fast_apply: call.later_flag(6),
+    };
     call.return_rows(rows(&control::follow(&subscription, options, dry_run), &subscription.name, dry_run));
 }
 

@@ -10,7 +10,7 @@ use partrep_core::plan::{Mapping, Place};
 
 use crate::catalog::{self, Local, Server, Subscription, apply_monitor, row, rows, to_json, trees};
 use crate::pg::{role, settings, spi};
-use crate::state::{Following, progress, store};
+use crate::state::{Following, Note, progress, store};
 
 /// A worker that fails on a queued transaction does so within about this time of its start.
 const WATCH: Duration = Duration::from_millis(500);
@@ -63,12 +63,20 @@ pub fn leaf_states<T>(subscription: &Subscription, convert: impl Fn(LeafRow) -> 
     let registered: Vec<Registered> = live(|| rows(&Local, include_str!("sql/registered.sql"), &[&subscription.oid]));
     let registered: HashMap<_, _> = registered.into_iter().map(|it| (it.table, it)).collect();
     let mappings: Vec<Mapping> = store::all(subscription.oid);
-    let is_followed = Following::of(subscription.oid).is_some();
+    let following = Following::of(subscription.oid);
     let unfinished = progress::of_unfinished(subscription.oid);
-    let filling: HashMap<_, _> = unfinished.iter().map(|it| (it.table, it.describe(is_followed))).collect();
+    let filling: HashMap<_, _> = unfinished.iter().map(|it| (it.table, it.describe(following.is_some()))).collect();
     let in_use = mappings.iter().filter(|it| it.published && !matches!(it.place, Place::Detached | Place::Kept));
     let members = registered.keys().chain(filling.keys()).copied().chain(in_use.filter_map(|mapping| mapping.local));
     let trees = &trees::local_forest(&members.collect::<Vec<_>>());
     let (activity, pools) = (&activity(subscription.oid), &subscriber_pools());
-    Situation { trees, registered, filling, activity, pools }.rows().map(convert).collect()
+    let sql = "SELECT json_build_array(t::int8, ARRAY[pg_stat_get_tuples_inserted(t), pg_stat_get_tuples_updated(t), pg_stat_get_tuples_deleted(t)])
+               FROM unnest($1::oid[]) t";
+    let tables = Vec::from_iter(trees.tables.iter().map(|table| table.oid));
+    let written = live(|| catalog::values(&Local, sql, &[&tables])).into_iter().collect();
+    let slow_paths = Note::SlowTables
+        .read(subscription.oid)
+        .filter(|_| following.is_some_and(|it| it.applies_fast()))
+        .unwrap_or_default();
+    Situation { trees, registered, filling, written, slow_paths, activity, pools }.rows().map(convert).collect()
 }

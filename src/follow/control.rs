@@ -33,11 +33,12 @@ pub struct Options {
     /// In microseconds. Zero turns it off.
     pub verify_every: Option<i64>,
     pub ddl: Option<Ddl>,
+    pub fast_apply: Option<bool>,
 }
 
 pub fn follow(
     subscription: &Subscription,
-    Options { on_remove, source, verify_every, ddl }: Options,
+    Options { on_remove, source, verify_every, ddl, fast_apply }: Options,
     dry_run: bool,
 ) -> Reconciled {
     let with_options = |stored: Option<Following>| {
@@ -50,6 +51,7 @@ pub fn follow(
             wanted_source,
             verify_every,
             ddl: ddl.unwrap_or(stored.ddl),
+            fast_apply: fast_apply.or(stored.fast_apply),
             name: subscription.name.clone(),
             asked_at: xact::now(),
             ..stored
@@ -70,7 +72,12 @@ pub fn follow(
 
     // The worker may have changed the source while we waited.
     lock::exclusive(Purpose::Trees, subscription.oid);
-    let following = with_options(Following::of(subscription.oid));
+    let stored = Following::of(subscription.oid);
+    let applied_fast = stored.as_ref().map(Following::applies_fast);
+    let following = with_options(stored);
+    if applied_fast == Some(!following.applies_fast()) {
+        watcher::restart_apply_if_watched(subscription.oid);
+    }
     let former_leaves = if is_first { following.begin(subscription) } else { Vec::new() };
     store::remove::<Queued>(subscription.oid, stream::UNREAD_EVENT);
     following.store();

@@ -98,7 +98,8 @@ fn watch_if_followed(oid: Oid, duty: Duty) -> Option<()> {
         // restart over locks, no parallel worker may hold any while the leader waits.
         let allows_parallel_apply = !Note::ParallelApplyFailure.exists(oid) && !Note::LockFirst.exists(oid);
         Note::ParallelApplyFailure.remove(oid);
-        apply::wrap_receiver(Wrapper { read, allows_parallel_apply });
+        let fast_path = Following::of(oid).is_some_and(|it| it.applies_fast()).then(|| crate::apply::start(oid));
+        apply::wrap_receiver(Wrapper { read, allows_parallel_apply, fast_path });
         revive_launcher(oid);
     }
     Some(())
@@ -147,6 +148,7 @@ fn note_omission(omission: Omission) {
 
 fn note_error(Logged { error, context, table, column, constraint, domain, routine }: Logged) {
     let Some(watcher) = WATCHER.with_borrow(|watcher| *watcher) else { return };
+    crate::apply::note_error();
     let (worker, note) = match watcher.duty {
         Duty::Leader => (process::own_pid(), Note::ApplyFailure),
         Duty::Parallel(leader) => (leader, Note::ParallelApplyFailure),

@@ -86,6 +86,12 @@ impl Call<'_> {
         unsafe { Text::of_argument(self.info, at) }
     }
 
+    /// The same for a boolean.
+    pub fn later_flag(&self, at: usize) -> Option<bool> {
+        // SAFETY: the call is valid, and has this many arguments.
+        unsafe { (at < (*self.info).nargs as usize).then(|| pgrx::pg_getarg(self.info, at))? }
+    }
+
     fn trigger(&self) -> PgTrigger<'_> {
         // SAFETY: the call is valid.
         unsafe { PgTrigger::from_fcinfo(&*self.info) }.unwrap_or_else(|_| not_called_as("a trigger"))

@@ -60,9 +60,18 @@ pub fn stop_apply_worker(subscription: partrep_core::model::Oid) {
     // SAFETY: each takes any OID. Each closure holds only the call.
     unsafe {
         pg_guard_ffi_boundary(|| server::logicalrep_worker_stop(subscription, pg_sys::InvalidOid));
-        #[cfg(not(feature = "pg15"))]
-        pg_guard_ffi_boundary(|| server::ApplyLauncherForgetWorkerStartTime(subscription));
+        allow_restart_at_once(subscription.into());
         pg_guard_ffi_boundary(|| server::ApplyLauncherWakeupAtCommit());
+    }
+}
+
+/// On 15, the launcher waits for `wal_retrieve_retry_interval` in any case.
+#[cfg_attr(feature = "pg15", allow(unused_variables))]
+pub(super) fn allow_restart_at_once(subscription: partrep_core::model::Oid) {
+    #[cfg(not(feature = "pg15"))]
+    // SAFETY: takes any OID. The closure holds only the call.
+    unsafe {
+        pg_guard_ffi_boundary(|| server::ApplyLauncherForgetWorkerStartTime(subscription.into()));
     }
 }
 
@@ -146,12 +155,123 @@ pub(super) unsafe fn write_row(
         }
         if indexes != none {
             #[cfg(feature = "pg15")]
-            pg_sys::ExecInsertIndexTuples(target, slot, state, false, false, null_mut(), null_mut());
+            let only_summarizing = false;
             #[cfg(not(feature = "pg15"))]
             let only_summarizing = indexes == pg_sys::TU_UpdateIndexes::TU_Summarizing;
-            #[cfg(not(feature = "pg15"))]
-            pg_sys::ExecInsertIndexTuples(target, slot, state, false, false, null_mut(), null_mut(), only_summarizing);
+            insert_index_entries(state, target, slot, only_summarizing);
         }
+    }
+}
+
+/// Inserts the rows at once, and makes their index entries. `each` sees each row afterwards. The rows are freed.
+///
+/// # Safety
+/// As for `write_row`. There is a heap slot for each row.
+pub(super) unsafe fn insert_rows(
+    state: *mut pg_sys::EState,
+    target: *mut pg_sys::ResultRelInfo,
+    rows: &[pg_sys::HeapTuple],
+    slots: &mut [*mut pg_sys::TupleTableSlot],
+    mut each: impl FnMut(*mut pg_sys::TupleTableSlot),
+) {
+    // SAFETY: as the caller promises. An error jumps over the closures, which hold nothing to drop.
+    unsafe {
+        let (table, command) = ((*target).ri_RelationDesc, pg_sys::GetCurrentCommandId(true));
+        pg_guard_ffi_boundary(|| {
+            rows.iter().zip(&*slots).for_each(|(&row, &slot)| _ = server::ExecStoreHeapTuple(row, slot, true))
+        });
+        pg_sys::heap_multi_insert(table, slots.as_mut_ptr(), rows.len() as _, command, 0, null_mut());
+        for &slot in &*slots {
+            if (*target).ri_NumIndices > 0 {
+                insert_index_entries(state, target, slot, false);
+            }
+            each(slot);
+        }
+        pg_guard_ffi_boundary(|| slots.iter().for_each(|&slot| (*(*slot).tts_ops).clear.unwrap_unchecked()(slot)));
+    }
+}
+
+#[inline]
+#[cfg_attr(feature = "pg15", allow(unused_variables))]
+unsafe fn insert_index_entries(
+    state: *mut pg_sys::EState,
+    target: *mut pg_sys::ResultRelInfo,
+    slot: *mut pg_sys::TupleTableSlot,
+    only_summarizing: bool,
+) {
+    // SAFETY: the row has just been written to the target.
+    unsafe {
+        #[cfg(feature = "pg15")]
+        pg_sys::ExecInsertIndexTuples(target, slot, state, false, false, null_mut(), null_mut());
+        #[cfg(not(feature = "pg15"))]
+        pg_sys::ExecInsertIndexTuples(target, slot, state, false, false, null_mut(), null_mut(), only_summarizing);
+    }
+}
+
+/// Runs `body` as the role that apply writes to this table as.
+///
+/// # Safety
+/// This is an apply worker, and the table is open.
+#[inline(always)]
+#[cfg_attr(feature = "pg15", allow(unused_variables))]
+pub(super) unsafe fn as_apply_role<T>(table: pg_sys::Relation, body: impl FnOnce() -> T) -> T {
+    #[cfg(not(feature = "pg15"))]
+    // SAFETY: as the caller promises. The role is restored below, or by the abort after an error.
+    unsafe {
+        let (subscription, owner) = (&*server::MySubscription, (*(*table).rd_rel).relowner);
+        if !subscription.runasowner && owner != subscription.owner {
+            let mut context = std::mem::zeroed();
+            pg_guard_ffi_boundary(|| server::SwitchToUntrustedUser(owner, &mut context));
+            let value = body();
+            pg_guard_ffi_boundary(|| server::RestoreUserContext(&mut context));
+            return value;
+        }
+    }
+    body()
+}
+
+/// Null if the leaf has its root's layout.
+///
+/// # Safety
+/// Routing in `state` has opened the leaf.
+#[cfg_attr(feature = "pg15", allow(unused_variables))]
+pub(super) unsafe fn root_to_leaf_map(
+    leaf: *mut pg_sys::ResultRelInfo,
+    state: *mut pg_sys::EState,
+) -> *mut pg_sys::TupleConversionMap {
+    // SAFETY: as the caller promises.
+    unsafe {
+        #[cfg(feature = "pg15")]
+        return (*leaf).ri_RootToPartitionMap;
+        #[cfg(not(feature = "pg15"))]
+        return pg_sys::ExecGetRootToChildMap(leaf, state);
+    }
+}
+
+/// # Safety
+/// The table is open.
+pub(super) unsafe fn identity_or_primary_key(table: pg_sys::Relation) -> Oid {
+    // SAFETY: as the caller promises. The call fills in both fields.
+    unsafe {
+        let identity = pg_sys::RelationGetReplicaIndex(table);
+        if identity == pg_sys::InvalidOid { (*table).rd_pkindex } else { identity }
+    }
+}
+
+/// # Safety
+/// Both are open, and the snapshot outlasts the scan.
+pub(super) unsafe fn begin_index_scan(
+    table: pg_sys::Relation,
+    index: pg_sys::Relation,
+    snapshot: pg_sys::Snapshot,
+    keys: usize,
+) -> pg_sys::IndexScanDesc {
+    // SAFETY: as the caller promises.
+    unsafe {
+        #[cfg(not(feature = "pg18"))]
+        return pg_sys::index_beginscan(table, index, snapshot, keys as _, 0);
+        #[cfg(feature = "pg18")]
+        return pg_sys::index_beginscan(table, index, snapshot, null_mut(), keys as _, 0);
     }
 }
 

@@ -121,6 +121,13 @@ pub(super) fn catch<T>(body: impl FnOnce() -> T) -> Result<T> {
         .execute()
 }
 
+/// After an error the caller must end the process.
+#[inline]
+pub fn catch_before_exit<T>(body: impl FnOnce() -> T) -> Result<T> {
+    // Unlike pgrx's own catching, this allocates nothing unless there is an error.
+    std::panic::catch_unwind(AssertUnwindSafe(body)).or_else(|panic| catch(|| std::panic::resume_unwind(panic)))
+}
+
 pub(super) fn unpack_sqlstate(code: i32) -> String {
     (0..5).map(|at| char::from((code >> (6 * at) & 0x3f) as u8 + b'0')).collect()
 }

@@ -7,6 +7,7 @@
 pub mod entry;
 
 pub mod apply;
+pub mod batch;
 pub mod cache;
 pub mod call;
 pub mod compat;
@@ -28,6 +29,7 @@ pub mod process;
 pub mod relation;
 pub mod role;
 pub mod rows;
+mod sender;
 pub mod settings;
 pub mod spi;
 pub mod subscription;

@@ -28,6 +28,7 @@ pub const PINNED: &[(&str, &str)] = &[
 
 static POLL_INTERVAL: GucSetting<i32> = GucSetting::<i32>::new(500);
 static PUBLISHER_TIMEOUT: GucSetting<i32> = GucSetting::<i32>::new(15_000);
+static FAST_APPLY: GucSetting<bool> = GucSetting::<bool>::new(false);
 
 pub fn define() {
     let milliseconds = |name, setting, [least, most]: [i32; 2], context, description| {
@@ -37,8 +38,22 @@ pub fn define() {
     milliseconds(c"partrep.poll_interval", &POLL_INTERVAL, [10, 600_000], GucContext::Sighup, description);
     let description = c"Sets the longest wait for a publisher to connect or to answer a catalog query.";
     milliseconds(c"partrep.publisher_timeout", &PUBLISHER_TIMEOUT, [100, 3_600_000], GucContext::Userset, description);
+    let description = c"Has subscriptions use fast apply, unless follow() was told otherwise.";
+    GucRegistry::define_bool_guc(
+        c"partrep.fast_apply",
+        description,
+        c"",
+        &FAST_APPLY,
+        GucContext::Sighup,
+        GucFlags::empty(),
+    );
+    super::sender::define_setting();
     // SAFETY: the name is copied.
     unsafe { pg_sys::MarkGUCPrefixReserved(c"partrep".as_ptr()) }
+}
+
+pub fn fast_apply() -> bool {
+    FAST_APPLY.get()
 }
 
 pub fn poll_interval() -> Duration {

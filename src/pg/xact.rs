@@ -117,12 +117,7 @@ pub fn before_commit(body: impl FnOnce() + std::panic::UnwindSafe + std::panic::
     register_xact_callback(PgXactCallbackEvent::PrePrepare, || {
         raise(error!(FEATURE_NOT_SUPPORTED, "cannot prepare a transaction that has ended a subscription"))
     });
-    // SAFETY: the snapshot is popped again, or by the abort after an error.
-    register_xact_callback(PgXactCallbackEvent::PreCommit, || unsafe {
-        pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
-        settings::pinned(body);
-        pg_sys::PopActiveSnapshot();
-    });
+    register_xact_callback(PgXactCallbackEvent::PreCommit, || querying(body));
 }
 
 pub struct Snapshot(pub(super) pg_sys::Snapshot);
@@ -155,6 +150,17 @@ pub fn temp_context<T>(body: impl FnOnce() -> T) -> T {
         let context = memory::create(parent, c"pg_partrep temporary", pg_sys::ALLOCSET_DEFAULT_INITSIZE);
         let value = memory::within(context, body);
         pg_sys::MemoryContextDelete(context);
+        value
+    }
+}
+
+/// For our queries inside a transaction of PostgreSQL's, between its own steps.
+pub fn querying<T>(body: impl FnOnce() -> T) -> T {
+    // SAFETY: the snapshot is popped again, or by the abort after an error.
+    unsafe {
+        pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
+        let value = temp_context(|| settings::pinned(body));
+        pg_sys::PopActiveSnapshot();
         value
     }
 }

@@ -9,7 +9,7 @@ use super::store::Stored;
 use super::table_map::PublisherIdentity;
 use super::{NONE, Note, doubts, store};
 use crate::catalog::Subscription;
-use crate::pg::{Purpose, lock, process, xact};
+use crate::pg::{Purpose, lock, process, settings, xact};
 
 /// Stored under no subscription, with the subscription's OID as its key.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,6 +30,9 @@ pub struct Following {
     pub verify_every: Option<i64>,
     #[serde(default, skip_serializing_if = "Ddl::is_all")]
     pub ddl: Ddl,
+    /// `None` leaves it to the setting `partrep.fast_apply`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fast_apply: Option<bool>,
 }
 
 stored_as!(Following: "following");
@@ -46,6 +49,7 @@ impl Following {
             source: Source::Catalog,
             verify_every: earlier.as_ref().and_then(|earlier| earlier.verify_every),
             ddl: earlier.as_ref().map(|earlier| earlier.ddl).unwrap_or_default(),
+            fast_apply: earlier.as_ref().and_then(|earlier| earlier.fast_apply),
             registered_outbox: earlier.is_some_and(|earlier| earlier.registered_outbox),
             asked_at: xact::now(),
         }
@@ -61,6 +65,10 @@ impl Following {
             earlier.cluster != process::system_identifier() || Subscription::with_oid(earlier.subscription).is_none()
         };
         store::all::<Self>(NONE).into_iter().filter(|earlier| earlier.name == subscription.name).find(is_orphan)
+    }
+
+    pub fn applies_fast(&self) -> bool {
+        self.fast_apply.unwrap_or_else(settings::fast_apply)
     }
 
     pub fn store(&self) {
@@ -110,5 +118,7 @@ pub fn end(subscription: Oid) {
     lock::exclusive(Purpose::Report, subscription);
     store::remove::<Following>(NONE, subscription);
     store::clear(subscription, &Vec::from_iter(lasting_kinds().chain([Mapping::KIND])));
-    [Note::ApplyFailure, Note::TableSyncFailure, Note::Handover].into_iter().for_each(|note| note.remove(subscription));
+    [Note::ApplyFailure, Note::TableSyncFailure, Note::Handover, Note::SlowTables]
+        .into_iter()
+        .for_each(|note| note.remove(subscription));
 }

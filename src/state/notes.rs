@@ -28,6 +28,10 @@ pub enum Note {
     SlotWanted,
     /// Apply has changed tables, and may have left the worker something to do.
     ChangedByApply,
+    /// The position up to which fast apply leaves transactions to PostgreSQL, after an error.
+    SlowUntil,
+    /// The local tables that fast apply leaves to PostgreSQL, each with the cause.
+    SlowTables,
 }
 
 impl Note {

@@ -2,6 +2,7 @@
 
 mod apply_rate;
 mod diff;
+mod fast_apply;
 mod fill;
 mod functions;
 mod idle_worker;
@@ -26,6 +27,7 @@ pub const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("lifecycle", lifecycle::run),
     ("script_cost", script_cost::run),
     ("apply_rate", apply_rate::run),
+    ("fast_apply", fast_apply::run),
     ("publisher_writes", publisher_writes::run),
     ("stuck_subscription", stuck_subscription::run),
     ("idle_worker", idle_worker::run),

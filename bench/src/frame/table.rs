@@ -30,7 +30,7 @@ fn cells(measurement: &Measurement) -> [String; 6] {
     let ratio = measurement.ratio().map(|ratio| format!("{ratio:.2}"));
     let target = measurement.target.map(|target| match target {
         Target::AtMost(limit) => format!("≤ {}", unit.format(limit)),
-        Target::RatioAtMost(limit) => format!("ratio ≤ {limit}"),
+        Target::RatioAtMost(limit) => format!("ratio ≤ {}", (limit * 100.0).round() / 100.0),
         Target::RatioAtLeast(limit) => format!("ratio ≥ {limit}"),
     });
     let result = measurement.is_met().map(|met| if met { "met" } else { "MISSED" }.into());

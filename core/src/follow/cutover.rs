@@ -3,6 +3,7 @@
 use itertools::Itertools;
 
 use crate::model::{Name, Publication};
+use crate::plan::alteration::{Alteration, NewColumn};
 use crate::sql::{identifier, identifiers, literal};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
@@ -52,6 +53,8 @@ pub struct WayBack<'a> {
     pub publications: &'a [Publication],
     /// Each root and plain table, with its published columns if it has others here too.
     pub tables: &'a [(Name, Option<Vec<String>>)],
+    /// Columns that only this side has, in tables whose replica identity no column list would cover.
+    pub own_columns: &'a [(Name, NewColumn)],
     /// Whether this database has a table that the publisher lacks.
     pub has_other_tables: bool,
     /// Where this server is.
@@ -104,7 +107,13 @@ impl WayBack<'_> {
             statement: Some(statement),
             ..CutoverRow::new("way back", state)
         };
-        steps.map(row).into()
+        let detail = "Run this before the last statement, since the table can only be published with this column. If the table \
+                      has no key, copy its rows back too.";
+        let add =
+            |(table, column): &(Name, NewColumn)| Alteration::AddMissingColumn(column.clone()).on(table).to_string();
+        let mut rows = Vec::from(steps.map(row));
+        rows.splice(2..2, self.own_columns.iter().map(|column| row((CutoverState::RunThere, detail, add(column)))));
+        rows
     }
 }
 
@@ -120,6 +129,7 @@ mod tests {
                 subscription: "My Sub",
                 publications,
                 tables,
+                own_columns: &[],
                 has_other_tables,
                 conninfo: "",
                 can_publish: true,

@@ -58,7 +58,7 @@ impl Failure {
         let refusal = is_refusal.then(|| self.error.message.clone());
         let is_null = |_: &_| self.error.is(sqlstate::NOT_NULL_VIOLATION) && !self.in_step;
         let null_in = self.table.clone().zip(self.column.clone()).filter(is_null);
-        let may_break_constraint = self.constraint.is_some() && self.domain.is_none();
+        let may_break_constraint = self.error.sqlstate.starts_with("23") && null_in.is_none() && self.domain.is_none();
         Stall { met: self.met.clone(), duplicate_in, in_step: self.in_step, refusal, null_in, may_break_constraint }
     }
 
@@ -115,6 +115,10 @@ impl Failure {
 
     fn advice(&self, subscription: &str) -> Statement {
         let advice = match self.error.sqlstate.get(..2) {
+            _ if self.routine.as_deref() == Some("tuples_equal") => {
+                "Apply compares whole rows where a table has no key, and this type has no equality. \
+                 Give the table here a primary key, or the column a type such as jsonb."
+            }
             Some("22") => "Give the column here a type that takes this value. An enum needs ALTER TYPE ... ADD VALUE.",
             Some("P0") => "A trigger or a function here refuses the row. Correct it, or disable the trigger.",
             Some("08") => "Check the publisher's log, and the network.",

@@ -26,6 +26,7 @@ pub struct Membership {
     #[serde(default)]
     pub own_columns: Option<Vec<i32>>,
     /// A hash of the version of each enum label that it may hold. A label can have had another name for a while.
+    /// Also of the columns of each table whose rows it may hold, which need not be published.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub labels: Vec<i32>,
     /// The mapping's `alterations`, if the planner follows its columns.

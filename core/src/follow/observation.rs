@@ -26,6 +26,9 @@ pub struct Observation {
     pub lock_wait: LockWait,
 
     pub watching: Watching,
+    /// Whether the library is preloaded, and fast apply is off.
+    #[serde(skip)]
+    pub could_apply_fast: bool,
     /// Apply's last error, if apply has not got past it.
     pub apply_failure: Option<Failure>,
     /// Set while a table sync keeps failing, with its error if that is known.
@@ -72,7 +75,9 @@ impl Observation {
         } else if self.lag.has_grown_for_long() {
             let advice = "See whether the publisher runs one long transaction. \
                           SELECT * FROM partrep.diagnose() names the causes that the catalogs show.";
-            (State::Lagging, Some(Problem::with_advice("apply has been falling further behind for a minute", advice)))
+            let offer = self.could_apply_fast.then(|| Function::FollowFast.on(subscription));
+            let fix = Vec::from_iter([Statement::Comment(advice.to_owned())].into_iter().chain(offer));
+            (State::Lagging, Some(Problem::new("apply has been falling further behind for a minute", &fix)))
         } else if filling || source.summary.copying > 0 {
             (State::Filling, None)
         } else if verifying {

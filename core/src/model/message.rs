@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Identity, Name, Oid};
 
+/// In a frame, the tag, two positions and a time come before each message of the output plugin.
+pub const HEADER: usize = 25;
+
 /// One value of a row.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Datum<'a> {

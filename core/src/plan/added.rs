@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::level::Site;
 use super::planner::{Need, Obstructed, Planner};
-use super::{Action, Cause, Finding, FindingKind, Function, Level, Mapping, Place, Work, report};
+use super::{Action, Cause, Finding, FindingKind, Function, Level, Mapping, Place, Timing, Work, report};
 use crate::model::{Column, Table, resolve};
 
 impl<'a> Planner<'a> {
@@ -50,6 +50,11 @@ impl<'a> Planner<'a> {
         };
         let reusable = old.clone().filter(|old| (moved_here || stayed) && fits(old));
         let missed = previous.is_some() && !(stayed && old.is_some());
+        // While it was out of the tree, it may have had changes of columns that the catalogs no longer show.
+        let is_late = matches!(self.request.timing, Timing::Catalog { .. }) && !self.request.two_way;
+        if is_late && stayed && old.as_ref().is_some_and(|old| self.local.holds_rows(old)) {
+            self.local.doubt(table, Cause::AddedColumn);
+        }
 
         if let Some(twin) = twin {
             // With two-way replication, a twin is where the publisher's own leaf came from.

@@ -6,8 +6,9 @@ use itertools::Itertools;
 use super::clause::{Wanted, generation};
 use super::followed::FollowedColumn;
 use super::planner::Planner;
-use super::{Cause, Mapping};
+use super::{Cause, Function, Mapping, Statement, Work};
 use crate::model::{Column, ColumnDefault, Table, types};
+use crate::sql::identifiers;
 
 /// One table's columns as last followed, beside the publisher's present ones.
 #[derive(Default)]
@@ -124,6 +125,9 @@ impl Planner<'_> {
             doubted.extend(kept().filter(|&(is_touched, _)| is_touched == any_touched).map(|(_, column)| column));
         }
 
+        if !is_exact {
+            self.doubt_generated_values(root, changes, mapping);
+        }
         // Two names may also have been exchanged and changed back.
         let is_unexplained =
             |(was, now): &(&Column, &Column)| **was == Column { version: was.version, ..(*now).clone() };
@@ -131,6 +135,25 @@ impl Planner<'_> {
             self.local.doubt(root, Cause::ChangedColumn);
         }
         doubted
+    }
+
+    /// Rows may have been applied while a generated column had another precision here. No comparison covers its values.
+    fn doubt_generated_values(&mut self, root: &Table, changes: &Changes, mapping: &Mapping) {
+        let rounds = |from: &Column, to: &Column| types::rounding(&from.type_name, &to.type_name).is_some();
+        let retyped = changes.retyped().filter(|(was, now)| {
+            !was.is_sent && now.generated && (rounds(now, &was.published) || rounds(&was.published, now))
+        });
+        let names = identifiers(retyped.map(|(_, now)| &now.name));
+        let local = self.local.table_of(mapping).filter(|local| !names.is_empty() && self.local.holds_rows(local));
+        if let Some(Table { name, .. }) = local.as_deref() {
+            let problem = format!(
+                "Generated column {names} of {name} has another precision now, and rows that were written meanwhile may have been rounded here."
+            );
+            let advice =
+                "Compare its values with the publisher's. An UPDATE of a column that it reads computes it anew. Then:";
+            let fix = [Statement::Comment(advice.to_owned()), self.call(Function::resync(name, false))];
+            self.local.leave(root, Cause::ChangedColumn, Work::decide(problem, &fix));
+        }
     }
 }
 

@@ -89,7 +89,10 @@ impl Planner<'_> {
         let now = Keys::of(table);
         let mut local = local.clone();
         let mut added = None;
-        if now.primary_key != seen.primary_key {
+        // A key may have been put off for as long as apply did not need it.
+        let is_needed_now =
+            now.identity == Identity::Default && seen.identity != Identity::Default && local.primary_key().is_none();
+        if now.primary_key != seen.primary_key || is_needed_now {
             let outdated =
                 local.primary_key().filter(|own| !own.inherited && Some(&own.columns) == seen.primary_key.as_ref());
             if let Some(own) = outdated {

@@ -30,7 +30,7 @@ impl Planner<'_> {
         let seen = mapping.objects.clone();
         let is_bare = published.objects.is_empty() && seen.as_ref().is_none_or(|it| it.objects.is_empty());
         let own = if is_bare { Some(Rc::default()) } else { self.local.server.definition(local) };
-        let Some(own) = own.filter(|own| !own.is_locked && !published.is_locked) else {
+        let Some(mut own) = own.filter(|own| !own.is_locked && !published.is_locked) else {
             self.plan.is_incomplete = true;
             return;
         };
@@ -41,7 +41,7 @@ impl Planner<'_> {
             .partition(|it| published.objects.iter().any(|now| now.oid == it.oid));
         let mut is_whole = true;
         for gone in gone {
-            is_whole &= self.follow_gone(table, local, gone, &own, &mut objects, mapping);
+            is_whole &= self.follow_gone(table, local, gone, &mut own, &mut objects, mapping);
         }
         let is_usable = |it: &&Object| !it.inherited && (it.valid || it.index().is_none());
         for now in published.objects.iter().filter(is_usable) {
@@ -79,7 +79,7 @@ impl Planner<'_> {
         table: &Table,
         local: &Rc<Table>,
         gone: FollowedObject,
-        own: &Definition,
+        own: &mut Rc<Definition>,
         objects: &mut Vec<FollowedObject>,
         mapping: &mut Mapping,
     ) -> bool {
@@ -114,6 +114,9 @@ impl Planner<'_> {
             // Something of the subscriber's own may depend on it. If it then refuses a row, `status` names it.
             self.if_possible(|planner| planner.local.run_as(&local.owner, statement));
             self.local.edit(local.oid, |it| it.unique_indexes.retain(|index| index.name != linked.name));
+            // Its successor may have the same name.
+            let name = linked.name.clone();
+            Rc::make_mut(own).objects.retain(|it| it.name != name);
         }
         true
     }
@@ -308,16 +311,20 @@ fn release(local: &mut Overlay, holder: &Table, mapping: &mut Mapping, is_in_the
 pub fn before_truncate(mut local: Overlay, truncated: &[Oid]) -> Option<Task> {
     let tables = truncated.iter().filter_map(|&oid| local.table(oid));
     let above = tables.flat_map(|table| local.lineage(&table).map(|it| it.oid).collect_vec()).unique().collect_vec();
+    let first = release_references(&mut local, &above, truncated)?;
+    local.finish(0, Action::DropConstraint, &first.name, false)
+}
+
+/// Drops the foreign keys that we follow to these tables, but for those of the `spared`. Returns a table that has one.
+pub(super) fn release_references(local: &mut Overlay, tables: &[Oid], spared: &[Oid]) -> Option<Rc<Table>> {
     let holders =
-        local.server.foreign_keys_to(&above).into_iter().map(|(oid, _)| oid).filter(|oid| !truncated.contains(oid));
+        local.server.foreign_keys_to(tables).into_iter().map(|(oid, _)| oid).filter(|oid| !spared.contains(oid));
     let holders = holders.unique().filter_map(|oid| local.table(oid)).collect_vec();
     for holder in &holders {
         if let Some(mut mapping) = local.mapping_of_local(holder.oid) {
-            release(&mut local, holder, &mut mapping, |it| {
-                it.foreign_key().is_some_and(|key| above.contains(&key.table))
-            });
+            release(local, holder, &mut mapping, |it| it.foreign_key().is_some_and(|key| tables.contains(&key.table)));
             local.remember(mapping);
         }
     }
-    local.finish(0, Action::DropConstraint, &holders.first()?.name, false)
+    holders.into_iter().next()
 }

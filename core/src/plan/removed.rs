@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use itertools::Itertools;
 
+use super::objects::release_references;
 use super::planner::{Need, Planner};
 use super::{Action, Alteration, Cause, FindingKind, Mapping, OnRemove, Place, Statement, Step, Timing};
 use crate::model::Table;
@@ -168,7 +169,7 @@ impl Planner<'_> {
             self.local.doubt(default, Cause::LateDetach);
         }
         self.drop_foreign_keys_of_detached(local);
-        self.local.detach(local);
+        self.detach_though_referenced(local);
         let mapping = Mapping { left_tree, ..self.as_removed(mapping, Place::Detached) };
         if !mapping.published {
             let below = self.local.subtree(local).into_iter().filter_map(|it| self.local.mapping_of_local(it.oid));
@@ -178,6 +179,18 @@ impl Planner<'_> {
         }
         self.local.remember(mapping);
         need
+    }
+
+    /// From the catalogs, rows that reference it may have come since it left. The worker makes the foreign keys again.
+    fn detach_though_referenced(&mut self, leaving: &Rc<Table>) {
+        let above = self.local.lineage(leaving).skip(1).map(|table| table.oid).collect_vec();
+        let is_late = matches!(self.request.timing, Timing::Catalog { .. });
+        let release = self.steps_of(|planner| _ = is_late.then(|| release_references(&mut planner.local, &above, &[])));
+        if release.is_empty() {
+            return self.local.detach(leaving);
+        }
+        let detach = self.steps_of(|planner| planner.local.detach(leaving));
+        self.local.push(Step::FirstOf(vec![detach.clone(), [release, detach].concat()]));
     }
 
     /// A leaf that we have detached keeps its foreign keys, also after the publisher has dropped its own. Its rows would

@@ -167,6 +167,9 @@ pub enum Statement {
 pub enum Function {
     Sync,
     Follow,
+    #[strum(serialize = "follow")]
+    #[display(", fast_apply => true")]
+    FollowFast,
     Unfollow,
     Diff,
     #[display(", {}{}", quoted(table), when(*delete_extra, ", delete_extra => true"))]

@@ -10,14 +10,13 @@ use serde::{Deserialize, Serialize};
 
 use super::pgoutput::MessageParser;
 use crate::error::Result;
+use crate::model::message::HEADER;
 use crate::model::{Event, Lsn, MESSAGE_PREFIX, Name, OWN_SCHEMA, Oid, Relation};
 
 /// The inbox's OID in the stream. No table that can be published has it.
 pub const INBOX_OID: Oid = 1;
 /// The name of every inbox begins with this.
 pub const INBOX: &str = "inbox";
-/// The tag, two positions and a time come before each message of the output plugin.
-const HEADER: usize = 25;
 
 /// A row of the inbox.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,6 +7,7 @@ mod catalog_source;
 mod concurrent;
 mod default_leaf;
 mod doubts;
+mod fast_apply;
 mod field_cases;
 mod filling;
 mod fixtures;

@@ -148,7 +148,9 @@ fn a_long_wait_for_a_lock_is_blocked_and_a_growing_lag_is_lagging() {
     holder.run("COMMIT");
     locked.assert_recovered("meter");
 
-    assert!(!wait_for(&slow, "lagging").healthy);
+    let status = wait_for(&slow, "lagging");
+    let is_offered = status.fix.ends_with("SELECT * FROM partrep.follow('sub', fast_apply => true)");
+    assert!(!status.healthy && is_offered == (slow.subscriber.value("SHOW partrep.fast_apply") == "off"), "{status:?}");
     assert_eq!(slow.subscriber.count("partrep.status WHERE lag BETWEEN '1 min' AND '2 min'"), 1);
 }
 

@@ -5,7 +5,8 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use itertools::Itertools;
 use partrep_core::error::Result;
 use partrep_core::follow::{CutoverRow, CutoverState, WayBack};
-use partrep_core::model::{Forest, Name, SequenceDefinition, Table};
+use partrep_core::model::{Column, Forest, Identity, Name, SequenceDefinition, Table};
+use partrep_core::plan::alteration::NewColumn;
 use partrep_core::sql::identifier;
 
 use super::checks::{self, Writes};
@@ -90,12 +91,26 @@ fn way_back(subscription: &Subscription, publisher: &Publisher, forest: &Forest)
         tops.filter(|it| forest.lineage(it).nth(1).is_none_or(|parent| forest.route(parent).is_none())).collect_vec();
     let own = trees::tables(&Local, &tops.iter().filter_map(|table| relation::named(&table.name)).collect_vec());
     let own = own.into_iter().map(|table| (table.name.clone(), table)).collect::<HashMap<_, _>>();
+    let mut own_columns = Vec::new();
     let with_columns = |table: &&Table| -> Option<(Name, Option<Vec<String>>)> {
         let (own, published) = (own.get(&table.name)?, forest.root(table));
-        let names = own.columns.iter().filter(|it| !it.generated).map(|it| &it.name);
-        let (common, others): (Vec<_>, Vec<_>) = names.cloned().partition(|name| published.column(name).is_some());
-        Some((own.name.clone(), (!others.is_empty()).then_some(common)))
+        let columns = own.columns.iter().filter(|it| !it.generated);
+        let (common, others): (Vec<_>, Vec<_>) = columns.partition(|it| published.column(&it.name).is_some());
+        let is_uncovered = |it: &Table| {
+            let mut key = it.identity_index().into_iter().flat_map(|index| &index.columns);
+            it.identity == Identity::Full || key.any(|name| published.column(name).is_none())
+        };
+        let is_listed = !others.is_empty() && !trees::local_forest(&[own.oid]).tables.iter().any(is_uncovered);
+        let new = |it: &Column| NewColumn {
+            name: it.name.clone(),
+            type_name: it.type_name.clone(),
+            collation: None,
+            generation: None,
+        };
+        own_columns.extend(others.into_iter().filter(|_| !is_listed).map(|it| (own.name.clone(), new(it))));
+        Some((own.name.clone(), is_listed.then(|| common.iter().map(|it| it.name.clone()).collect())))
     };
+    let tables = &tops.iter().filter_map(with_columns).collect_vec();
     let theirs: HashSet<_> = leftovers::stored_tables(publisher).into_iter().map(|(_, name, _)| name).collect();
     let is_other = |(_, name, kind): &(_, String, String)| kind == "unpublished table" && !theirs.contains(name);
     let sql = "SELECT string_agg(key || '=' || CASE WHEN value ~ '^[\\w./:-]+$' THEN value ELSE quote_literal(value) END, ' ')
@@ -104,7 +119,8 @@ fn way_back(subscription: &Subscription, publisher: &Publisher, forest: &Forest)
     WayBack {
         subscription: &subscription.name,
         publications: &forest.publications,
-        tables: &tops.iter().filter_map(with_columns).collect_vec(),
+        tables,
+        own_columns: &own_columns,
         has_other_tables: leftovers::stored_tables(&Local).iter().any(is_other),
         conninfo: &Local.query(sql, &[]).concat(),
         can_publish: settings::value("wal_level").as_deref() == Some("logical"),

@@ -5,7 +5,7 @@ use std::time::Instant;
 use partrep_core::follow::Observation;
 
 use crate::catalog::Subscription;
-use crate::pg::{Purpose, lock, process, xact};
+use crate::pg::{Purpose, apply, lock, process, xact};
 use crate::state::{Following, Report, StandIn, doubts, report, store};
 
 #[derive(Default)]
@@ -18,6 +18,7 @@ impl Reporter {
     pub fn report(&mut self, subscription: &Subscription, following: &Following, seen: &mut Observation) {
         seen.backlog = doubts::all(subscription.oid);
         seen.pending = seen.source.summary.pending + seen.backlog.len() + store::all::<StandIn>(subscription.oid).len();
+        seen.could_apply_fast = apply::is_preloaded() && !following.applies_fast();
         let position = seen.position.as_ref();
         let stalled_for = seen.apply.stalled_since().map(|since| since.elapsed().as_micros() as i64);
         let report = Report {

@@ -7,5 +7,5 @@ mod start;
 
 pub use log::{Listener, Logged, listen};
 pub use omissions::Omission;
-pub use receiver::{Wrapper, accept_inserts, wrap_receiver};
-pub use start::{Duty, call_at_start, call_before_commit, is_preloaded, restart};
+pub use receiver::{FastPath, Incoming, Wrapper, accept_inserts, wrap_receiver};
+pub use start::{Duty, call_at_start, call_before_commit, is_preloaded, leave, restart};

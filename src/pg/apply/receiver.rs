@@ -3,17 +3,18 @@
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
 use std::ffi::{CStr, c_char, c_int};
-use std::ptr::null;
+use std::ptr::{null, null_mut};
+use std::time::Instant;
 
-use partrep_core::model::format_lsn;
-use partrep_core::model::{Name, Oid};
+use partrep_core::apply::Kind;
+use partrep_core::model::{Name, Oid, format_lsn};
 use pgrx::PgList;
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, WalRcvExecStatus, WalReceiverConn, WalReceiverFunctionsType};
 
 use crate::pg::error::guard;
 use crate::pg::sys::server;
-use crate::pg::{compat, raise, text};
+use crate::pg::{compat, raise, sender, text};
 
 #[derive(Clone, Copy)]
 pub struct Wrapper {
@@ -22,12 +23,64 @@ pub struct Wrapper {
     pub read: fn(&[u8]) -> VecDeque<Vec<u8>>,
     /// If not, the leader applies a streamed transaction itself, once it has committed.
     pub allows_parallel_apply: bool,
+    /// With this, no transaction is sent before it has committed or is prepared.
+    pub fast_path: Option<FastPath>,
+}
+
+/// These see each frame just before apply would. They return true to keep it from apply.
+#[derive(Clone, Copy)]
+pub struct FastPath {
+    pub takes: fn(&[u8]) -> bool,
+    pub takes_commit: fn(&[u8], &mut Incoming) -> bool,
+}
+
+/// The frames that have yet to be read.
+pub struct Incoming {
+    connection: *mut WalReceiverConn,
+    ahead: VecDeque<Vec<u8>>,
+    has_ended: bool,
+}
+
+impl Incoming {
+    /// The frame at this distance, if it arrives by the deadline. Without one it does not wait.
+    pub fn peek(&mut self, at: usize, deadline: Option<Instant>) -> Option<&[u8]> {
+        while self.ahead.len() <= at && !self.has_ended {
+            let (mut buffer, mut socket) = (null_mut(), pg_sys::PGINVALID_SOCKET);
+            // SAFETY: the connection is apply's own, and no frame of it is in use. The wait needs no latch.
+            unsafe {
+                match receive_original(self.connection, &mut buffer, &mut socket) {
+                    0 => {
+                        let left = deadline?.checked_duration_since(Instant::now())?.as_millis() + 1;
+                        let events = pg_sys::WL_SOCKET_READABLE | pg_sys::WL_TIMEOUT | pg_sys::WL_EXIT_ON_PM_DEATH;
+                        pg_sys::WaitLatchOrSocket(
+                            null_mut(),
+                            events as _,
+                            socket,
+                            left as _,
+                            pg_sys::PG_WAIT_EXTENSION,
+                        );
+                    }
+                    ..0 => self.has_ended = true,
+                    length => self.ahead.push_back(copied(std::slice::from_raw_parts(buffer.cast(), length as usize))),
+                }
+            }
+        }
+        self.ahead.get(at).map(Vec::as_slice)
+    }
+}
+
+/// With room for the zero byte that `lend` adds.
+fn copied(frame: &[u8]) -> Vec<u8> {
+    let mut copy = Vec::with_capacity(frame.len() + 1);
+    copy.extend(frame);
+    copy
 }
 
 thread_local! {
     static INSTALLED: OnceCell<(Wrapper, &'static WalReceiverFunctionsType)> = const { OnceCell::new() };
     static ADDED: RefCell<VecDeque<Vec<u8>>> = RefCell::default();
-    /// The added frame that apply is reading.
+    static INCOMING: RefCell<Incoming> = const { RefCell::new(Incoming { connection: null_mut(), ahead: VecDeque::new(), has_ended: false }) };
+    /// The frame of ours that apply is reading.
     static LENT: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
 }
 
@@ -62,7 +115,12 @@ unsafe extern "C-unwind" fn start_streaming(
             if !wrapper.allows_parallel_apply {
                 compat::forbid_parallel_apply();
             }
-            let (command, run) = (command(&*options, version), original.walrcv_exec.expect("a function"));
+            let run = original.walrcv_exec.expect("a function");
+            let command = command(&*options, version, wrapper.fast_path.is_none());
+            if wrapper.fast_path.is_some() {
+                // A publisher that refuses this only sends more slowly.
+                pg_guard_ffi_boundary(|| run(connection, sender::REQUEST.as_ptr(), 0, null()));
+            }
             let result = &*pg_guard_ffi_boundary(|| run(connection, command.as_ptr().cast(), 0, null()));
             if result.status == WalRcvExecStatus::WALRCV_ERROR {
                 let cause = CStr::from_ptr(result.err).to_string_lossy();
@@ -77,7 +135,7 @@ unsafe extern "C-unwind" fn start_streaming(
 ///
 /// # Safety
 /// The options are those of a logical stream.
-unsafe fn command(options: &pg_sys::WalRcvStreamOptions, version: i32) -> Vec<u8> {
+unsafe fn command(options: &pg_sys::WalRcvStreamOptions, version: i32, takes_blocks: bool) -> Vec<u8> {
     let quoted = |text: &[u8], quote: u8| {
         let parts: Vec<_> = text.split(|&byte| byte == quote).collect();
         [&[quote][..], &parts.join(&[quote; 2][..]), &[quote]].concat()
@@ -90,7 +148,7 @@ unsafe fn command(options: &pg_sys::WalRcvStreamOptions, version: i32) -> Vec<u8
         let (streaming, origin) = compat::streaming_and_origin(options);
         let since = |first: i32, is_set: bool| (is_set && version >= first).then_some(c"on");
         let optional = [
-            ("streaming", streaming.filter(|_| version >= 140000)),
+            ("streaming", streaming.filter(|_| version >= 140000 && takes_blocks)),
             ("origin", origin.filter(|_| version >= 160000)),
             ("two_phase", since(150000, logical.twophase)),
             ("binary", since(140000, logical.binary)),
@@ -117,23 +175,63 @@ unsafe extern "C-unwind" fn receive(
     // zero byte, which apply may overwrite.
     unsafe {
         guard(|| {
-            if ADDED.with_borrow(VecDeque::is_empty) {
-                let (wrapper, original) = installed();
-                let next = original.walrcv_receive.expect("a function");
-                let length = pg_guard_ffi_boundary(|| next(connection, buffer, socket));
+            let (wrapper, _) = installed();
+            let mut next = |added: &mut VecDeque<Vec<u8>>| {
+                if let Some(frame) = added.pop_front() {
+                    return lend(frame, buffer);
+                }
+                let length = match INCOMING.with_borrow_mut(|it| (it.ahead.pop_front(), it.has_ended)) {
+                    (Some(frame), _) => lend(frame, buffer),
+                    (None, true) => -1,
+                    (None, false) => receive_original(connection, buffer, socket),
+                };
                 super::log::keep_listening();
-                let frame = (length > 0).then(|| std::slice::from_raw_parts((*buffer).cast(), length as usize));
-                let Some(added) = frame.map(wrapper.read).filter(|added| !added.is_empty()) else { return length };
-                ADDED.set(added);
+                if length > 0 {
+                    *added = (wrapper.read)(std::slice::from_raw_parts((*buffer).cast(), length as usize));
+                }
+                added.pop_front().map_or(length, |frame| lend(frame, buffer))
+            };
+            let length = ADDED.with_borrow_mut(&mut next);
+            let Some(fast_path) = wrapper.fast_path.filter(|_| length > 0) else { return length };
+            let frame = std::slice::from_raw_parts((*buffer).cast(), length as usize);
+            let is_taken = match Kind::of(frame) {
+                Kind::Commit => INCOMING.with_borrow_mut(|incoming| {
+                    // Looking ahead frees libpq's copy.
+                    let commit = copied(frame);
+                    incoming.connection = connection;
+                    let is_taken = (fast_path.takes_commit)(&commit, incoming);
+                    lend(commit, buffer);
+                    is_taken
+                }),
+                _ => (fast_path.takes)(frame),
+            };
+            // Apply passes over a frame of an unknown kind, but checks for interrupts and restarts its timeout.
+            if is_taken {
+                **buffer = 0;
             }
-            let mut frame = ADDED.with_borrow_mut(VecDeque::pop_front).unwrap_or_default();
-            let length = c_int::try_from(frame.len()).expect("a frame below 2 GB");
-            frame.push(0);
-            *buffer = frame.as_mut_ptr().cast();
-            LENT.set(frame);
             length
         })
     }
+}
+
+unsafe fn receive_original(
+    connection: *mut WalReceiverConn,
+    buffer: *mut *mut c_char,
+    socket: *mut pg_sys::pgsocket,
+) -> c_int {
+    let next = installed().1.walrcv_receive.expect("a function");
+    // SAFETY: the arguments are as apply passes them. The closure holds only the call.
+    unsafe { pg_guard_ffi_boundary(|| next(connection, buffer, socket)) }
+}
+
+/// Returns its length. The frame that was lent before is freed.
+unsafe fn lend(mut frame: Vec<u8>, buffer: *mut *mut c_char) -> c_int {
+    let length = c_int::try_from(frame.len()).expect("a frame below 2 GB");
+    frame.push(0);
+    // SAFETY: the caller passes a place to write to.
+    unsafe { *buffer = frame.as_mut_ptr().cast() };
+    LENT.set(frame);
+    length
 }
 
 /// Has this worker apply inserts for `remote_oid` to the table, whose one column is a `bytea`. The table is then ready

@@ -10,7 +10,7 @@ use pgrx::pg_sys;
 
 use crate::pg::error::guard;
 use crate::pg::sys::server;
-use crate::pg::{compat, process, role, settings, spi, subscription};
+use crate::pg::{compat, process, role, spi, subscription, xact};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Duty {
@@ -54,13 +54,7 @@ pub fn call_before_commit(function: fn()) {
 
 extern "C-unwind" fn on_transaction_end(event: pg_sys::XactEvent::Type, _: *mut c_void) {
     // SAFETY: the server calls this directly, at a point where a transaction may still run queries and fail.
-    let run = |function: &dyn Fn()| unsafe {
-        guard(|| {
-            pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
-            settings::pinned(function);
-            pg_sys::PopActiveSnapshot();
-        });
-    };
+    let run = |function: &dyn Fn()| unsafe { guard(|| xact::querying(function)) };
     if matches!(event, pg_sys::XactEvent::XACT_EVENT_PRE_COMMIT | pg_sys::XactEvent::XACT_EVENT_PRE_PREPARE)
         && let Some(((subscription, _), duty)) = subscription::being_applied().zip(duty())
     {
@@ -92,5 +86,17 @@ pub fn restart() -> ! {
     role::as_superuser(|| spi::query("SELECT pg_terminate_backend($1::int)", &[&leader.to_string()]));
     loop {
         process::pause(Duration::from_secs(1));
+    }
+}
+
+/// The same for a leader that has caught an error. `last` runs once the transaction has been given up.
+pub fn leave(subscription: Oid, last: impl FnOnce()) -> ! {
+    // SAFETY: this is how the server ends a worker, which may happen at any time.
+    unsafe {
+        pg_sys::error_context_stack = std::ptr::null_mut();
+        pg_sys::AbortOutOfAnyTransaction();
+        last();
+        compat::allow_restart_at_once(subscription);
+        pg_sys::proc_exit(0)
     }
 }

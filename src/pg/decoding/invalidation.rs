@@ -87,6 +87,10 @@ impl Listener {
         pending().in_transaction = in_transaction;
     }
 
+    pub fn has_news(&self) -> bool {
+        HAS_PENDING.load(Relaxed)
+    }
+
     /// What has changed since the last call.
     #[inline]
     pub fn take(&self) -> Option<Invalidations> {

@@ -6,6 +6,7 @@ use itertools::Itertools;
 use serde::Deserialize;
 
 use super::{Activity, SubscriberPools};
+use crate::apply::SlowPath;
 use crate::model::{Forest, Kind, Oid, Table};
 use crate::plan::Severity;
 
@@ -48,6 +49,9 @@ pub struct LeafRow<'a> {
     pub worker: Option<i32>,
     pub rows_copied: Option<i64>,
     pub detail: Option<String>,
+    /// Inserts, updates and deletes.
+    pub written: [i64; 3],
+    pub slow_path: Option<SlowPath>,
 }
 
 pub struct Situation<'a> {
@@ -56,6 +60,9 @@ pub struct Situation<'a> {
     pub registered: HashMap<Oid, Registered>,
     /// By local table. A partitioned one stands for its leaves.
     pub filling: HashMap<Oid, Filling>,
+    pub written: HashMap<Oid, [i64; 3]>,
+    /// By the local table that rows are sent to.
+    pub slow_paths: HashMap<Oid, SlowPath>,
     pub activity: &'a Activity,
     pub pools: &'a SubscriberPools,
 }
@@ -89,7 +96,19 @@ impl Situation<'_> {
             None => (worker, rows_copied, self.detail(leaf, registered, state)),
         };
         let receives_changes = leaf.kind == Kind::Plain && registered.is_some_and(|it| matches!(it.state, 'r' | 's'));
-        Some(LeafRow { table: leaf.oid, registered, state, receives_changes, worker, rows_copied, detail })
+        let written = self.written.get(&leaf.oid).copied().unwrap_or_default();
+        let slow_path = registered.and_then(|it| self.slow_paths.get(&it.table)).copied();
+        Some(LeafRow {
+            table: leaf.oid,
+            registered,
+            state,
+            receives_changes,
+            worker,
+            rows_copied,
+            detail,
+            written,
+            slow_path,
+        })
     }
 
     fn detail(&self, leaf: &Table, registered: Option<&Registered>, state: LeafState) -> Option<String> {

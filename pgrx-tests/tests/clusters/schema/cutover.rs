@@ -137,3 +137,12 @@ fn a_sequence_goes_back_with_the_publishers_unless_it_was_drawn_from_here() {
     cut_over(&pair);
     assert_eq!(pair.subscriber.rows("SELECT nextval('yearly'), nextval('drawn')"), ["1|502"]);
 }
+
+#[test]
+fn the_way_back_leaves_a_table_with_a_full_identity_and_a_column_of_its_own_writable() {
+    let pair = subscribed(Variant::stream(Mode::Root));
+    pair.publisher.run("ALTER TABLE item REPLICA IDENTITY FULL, DROP tags");
+    assert_same_rows(&pair);
+    cut_over(&pair);
+    go_back(&pair, || pair.subscriber.run("UPDATE item SET title = 'back'"));
+}

@@ -1,8 +1,8 @@
 //! Further kinds of changes, several to a test. Under `mirror` nothing is set aside, so the dumps must be equal.
 
-use partrep_tests::{Mode, Source, Variant, each_mode, each_source, each_variant};
+use partrep_tests::{Mode, Pair, Source, Variant, each_mode, each_source, each_variant};
 
-use crate::fixtures::{assert_fix_makes_equal, assert_fixes_make_equal};
+use crate::fixtures::{assert_fix_makes_equal, assert_fixes_make_equal, wait_for_complaint};
 
 macro_rules! carried {
     ($($name:ident: $mode:ident [$($lines:literal),+])+) => {$(
@@ -67,6 +67,36 @@ carried! {
          UPDATE visit SET page = 'u' WHERE id < 4",
         "ALTER TABLE item REPLICA IDENTITY USING INDEX item_sku, DROP CONSTRAINT item_pkey
          UPDATE item SET id = 1"]
+
+    a_key_that_apply_needs_only_later: Root [
+        "ALTER TABLE visit ADD id serial PRIMARY KEY; ALTER TABLE visit REPLICA IDENTITY DEFAULT; UPDATE visit SET page = 'u' WHERE id = 2"]
+
+    constraints_that_are_replaced_under_their_names: Root [
+        "ALTER TABLE item ADD CONSTRAINT once UNIQUE (title)
+         ALTER TABLE sale ADD CONSTRAINT known FOREIGN KEY (amount) REFERENCES item",
+        "ALTER TABLE item DROP CONSTRAINT modest, ADD CONSTRAINT modest CHECK (discount <= 90)
+         ALTER TABLE item DROP CONSTRAINT once, ADD CONSTRAINT once UNIQUE (title) DEFERRABLE
+         ALTER TABLE sale DROP CONSTRAINT known, ADD CONSTRAINT known FOREIGN KEY (amount) REFERENCES item ON DELETE CASCADE"]
+
+    a_leaf_that_is_migrated_while_it_is_detached: Leaf [
+        "CREATE TABLE sale_1 PARTITION OF sale FOR VALUES FROM (100) TO (200)
+         INSERT INTO sale VALUES (150)",
+        "BEGIN
+         ALTER TABLE sale DETACH PARTITION sale_1
+         ALTER TABLE sale ADD tax int DEFAULT 1
+         ALTER TABLE sale_1 ADD tax int
+         ALTER TABLE sale ALTER tax DROP DEFAULT
+         ALTER TABLE sale ATTACH PARTITION sale_1 FOR VALUES FROM (100) TO (200)
+         COMMIT"]
+
+    a_referenced_leaf_that_gets_a_wider_bound: Leaf [
+        "CREATE TABLE refund (id int PRIMARY KEY, sale int REFERENCES sale)",
+        "BEGIN
+         ALTER TABLE sale DETACH PARTITION sale_0
+         ALTER TABLE sale ATTACH PARTITION sale_0 FOR VALUES FROM (0) TO (200)
+         COMMIT
+         INSERT INTO refund VALUES (1, 1)
+         INSERT INTO sale VALUES (150)"]
 
     moved_and_exchanged_tables: Leaf [
         "CREATE SCHEMA archive
@@ -281,4 +311,27 @@ fn from_the_catalogs_a_column_that_was_guessed_and_never_was_goes_again() {
     );
     super::assert_same_rows(&pair);
     super::assert_same_dumps(&pair, super::in_any_order);
+}
+
+#[test]
+fn from_the_catalogs_a_generated_column_with_another_precision_is_in_doubt() {
+    let pair = super::shop(Variant::catalog(Mode::Leaf));
+    pair.publisher.run("ALTER TABLE item ADD third numeric(6, 1) GENERATED ALWAYS AS (price / 7) STORED");
+    super::assert_carried(&pair);
+    pair.publisher
+        .run("ALTER TABLE item ALTER third TYPE numeric; INSERT INTO item (id, sku, price) VALUES (99, 'new', 8)");
+    pair.subscriber
+        .run(&format!("UPDATE item SET price = price WHERE id = 99; {}", wait_for_complaint(&pair, "third").fix));
+    super::assert_carried(&pair);
+}
+
+each_source!(a_change_of_an_unpublished_row_type_is_noticed);
+fn a_change_of_an_unpublished_row_type_is_noticed(source: Source) {
+    let schema = "CREATE TABLE shape (a int, b int); CREATE TABLE t (id int PRIMARY KEY, shapes shape[])";
+    let pair = Pair::following(Variant { mode: Mode::Leaf, source }, schema, "TABLE t");
+    pair.publisher.run("INSERT INTO t VALUES (1, ARRAY[(1, 2)::shape])");
+    pair.assert_rows_equal("t");
+    pair.assert_healthy();
+    pair.publisher.run("ALTER TABLE shape DROP b; ALTER TABLE shape ADD b int");
+    assert_fix_makes_equal(&pair, "public.t", "t");
 }

@@ -1,0 +1,127 @@
+//! Applies rows as the apply worker does, but keeps the executor's state from one row to the next.
+//!
+//! Nothing here has a destructor that calls the server. After an error the process ends, and the abort releases it all.
+
+mod leaf;
+mod lookup;
+mod target;
+mod values;
+
+use partrep_core::apply::{Places, SlowPath};
+use partrep_core::model::Oid;
+use pgrx::pg_sys;
+use rustc_hash::FxHashMap;
+
+use self::leaf::Shared;
+pub use self::target::Outcome;
+use self::target::Target;
+use super::memory;
+use super::sys::server;
+
+const MOST_BUFFERED_ROWS: usize = 10_000;
+const MOST_BUFFERED_BYTES: usize = 4 << 20;
+
+/// It must be closed before its transaction ends, and before PostgreSQL runs a trigger or a statement.
+pub struct Batch {
+    context: pg_sys::MemoryContext,
+    /// By the publisher's OID.
+    targets: FxHashMap<Oid, Target>,
+    shared: Shared,
+}
+
+/// Whether PostgreSQL has started a local transaction, and no transaction is to be skipped.
+#[inline]
+pub fn may_apply() -> bool {
+    // SAFETY: an apply worker has a subscription. The function only reads a global.
+    unsafe { server::IsTransactionState() && (*server::MySubscription).skiplsn == 0 }
+}
+
+/// A merged transaction would have one commit time, and an error in it would disable the subscription too early.
+pub fn may_merge() -> bool {
+    // SAFETY: as above.
+    unsafe { !pg_sys::track_commit_timestamp && !(*server::MySubscription).disableonerr }
+}
+
+/// In place of a commit that PostgreSQL has not been given.
+pub fn end_remote_transaction() {
+    // SAFETY: the global is this process's own.
+    unsafe { pg_sys::in_remote_transaction = false }
+}
+
+impl Batch {
+    /// For an apply worker, once `may_apply` holds.
+    pub fn new() -> Self {
+        // SAFETY: a transaction is running. The snapshot is for TOAST and expressions, and `close` pops it.
+        unsafe {
+            let size = pg_sys::ALLOCSET_DEFAULT_INITSIZE;
+            let context = memory::create(pg_sys::TopTransactionContext, c"pg_partrep batch", size);
+            let rows_context = memory::create(context, c"pg_partrep buffered rows", size);
+            pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
+            let shared = Shared { rows_context, ..Shared::default() };
+            Self { context, targets: FxHashMap::default(), shared }
+        }
+    }
+
+    pub fn has(&self, table: Oid) -> bool {
+        self.targets.contains_key(&table)
+    }
+
+    pub fn leaves(&self) -> usize {
+        self.shared.leaves
+    }
+
+    pub fn indexes(&self) -> usize {
+        self.shared.indexes
+    }
+
+    /// The updates of rows that this transaction has written.
+    pub fn rewrites(&self) -> usize {
+        self.shared.rewrites
+    }
+
+    /// `may_regroup` says of a local root whether its inserts may be put off. The error has the local table.
+    pub fn open(
+        &mut self,
+        table: Oid,
+        may_regroup: impl FnOnce(Oid) -> Result<bool, SlowPath>,
+    ) -> Result<(), (Oid, SlowPath)> {
+        // SAFETY: the context lasts until `close`, which closes the target.
+        let target = unsafe { memory::within(self.context, || Target::open(table, may_regroup)) }?;
+        self.targets.insert(table, target);
+        Ok(())
+    }
+
+    /// `message` follows the tag of an insert, an update or a delete, for a table that is open.
+    pub fn apply(&mut self, table: Oid, tag: u8, message: &[u8], places: &mut Places) -> Outcome {
+        let target = self.targets.get_mut(&table).expect("an open table");
+        // SAFETY: the target is open.
+        let outcome = unsafe { target.apply(tag, message, &mut self.shared, places) };
+        let Shared { buffered_rows, buffered_bytes, .. } = self.shared;
+        if outcome != Outcome::Applied || buffered_rows >= MOST_BUFFERED_ROWS || buffered_bytes >= MOST_BUFFERED_BYTES {
+            self.flush(places);
+        }
+        outcome
+    }
+
+    fn flush(&mut self, places: &mut Places) {
+        // SAFETY: the targets are open, and no slot holds a buffered row afterwards.
+        unsafe {
+            if self.shared.buffered_rows > 0 {
+                self.targets.values_mut().for_each(|target| target.flush(places));
+                pg_sys::MemoryContextReset(self.shared.rows_context);
+            }
+            pg_sys::CommandCounterIncrement();
+        }
+        (self.shared.buffered_rows, self.shared.buffered_bytes) = (0, 0);
+    }
+
+    pub fn close(mut self, places: &mut Places) {
+        self.flush(places);
+        // SAFETY: each is closed once, and nothing uses the context afterwards.
+        unsafe {
+            self.targets.into_values().for_each(|target| target.close());
+            pg_sys::PopActiveSnapshot();
+            pg_sys::MemoryContextDelete(self.context);
+        }
+    }
+}
