@@ -29,6 +29,7 @@ const SERVER_HEADERS: &[&str] = &[
     "replication/logicalrelation.h",
     "replication/worker_internal.h",
     "tcop/tcopprot.h",
+    "utils/builtins.h",
     "utils/inval.h",
     "utils/lsyscache.h",
     "utils/memutils.h",
@@ -73,7 +74,7 @@ const SERVER_ITEMS: &[&str] = &[
     "OutputPlugin(PrepareWrite|Write)",
     "appendBinaryStringInfo",
     // And fast apply these.
-    "(Input|Receive)FunctionCall|getType(Binary)?InputInfo|fmgr_info_cxt|ExecStore(Virtual|Heap)Tuple",
+    "(Input|Receive)FunctionCall|getType(Binary)?InputInfo|fmgr_info_cxt|palloc|cstring_to_text_with_len|ExecStore(Virtual|Heap)Tuple",
     "IsTransactionState|GetFlushRecPtr|get_partition_ancestors|index_(rescan|getnext_slot)",
     "SwitchToUntrustedUser|RestoreUserContext|UserContext",
     "PqCommMethods|PQcommMethods",

@@ -39,8 +39,9 @@ fi
 for major in "${majors[@]}"; do
     say "cluster tests on PostgreSQL $major"
     # The tests mostly wait, so more of them run at once than a small machine has cores.
-    PARTREP_PG=$major PARTREP_INSTALLED="${majors[*]}" RUST_TEST_THREADS=${RUST_TEST_THREADS:-6} \
-        cargo test --locked -p partrep_tests -- ${PARTREP_THOROUGH:+--include-ignored} "$@" |
+    # Every other version runs with fast apply.
+    PARTREP_FAST_APPLY=${PARTREP_FAST_APPLY:-$((major % 2))} PARTREP_PG=$major PARTREP_INSTALLED="${majors[*]}" \
+        RUST_TEST_THREADS=${RUST_TEST_THREADS:-6} cargo test --locked -p partrep_tests -- ${PARTREP_THOROUGH:+--include-ignored} "$@" |
         tee -a "$output" || failed+=("$major")
 done
 # The servers' logs bury the causes.

@@ -8,6 +8,7 @@ use crate::process::run;
 use crate::server::{Server, major_under_test};
 use crate::session::quote_literal;
 use crate::variant::{Source, Variant};
+use crate::wait::from_environment;
 
 /// What logical replication needs. Everything else is PostgreSQL's default.
 const REQUIRED_SETTINGS: &[(&str, &str)] = &[
@@ -47,7 +48,8 @@ pub struct ClusterBuilder {
 impl ClusterBuilder {
     /// A cluster tuned for tests. The name labels its errors and its log.
     pub fn new(name: &str) -> Self {
-        Self::untuned(name).set_all(TEST_SETTINGS)
+        let fast_apply = if from_environment("PARTREP_FAST_APPLY", 0) == 1 { "on" } else { "off" };
+        Self::untuned(name).set_all(TEST_SETTINGS).set("partrep.fast_apply", fast_apply)
     }
 
     /// A cluster with PostgreSQL's and the extension's own defaults, for benchmarks.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use partrep_core::apply::{self, Places, SlowPath, Trees};
+use partrep_core::apply::{Places, Row, SlowPath, Trees};
 use partrep_core::error::Result;
 use partrep_core::follow::{BackOff, Moment};
 use partrep_core::model::Oid;
@@ -111,8 +111,8 @@ impl Tables {
             self.close();
         }
         let is_open = self.batch.as_ref().is_some_and(|it| it.has(table)) || self.open(table);
-        let outcome = match (&mut self.batch, apply::row_message(frame)) {
-            (Some(batch), Some((&tag, message))) if is_open => batch.apply(table, tag, message, &mut self.places),
+        let outcome = match (&mut self.batch, Row::of(frame)) {
+            (Some(batch), Some(row)) if is_open => batch.apply(table, row, &mut self.places),
             _ => {
                 self.close();
                 return false;

@@ -118,7 +118,7 @@ pub fn end(subscription: Oid) {
     lock::exclusive(Purpose::Report, subscription);
     store::remove::<Following>(NONE, subscription);
     store::clear(subscription, &Vec::from_iter(lasting_kinds().chain([Mapping::KIND])));
-    [Note::ApplyFailure, Note::TableSyncFailure, Note::Handover, Note::SlowTables]
+    [Note::ApplyFailure, Note::TableSyncFailure, Note::Handover, Note::SlowTables, Note::SlowUntil]
         .into_iter()
         .for_each(|note| note.remove(subscription));
 }

@@ -14,6 +14,7 @@ const VALUES: &str =
 struct Load {
     name: &'static str,
     mode: Mode,
+    publisher_has_library: bool,
     /// Run on both sides, before the subscription is made.
     schema: String,
     /// What the table holds beforehand.
@@ -51,6 +52,7 @@ fn loads() -> Vec<Load> {
     let load = |name, schema: &str, rows: &str, writes: &str, time, cpu| Load {
         name,
         mode: Mode::Root,
+        publisher_has_library: true,
         schema: schema.to_owned(),
         rows: rows.to_owned(),
         writes: writes.to_owned(),
@@ -72,6 +74,8 @@ fn loads() -> Vec<Load> {
         "CREATE TABLE t (id uuid PRIMARY KEY, {})",
         Vec::from_iter((0..40).map(|n| format!("c{n} text DEFAULT md5('{n}')"))).join(", ")
     );
+    let one_by_one = transactions(100_000, &format!("INSERT INTO t SELECT {ID}, {VALUES} FROM (SELECT i) i(n)"));
+    let bare = |name, writes| Load { publisher_has_library: false, ..load(name, &keyed, "", writes, Some(1.0), None) };
     let (third, half) = (Some(3.0), Some(2.0));
     vec![
         load("bulk inserts", &keyed, "", &bulk, Some(2.5), third),
@@ -83,14 +87,7 @@ fn loads() -> Vec<Load> {
             Some(2.5),
             third,
         ),
-        load(
-            "one-row transactions",
-            &keyed,
-            "",
-            &transactions(100_000, &format!("INSERT INTO t SELECT {ID}, {VALUES} FROM (SELECT i) i(n)")),
-            Some(2.5),
-            third,
-        ),
+        load("one-row transactions", &keyed, "", &one_by_one, Some(2.5), third),
         load(
             "pgbench's transaction",
             &format!("{keyed} {bank}"),
@@ -134,6 +131,8 @@ fn loads() -> Vec<Load> {
             None,
             None,
         ),
+        bare("bulk inserts, stock publisher", &bulk),
+        bare("one-row transactions, stock publisher", &one_by_one),
     ]
 }
 
@@ -145,12 +144,11 @@ pub fn run(_: &mut Seeds) -> Vec<Measurement> {
 }
 
 fn measure(load: &Load) -> [Measurement; 2] {
-    let server = |name| {
-        ClusterBuilder::untuned(name).preload().set("wal_retrieve_retry_interval", "50ms").set("autovacuum", "off")
-    };
+    let server =
+        |name| ClusterBuilder::untuned(name).set("wal_retrieve_retry_interval", "50ms").set("autovacuum", "off");
     let pair = Pair {
-        subscriber: server("subscriber").start(),
-        publisher: server("publisher").start(),
+        subscriber: server("subscriber").preload().start(),
+        publisher: if load.publisher_has_library { server("publisher").preload() } else { server("publisher") }.start(),
         variant: Variant::catalog(load.mode),
     };
     pair.on_both(&format!("{}; CREATE TABLE gate (at int); SET synchronous_commit = off", load.schema));

@@ -49,11 +49,6 @@ impl Kind {
     }
 }
 
-/// The tag of a row's message, and what follows it.
-pub fn row_message(frame: &[u8]) -> Option<(&u8, &[u8])> {
-    frame.get(HEADER..)?.split_first()
-}
-
 /// For a commit. Both times are by the publisher's clock.
 pub fn is_behind(commit: &[u8]) -> bool {
     let [sent, committed] = [HEADER - 8, HEADER + 18].map(|at| field(commit, at).map(i64::from_be_bytes));

@@ -97,6 +97,8 @@ pub fn leave(subscription: Oid, last: impl FnOnce()) -> ! {
         pg_sys::AbortOutOfAnyTransaction();
         last();
         compat::allow_restart_at_once(subscription);
-        pg_sys::proc_exit(0)
+        pg_sys::proc_exit(0);
     }
+    #[allow(unreachable_code, reason = "only some versions' bindings say that it does not return")]
+    std::process::abort()
 }

@@ -5,7 +5,8 @@ use std::ptr::null_mut;
 use partrep_core::apply::{Places, SlowPath};
 use pgrx::pg_sys::{self, TupleTableSlot};
 
-use super::lookup::{Identity, Lookup};
+use super::columns::Columns;
+use super::lookup::Lookup;
 use super::values::Values;
 use crate::pg::{compat, memory};
 
@@ -203,23 +204,23 @@ impl Leaf {
     unsafe fn find(
         &mut self,
         wanted: *mut TupleTableSlot,
-        identity: &Identity,
+        columns: &Columns,
         key: Option<&[u8]>,
         places: &mut Places,
     ) -> Option<*mut TupleTableSlot> {
         // SAFETY: the map is from the target's columns to the leaf's.
         unsafe {
             let (wanted, map) = (self.in_own_layout(wanted), self.map.as_ref().map(|it| it.0));
-            let is_identity = |at| position_in_target(map, at).is_some_and(|it| identity.columns.contains(&it));
-            let make = || Lookup::new(self.state, self.info, identity.is_full, is_identity);
+            let is_identity = |at| position_in_target(map, at).is_some_and(|it| columns.is_identity(it));
+            let make = || Lookup::new(self.state, self.info, columns.has_full_identity, is_identity);
             self.lookup.get_or_insert_with(make).find(wanted, key, places)
         }
     }
 
-    pub unsafe fn delete(&mut self, wanted: *mut TupleTableSlot, identity: &Identity, places: &mut Places) -> bool {
+    pub unsafe fn delete(&mut self, wanted: *mut TupleTableSlot, columns: &Columns, places: &mut Places) -> bool {
         // SAFETY: the row has just been found, and the delete raises if it has changed since.
         unsafe {
-            let Some(found) = self.find(wanted, identity, None, places) else { return false };
+            let Some(found) = self.find(wanted, columns, None, places) else { return false };
             if !std::mem::replace(&mut self.is_delete_checked, true) {
                 pg_sys::CheckCmdReplicaIdentity(self.table, pg_sys::CmdType::CMD_DELETE);
             }
@@ -230,13 +231,11 @@ impl Leaf {
     }
 
     /// `key` has the bytes of a key that stays the same, and is otherwise empty.
-    #[expect(clippy::too_many_arguments)]
     pub unsafe fn update(
         &mut self,
         wanted: *mut TupleTableSlot,
         new: *mut TupleTableSlot,
-        is_set: &[bool],
-        identity: &Identity,
+        columns: &Columns,
         key: &[u8],
         shared: &mut Shared,
         places: &mut Places,
@@ -244,12 +243,12 @@ impl Leaf {
         // SAFETY: as `slot_modify_data` and `ExecSimpleRelationUpdate` do it. The update raises if the row has changed.
         unsafe {
             let key = Some(key).filter(|key| !key.is_empty());
-            let Some(found) = self.find(wanted, identity, key, places) else { return false };
+            let Some(found) = self.find(wanted, columns, key, places) else { return false };
             let (row, map) = (pg_sys::ExecClearTuple(self.own_slot()), self.map.as_ref().map(|it| it.0));
             pg_sys::slot_getallattrs(found);
             let (values, old, new) = (Values::of(row), Values::of(found), Values::of(new));
             for at in 0..values.datums.len() {
-                let sent = position_in_target(map, at).filter(|&it| is_set[it]);
+                let sent = position_in_target(map, at).filter(|&it| columns.is_set[it]);
                 (values.datums[at], values.nulls[at]) =
                     sent.map_or((old.datums[at], old.nulls[at]), |it| (new.datums[it], new.nulls[it]));
             }

@@ -14,13 +14,6 @@ use crate::pg::{allow_cancel, compat, memory};
 
 const MOST_HOT_ROWS: usize = 1000;
 
-/// The publisher's replica identity.
-pub struct Identity {
-    pub is_full: bool,
-    /// The positions of its columns in the target.
-    pub columns: Vec<usize>,
-}
-
 enum Method {
     /// Each key with the position of its column.
     Index {

@@ -2,12 +2,13 @@
 //!
 //! Nothing here has a destructor that calls the server. After an error the process ends, and the abort releases it all.
 
+mod columns;
 mod leaf;
 mod lookup;
 mod target;
 mod values;
 
-use partrep_core::apply::{Places, SlowPath};
+use partrep_core::apply::{Places, Row, SlowPath};
 use partrep_core::model::Oid;
 use pgrx::pg_sys;
 use rustc_hash::FxHashMap;
@@ -19,7 +20,16 @@ use super::memory;
 use super::sys::server;
 
 const MOST_BUFFERED_ROWS: usize = 10_000;
-const MOST_BUFFERED_BYTES: usize = 4 << 20;
+const MOST_BUFFERED_BYTES: usize = 2 << 20;
+
+thread_local! {
+    /// Its first block holds all buffered rows, and is kept. Each new one would be paged in anew.
+    static ROWS_CONTEXT: pg_sys::MemoryContext = {
+        let (name, size) = (c"pg_partrep buffered rows", 2 * MOST_BUFFERED_BYTES as u32);
+        // SAFETY: the top context is always live.
+        unsafe { memory::create(pg_sys::TopMemoryContext, name, size) }
+    };
+}
 
 /// It must be closed before its transaction ends, and before PostgreSQL runs a trigger or a statement.
 pub struct Batch {
@@ -55,9 +65,9 @@ impl Batch {
         unsafe {
             let size = pg_sys::ALLOCSET_DEFAULT_INITSIZE;
             let context = memory::create(pg_sys::TopTransactionContext, c"pg_partrep batch", size);
-            let rows_context = memory::create(context, c"pg_partrep buffered rows", size);
+
             pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
-            let shared = Shared { rows_context, ..Shared::default() };
+            let shared = Shared { rows_context: ROWS_CONTEXT.with(|it| *it), ..Shared::default() };
             Self { context, targets: FxHashMap::default(), shared }
         }
     }
@@ -91,11 +101,11 @@ impl Batch {
         Ok(())
     }
 
-    /// `message` follows the tag of an insert, an update or a delete, for a table that is open.
-    pub fn apply(&mut self, table: Oid, tag: u8, message: &[u8], places: &mut Places) -> Outcome {
+    /// For a table that is open.
+    pub fn apply(&mut self, table: Oid, row: Row, places: &mut Places) -> Outcome {
         let target = self.targets.get_mut(&table).expect("an open table");
         // SAFETY: the target is open.
-        let outcome = unsafe { target.apply(tag, message, &mut self.shared, places) };
+        let outcome = unsafe { target.apply(row, &mut self.shared, places) };
         let Shared { buffered_rows, buffered_bytes, .. } = self.shared;
         if outcome != Outcome::Applied || buffered_rows >= MOST_BUFFERED_ROWS || buffered_bytes >= MOST_BUFFERED_BYTES {
             self.flush(places);

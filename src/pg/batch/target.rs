@@ -3,16 +3,15 @@
 use std::collections::hash_map::Entry;
 use std::ptr::null_mut;
 
-use partrep_core::apply::{Places, SlowPath};
-use partrep_core::model::Oid;
+use partrep_core::apply::{Places, Row, SlowPath};
+use partrep_core::model::{Action, Oid};
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
-use pgrx::pg_sys::{self, LogicalRepTupleData, TupleTableSlot};
+use pgrx::pg_sys::{self, TupleTableSlot};
 use pgrx::{PgBox, PgList};
 use rustc_hash::FxHashMap;
 
+use super::columns::Columns;
 use super::leaf::{Leaf, Shared, SlotPool};
-use super::lookup::Identity;
-use super::values::Values;
 use crate::pg::sys::server;
 use crate::pg::{compat, memory};
 
@@ -25,32 +24,16 @@ pub enum Outcome {
     Refused(Oid, SlowPath),
 }
 
-/// A column of the local table that is sent.
-struct Input {
-    position: usize,
-    /// Its place in a message.
-    field: usize,
-    type_id: pg_sys::Oid,
-    modifier: i32,
-    /// The input and the receive function, each looked up at its first use.
-    functions: [pg_sys::FmgrInfo; 2],
-    parameter: pg_sys::Oid,
-}
-
 pub struct Target {
     table: pg_sys::Relation,
     state: *mut pg_sys::EState,
     row_context: pg_sys::MemoryContext,
     info: *mut pg_sys::ResultRelInfo,
     routing: Option<(*mut pg_sys::ModifyTableState, *mut pg_sys::PartitionTupleRouting)>,
-    inputs: Vec<Input>,
-    /// For the columns that are not sent.
-    defaults: Vec<(usize, *mut pg_sys::ExprState)>,
-    identity: Identity,
+    columns: Columns,
     /// For the row that is inserted or looked for, and for the new values of an update.
     slots: [*mut TupleTableSlot; 2],
-    /// Whether an update gives each column a value.
-    is_set: Vec<bool>,
+
     /// The bytes of an update's key.
     key: Vec<u8>,
     leaves: FxHashMap<*mut pg_sys::ResultRelInfo, Leaf>,
@@ -82,7 +65,7 @@ impl Target {
     }
 
     unsafe fn new(table: pg_sys::Relation, entry: &server::LogicalRepRelMapEntry, may_regroup: bool) -> Self {
-        // SAFETY: as `create_edata_for_relation` and `apply_handle_tuple_routing` do it. The map has each local column.
+        // SAFETY: as `create_edata_for_relation` and `apply_handle_tuple_routing` do it.
         unsafe {
             let state = compat::executor_state(table, &mut pg_sys::EPQState::default());
             let info = PgBox::<pg_sys::ResultRelInfo>::alloc0().into_pg();
@@ -95,22 +78,6 @@ impl Target {
             if routing.is_none() {
                 pg_sys::ExecOpenIndices(info, false);
             }
-            let (columns, mut inputs, mut defaults) = (compat::attributes((*table).rd_att), Vec::new(), Vec::new());
-            let mut identity = Identity { is_full: entry.remoterel.replident as u8 == b'f', columns: Vec::new() };
-            for (position, column) in columns.iter().enumerate().filter(|(_, it)| !it.attisdropped) {
-                if let Ok(field) = usize::try_from(*(*entry.attrmap).attnums.add(position)) {
-                    let (type_id, modifier, (functions, parameter)) =
-                        (column.atttypid, column.atttypmod, Default::default());
-                    inputs.push(Input { position, field, type_id, modifier, functions, parameter });
-                    identity
-                        .columns
-                        .extend(pg_sys::bms_is_member(field as _, entry.remoterel.attkeys).then_some(position));
-                } else if column.attgenerated == 0 {
-                    let default = pg_sys::build_column_default(table, position as i32 + 1);
-                    let prepare = || pg_sys::ExecInitExpr(pg_sys::expression_planner(default.cast()), null_mut());
-                    defaults.extend((!default.is_null()).then(|| (position, prepare())));
-                }
-            }
             let slot = |()| pg_sys::ExecInitExtraTupleSlot(state, (*table).rd_att, &raw const pg_sys::TTSOpsVirtual);
             Self {
                 table,
@@ -118,11 +85,9 @@ impl Target {
                 row_context: (*pg_sys::MakePerTupleExprContext(state)).ecxt_per_tuple_memory,
                 info,
                 routing,
-                inputs,
-                defaults,
-                identity,
+                columns: Columns::new(table, entry),
                 slots: [(); 2].map(slot),
-                is_set: vec![false; columns.len()],
+
                 key: Vec::new(),
                 leaves: FxHashMap::default(),
                 pool: SlotPool::for_tree((*table).rd_att),
@@ -133,44 +98,24 @@ impl Target {
 
     /// # Safety
     /// It is open.
-    pub unsafe fn apply(&mut self, tag: u8, message: &[u8], shared: &mut Shared, places: &mut Places) -> Outcome {
-        // SAFETY: nothing of the last row is still in use. The readers check the message's length, and only read it.
+    pub unsafe fn apply(&mut self, row: Row, shared: &mut Shared, places: &mut Places) -> Outcome {
+        // SAFETY: nothing of the last row is still in use.
         unsafe {
             server::MemoryContextReset(self.row_context);
-            memory::within(self.row_context, || {
-                let (data, len) = (message.as_ptr().cast_mut().cast(), message.len() as i32);
-                let input = &mut pg_sys::StringInfoData { data, len, maxlen: -1, cursor: 0 };
-                let (mut old, mut new, mut has_old) =
-                    (LogicalRepTupleData::default(), LogicalRepTupleData::default(), tag == b'D');
-                match tag {
-                    b'I' => pg_sys::logicalrep_read_insert(input, &mut new),
-                    b'U' => pg_sys::logicalrep_read_update(input, &mut has_old, &mut old, &mut new),
-                    _ => pg_sys::logicalrep_read_delete(input, &mut old),
-                };
-                compat::as_apply_role(self.table, || self.change(tag, has_old.then_some(&old), &new, shared, places))
-            })
+            memory::within(self.row_context, || compat::as_apply_role(self.table, || self.change(row, shared, places)))
         }
     }
 
-    unsafe fn change(
-        &mut self,
-        tag: u8,
-        old: Option<&LogicalRepTupleData>,
-        new: &LogicalRepTupleData,
-        shared: &mut Shared,
-        places: &mut Places,
-    ) -> Outcome {
+    #[inline]
+    unsafe fn change(&mut self, row: Row, shared: &mut Shared, places: &mut Places) -> Outcome {
         // SAFETY: the slots have the table's columns, and each leaf is a result relation of the state.
         unsafe {
             let ([first, second], state) = (self.slots, self.state);
-            self.store(first, old.unwrap_or(new));
-            if tag == b'I' {
-                let (row, context) = (Values::of(first), (*state).es_per_tuple_exprcontext);
-                for &(at, default) in &self.defaults {
-                    row.datums[at] = pg_sys::ExecEvalExpr(default, context, &mut row.nulls[at]);
-                }
-            } else if tag == b'U' && old.is_some() {
-                self.store(second, new);
+            if !self.columns.store(row.first, first) || row.second.is_some_and(|new| !self.columns.store(new, second)) {
+                return Outcome::Unusual;
+            }
+            if row.action == Action::Insert {
+                self.columns.fill_defaults(first, (*state).es_per_tuple_exprcontext);
             }
             let route = |(node, routing)| pg_sys::ExecFindPartition(node, self.info, routing, first, state);
             let info = self.routing.map_or(self.info, route);
@@ -184,7 +129,7 @@ impl Target {
                     }
                 }
             };
-            if tag == b'I' {
+            if row.action == Action::Insert {
                 leaf.insert(first, shared);
                 if !self.may_regroup {
                     leaf.flush(&mut self.pool, places);
@@ -192,45 +137,16 @@ impl Target {
                 return Outcome::Applied;
             }
             leaf.flush(&mut self.pool, places);
-            let is_applied = match tag {
-                b'U' => {
-                    self.key.clear();
-                    let fields =
-                        self.inputs.iter().filter(|it| old.is_none() && self.identity.columns.contains(&it.position));
-                    fields.for_each(|it| append_field(&mut self.key, new, it.field));
-                    let values = if old.is_some() { second } else { first };
-                    leaf.update(first, values, &self.is_set, &self.identity, &self.key, shared, places)
+            let is_applied = if row.action == Action::Update {
+                self.key.clear();
+                if row.second.is_none() {
+                    self.columns.write_key(row.first, &mut self.key);
                 }
-                _ => leaf.delete(first, &self.identity, places),
+                leaf.update(first, row.second.map_or(first, |_| second), &self.columns, &self.key, shared, places)
+            } else {
+                leaf.delete(first, &self.columns, places)
             };
             if is_applied { Outcome::Applied } else { Outcome::Unusual }
-        }
-    }
-
-    /// As `slot_store_data` does.
-    unsafe fn store(&mut self, slot: *mut TupleTableSlot, tuple: &LogicalRepTupleData) {
-        // SAFETY: the slot is a virtual one with the table's columns. Each field is checked to be in the tuple. An error
-        // jumps over the closure, which holds nothing to drop.
-        unsafe {
-            assert!(self.inputs.iter().all(|it| it.field < tuple.ncols as usize), "a row lacks a column");
-            let (context, inputs, is_set) = ((*self.state).es_query_cxt, &mut self.inputs[..], &mut self.is_set[..]);
-            let mut is_whole = true;
-            pg_guard_ffi_boundary(|| {
-                (*(*slot).tts_ops).clear.unwrap_unchecked()(slot);
-                let row = Values::of(slot);
-                row.nulls.fill(true);
-                for input in inputs {
-                    let (value, status) = (tuple.colvalues.add(input.field), *tuple.colstatus.add(input.field) as u8);
-                    is_set[input.position] = status != b'u';
-                    if matches!(status, b't' | b'b') {
-                        row.datums[input.position] = input.read(value, status == b'b', context);
-                        row.nulls[input.position] = false;
-                        is_whole &= status == b't' || (*value).cursor == (*value).len;
-                    }
-                }
-                server::ExecStoreVirtualTuple(slot);
-            });
-            assert!(is_whole, "a binary value is longer than its type reads");
         }
     }
 
@@ -261,47 +177,6 @@ impl Target {
             }
             pg_sys::FreeExecutorState(self.state);
             pg_sys::table_close(self.table, pg_sys::NoLock as _);
-        }
-    }
-}
-
-impl Input {
-    /// # Safety
-    /// Its calls are not guarded. `context` lasts as long as this does.
-    #[inline]
-    unsafe fn read(
-        &mut self,
-        value: pg_sys::StringInfo,
-        is_binary: bool,
-        context: pg_sys::MemoryContext,
-    ) -> pg_sys::Datum {
-        let function = &mut self.functions[usize::from(is_binary)];
-        // SAFETY: as the caller promises. A text value is terminated.
-        unsafe {
-            if function.fn_addr.is_none() {
-                let (mut oid, find) = (
-                    pg_sys::InvalidOid,
-                    if is_binary { server::getTypeBinaryInputInfo } else { server::getTypeInputInfo },
-                );
-                find(self.type_id, &mut oid, &mut self.parameter);
-                server::fmgr_info_cxt(oid, function, context);
-            }
-            match is_binary {
-                true => server::ReceiveFunctionCall(function, value, self.parameter, self.modifier),
-                false => server::InputFunctionCall(function, (*value).data, self.parameter, self.modifier),
-            }
-        }
-    }
-}
-
-/// Appends the length and the bytes of a field that `store` has read.
-unsafe fn append_field(to: &mut Vec<u8>, tuple: &LogicalRepTupleData, field: usize) {
-    // SAFETY: `store` has checked the field. One without a value has a length of zero.
-    unsafe {
-        let value = &*tuple.colvalues.add(field);
-        to.extend(value.len.to_ne_bytes());
-        if value.len > 0 {
-            to.extend(std::slice::from_raw_parts(value.data.cast::<u8>(), value.len as usize));
         }
     }
 }

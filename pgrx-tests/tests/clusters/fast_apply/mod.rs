@@ -2,6 +2,7 @@
 
 mod differential;
 mod merging;
+mod values;
 
 use partrep_tests::{Pair, wait_for};
 

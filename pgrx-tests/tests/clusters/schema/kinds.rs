@@ -320,8 +320,9 @@ fn from_the_catalogs_a_generated_column_with_another_precision_is_in_doubt() {
     super::assert_carried(&pair);
     pair.publisher
         .run("ALTER TABLE item ALTER third TYPE numeric; INSERT INTO item (id, sku, price) VALUES (99, 'new', 8)");
-    pair.subscriber
-        .run(&format!("UPDATE item SET price = price WHERE id = 99; {}", wait_for_complaint(&pair, "third").fix));
+    let fix = wait_for_complaint(&pair, "third").fix;
+    pair.subscriber.run("UPDATE item SET price = price WHERE id = 99");
+    pair.subscriber.run(&fix);
     super::assert_carried(&pair);
 }
 

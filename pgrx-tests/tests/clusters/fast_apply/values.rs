@@ -1,0 +1,31 @@
+//! The types that fast apply reads itself, with the publisher as the oracle.
+
+use partrep_tests::{Mode, Pair, Variant};
+
+#[test]
+fn random_and_extreme_values_arrive_as_they_are() {
+    let schema = "CREATE TABLE t (id int PRIMARY KEY, flag bool, small int2, big int8, real float8, at timestamp, zoned timestamptz,
+                  words text)";
+    for zone in ["UTC", "Asia/Kolkata", "America/Los_Angeles"] {
+        let pair = Pair::configured(
+            Variant::catalog(Mode::Leaf),
+            |it| it.set("timezone", zone),
+            |it| it.set("timezone", zone),
+        );
+        pair.on_both(schema);
+        pair.subscribe("TABLE t");
+        super::follow_fast(&pair);
+        pair.publisher.run(
+            "SELECT setseed(0.5);
+             INSERT INTO t SELECT n, n % 3 = 0, (random() - 0.5) * 65534, (random() - 0.5) * 2 ^ (n % 64), (random() - 0.5) * 10 ^ (n % 600 - 300),
+                 at, at, repeat('é', n % 200)
+             FROM generate_series(1, 5000) n, LATERAL (SELECT date_trunc((ARRAY['day', 'second', 'milliseconds', 'microseconds'])[n % 4 + 1],
+                 timestamp '2000-03-01' + (random() - 0.2) * 10 ^ (n % 7) * interval '3.3 days')) random(at);
+             INSERT INTO t VALUES (-2147483648, NULL, -32768, -9223372036854775808, '-0', 'infinity', '0001-01-01 BC', ''),
+                 (2147483647, NULL, 32767, 9223372036854775807, 4.9e-324, '2400-02-29', '-infinity', NULL),
+                 (0, NULL, 0, 0, 'NaN', '0001-01-01', '9999-12-31 23:59:59.999999', NULL)",
+        );
+        pair.assert_rows_equal("t");
+        assert_eq!(pair.subscriber.count("partrep.history WHERE action = 'fill'"), 0);
+    }
+}
