@@ -20,6 +20,8 @@ use crate::state::Note;
 
 /// In a backlog, the next transaction is about to arrive.
 const WAIT_FOR_NEXT: Duration = Duration::from_millis(10);
+/// In milliseconds. The locks of earlier transactions could cause a deadlock, so we give up before one is detected.
+const LOCK_TIMEOUT_WHILE_MERGED: i32 = 100;
 
 struct FastApply {
     subscription: Oid,
@@ -56,7 +58,11 @@ pub fn note_error() {
 fn run(body: impl FnOnce(&mut FastApply) -> Result<bool>) -> bool {
     let outcome = STATE.with_borrow_mut(|state| {
         let Some(state) = state else { return Ok(false) };
-        body(state).map_err(|error| (state.subscription, state.finish, error))
+        let outcome = match state.merge.is_merged() {
+            true => batch::with_lock_timeout(LOCK_TIMEOUT_WHILE_MERGED, || body(state)),
+            false => body(state),
+        };
+        outcome.map_err(|error| (state.subscription, state.finish, error))
     });
     outcome.unwrap_or_else(|(subscription, finish, error)| give_up(subscription, finish, &error))
 }

@@ -21,6 +21,7 @@ impl Input {
     /// For a column of this type and modifier.
     pub fn of(type_id: Oid, modifier: i32) -> Option<Self> {
         Some(match (type_id, modifier) {
+            _ if size_of::<usize>() != size_of::<i64>() => return None,
             (16, _) => Self::Boolean,
             (20, _) => Self::Integer(i64::MAX),
             (21, _) => Self::Integer(i16::MAX.into()),
@@ -29,7 +30,6 @@ impl Input {
             (1114 | 1184, -1 | 6) => Self::Timestamp { has_zone: type_id == 1184 },
             _ => return None,
         })
-        .filter(|_| size_of::<usize>() == size_of::<i64>())
     }
 
     /// The bits of the datum.

@@ -144,6 +144,7 @@ impl Leaf {
     unsafe fn complete(&self, row: *mut TupleTableSlot) {
         // SAFETY: as `ExecSimpleRelationInsert` does it. An update computes them all too, which gives the same values.
         unsafe {
+            (*row).tts_tableOid = (*self.table).rd_id;
             if let Some(constraints) = (*(*self.table).rd_att).constr.as_ref() {
                 if constraints.has_generated_stored {
                     pg_sys::ExecComputeStoredGenerated(self.info, self.state, row, pg_sys::CmdType::CMD_INSERT);

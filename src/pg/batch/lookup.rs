@@ -99,9 +99,14 @@ impl Lookup {
                     Method::WholeRow(_) => self.find_whole_row(wanted, places),
                     Method::None => false,
                 };
-            let is_settled = || [(*self.snapshot).xmin, (*self.snapshot).xmax] == [pg_sys::InvalidTransactionId; 2];
-            if !(is_found && is_settled() && self.is_of_our_origin()) {
+            let writers = [(*self.snapshot).xmin, (*self.snapshot).xmax];
+            let writer = writers.into_iter().find(|&xid| is_found && xid != pg_sys::InvalidTransactionId);
+            if !is_found || writer.is_some() || !self.is_of_our_origin() {
                 pg_sys::ExecClearTuple(self.found);
+                // PostgreSQL would wait for it too, but here the wait can be limited.
+                writer.into_iter().for_each(|xid| {
+                    pg_sys::XactLockTableWait(xid, null_mut(), null_mut(), pg_sys::XLTW_Oper::XLTW_None)
+                });
                 return None;
             }
             if self.has_found_own_row() {
@@ -225,22 +230,22 @@ impl Lookup {
         }
     }
 
-    /// As `tuples_equal` decides it.
+    /// Stricter than `tuples_equal`. Of two equal rows, such as with 1.0 and 1.00, we may know only the wrong one.
     unsafe fn has_values_of(&self, wanted: *mut TupleTableSlot) -> bool {
-        // SAFETY: each type has an equality operator.
+        // SAFETY: both values are of the entry's type.
         unsafe {
             pg_sys::slot_getallattrs(self.found);
             let (found, wanted) = (Values::of(self.found), Values::of(wanted));
-            self.compared_columns().iter().all(|&(at, entry, collation)| {
-                let equal = || {
-                    pg_sys::FunctionCall2Coll(
-                        &raw mut (*entry).eq_opr_finfo,
-                        collation,
+            self.compared_columns().iter().all(|&(at, entry, _)| {
+                let is_same = || {
+                    pg_sys::datum_image_eq(
                         found.datums[at],
                         wanted.datums[at],
+                        (*entry).typbyval,
+                        (*entry).typlen.into(),
                     )
                 };
-                found.nulls[at] == wanted.nulls[at] && (found.nulls[at] || equal().value() != 0)
+                found.nulls[at] == wanted.nulls[at] && (found.nulls[at] || is_same())
             })
         }
     }

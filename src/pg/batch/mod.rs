@@ -52,6 +52,16 @@ pub fn may_merge() -> bool {
     unsafe { !pg_sys::track_commit_timestamp && !(*server::MySubscription).disableonerr }
 }
 
+/// A setting would cost too much for each row.
+#[inline]
+pub fn with_lock_timeout<T>(milliseconds: i32, body: impl FnOnce() -> T) -> T {
+    // SAFETY: the global is this process's own, and is read when a wait begins.
+    let _restore = unsafe {
+        scopeguard::guard((&raw mut pg_sys::LockTimeout).replace(milliseconds), |outer| pg_sys::LockTimeout = outer)
+    };
+    body()
+}
+
 /// In place of a commit that PostgreSQL has not been given.
 pub fn end_remote_transaction() {
     // SAFETY: the global is this process's own.

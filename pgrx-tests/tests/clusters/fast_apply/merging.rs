@@ -104,3 +104,36 @@ fn more_indexes_than_the_lock_table_holds_are_written_in_one_transaction() {
     pair.assert_rows_equal("meter");
     assert!(pair.apply_errors() == 0 && !pair.subscriber.log().contains("Fast apply has met an error"));
 }
+
+#[test]
+fn a_function_behind_a_domain_or_an_operator_sees_each_earlier_row() {
+    let pair = fast_meter(Mode::Leaf, &[]);
+    pair.subscriber.run(
+        "CREATE FUNCTION counted(int, int) RETURNS int LANGUAGE plpgsql
+         AS 'BEGIN RETURN (SELECT count(*) FROM public.meter) + (SELECT count(*) FROM public.gate); END';
+         CREATE DOMAIN earlier AS int DEFAULT counted(0, 0); ALTER TABLE meter ADD earlier earlier;
+         CREATE OPERATOR ### (FUNCTION = counted, LEFTARG = int, RIGHTARG = int); ALTER TABLE gate ADD earlier int DEFAULT 0 ### 0",
+    );
+    pair.disable();
+    pair.enable();
+    pair.publisher
+        .run("INSERT INTO meter SELECT generate_series(1, 9); INSERT INTO gate SELECT generate_series(10, 19)");
+    pair.subscriber.wait_for_rows("SELECT count(*) FROM meter WHERE earlier = id - 1", &["9"]);
+    pair.subscriber.wait_for_rows("SELECT count(*) FROM gate WHERE earlier = at - 1", &["10"]);
+}
+
+#[test]
+fn the_locks_of_merged_transactions_cause_no_deadlock() {
+    let pair = fast_meter(Mode::Root, &[]);
+    pair.publisher.run("INSERT INTO meter SELECT generate_series(1, 20)");
+    pair.assert_rows_equal("meter");
+    pair.disable();
+    pair.publisher.run(&one_by_one(1, 20, "UPDATE meter SET reading = 'new' WHERE id = i"));
+    let application = pair.subscriber.new_session();
+    application.run("BEGIN; UPDATE meter SET id = id WHERE id = 10");
+    pair.enable();
+    pair.subscriber.wait_until("count(reading) = 9 FROM meter");
+    application.run("UPDATE meter SET id = id WHERE id = 9; COMMIT");
+    pair.assert_rows_equal("meter");
+    assert_eq!(pair.apply_errors(), 0);
+}

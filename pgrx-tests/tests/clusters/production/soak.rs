@@ -93,8 +93,8 @@ fn memory_is_flat_and_history_bounded_as_leaves_come_and_go(source: Source) {
 #[derive(Clone, Copy, Debug, Default)]
 struct Growth {
     total_kb: i64,
-    /// The median growth in a round. A leak raises every round, while a hash table
-    /// that doubles or a first use of some code raises only a few.
+    /// The median or the mean growth in a round, whichever is less. A leak raises both. A hash table that doubles raises
+    /// only the mean, and memory that is taken in most rounds and returned in others only the median.
     steady_kb: i64,
 }
 
@@ -103,7 +103,8 @@ impl Growth {
         let sizes = Vec::from_iter(sizes_kb);
         let mut gains = Vec::from_iter(sizes.windows(2).map(|pair| pair[1] - pair[0]));
         gains.sort_unstable();
-        Self { total_kb: gains.iter().sum(), steady_kb: gains[gains.len() / 2] }
+        let total_kb = gains.iter().sum();
+        Self { total_kb, steady_kb: gains[gains.len() / 2].min(total_kb / gains.len() as i64) }
     }
 }
 
