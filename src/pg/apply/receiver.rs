@@ -176,7 +176,7 @@ unsafe extern "C-unwind" fn receive(
     unsafe {
         guard(|| {
             let (wrapper, _) = installed();
-            let mut next = |added: &mut VecDeque<Vec<u8>>| {
+            let next = |added: &mut VecDeque<Vec<u8>>| {
                 if let Some(frame) = added.pop_front() {
                     return lend(frame, buffer);
                 }
@@ -191,7 +191,7 @@ unsafe extern "C-unwind" fn receive(
                 }
                 added.pop_front().map_or(length, |frame| lend(frame, buffer))
             };
-            let length = ADDED.with_borrow_mut(&mut next);
+            let length = ADDED.with_borrow_mut(next);
             let Some(fast_path) = wrapper.fast_path.filter(|_| length > 0) else { return length };
             let frame = std::slice::from_raw_parts((*buffer).cast(), length as usize);
             let is_taken = match Kind::of(frame) {
