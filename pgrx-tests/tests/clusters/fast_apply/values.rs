@@ -36,14 +36,14 @@ fn of_two_equal_rows_the_same_one_is_deleted_and_a_generated_column_knows_its_ta
                   CREATE TABLE k (id int, v numeric); ALTER TABLE k REPLICA IDENTITY FULL; ALTER TABLE t ADD PRIMARY KEY (id)";
     let pair = Pair::subscribed(Variant::catalog(Mode::Leaf), schema, "ALL TABLES");
     super::follow_fast(&pair);
-    pair.publisher.run(
-        "INSERT INTO k SELECT generate_series(2, 9), 0; INSERT INTO k VALUES (1, 1.0); INSERT INTO t VALUES (1), (2)",
-    );
+    pair.publisher.run("INSERT INTO k SELECT generate_series(2, 9), 0; INSERT INTO t VALUES (1), (2)");
     pair.publisher.run("UPDATE k SET v = v WHERE id > 4; UPDATE t SET v = 2");
-    pair.publisher.run("INSERT INTO k VALUES (1, 1.00)");
-    // PostgreSQL's own scan comes to the other row first, so only a row that we know of can be told from it.
-    pair.publisher
-        .run("UPDATE k SET v = v WHERE id = 7; INSERT INTO k VALUES (1, 1.000); DELETE FROM k WHERE v::text = '1.000'");
+    pair.wait_caught_up();
+    // PostgreSQL inserts the first row, so fast apply knows only the later one. PostgreSQL's scan comes to the right one.
+    pair.publisher.run(
+        "INSERT INTO k VALUES (1, 1.0); UPDATE k SET v = v WHERE id = 7; INSERT INTO k VALUES (1, 1.00);
+         DELETE FROM k WHERE v::text = '1.0'",
+    );
     pair.assert_rows_equal("k");
     pair.subscriber.wait_for_rows("SELECT count(*) FROM t WHERE known AND v = 2", &["2"]);
 }
