@@ -185,5 +185,7 @@ fn following_needs_none_of_the_catalogs_that_hardening_revokes(source: partrep_t
     pair.publisher.run(&create_leaf_with_rows(1));
     pair.assert_in_step("meter");
     assert_eq!(pair.subscriber.count("partrep.verify('sub') WHERE equal"), 2);
-    assert_eq!((identity(), pair.subscriber.count("partrep.diff('sub')")), (before, 0));
+    assert_eq!(identity(), before);
+    // The worker may not have checked the new leaf yet.
+    pair.subscriber.wait_for_rows("SELECT d::text FROM partrep.diff('sub') d", &[]);
 }
