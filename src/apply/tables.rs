@@ -8,7 +8,7 @@ use partrep_core::error::Result;
 use partrep_core::follow::{BackOff, Moment};
 use partrep_core::model::Oid;
 use partrep_core::wire::apply_stream::INBOX_OID;
-use rustc_hash::FxHashMap;
+use rustc_hash::FxHashSet;
 
 use crate::catalog::{Local, rows};
 use crate::pg::batch::{Batch, Outcome};
@@ -25,8 +25,7 @@ const LONGEST_TRUST: Duration = Duration::from_secs(1);
 pub struct Tables {
     subscription: Oid,
     batch: Option<Batch>,
-    /// Each with its local table.
-    refused: FxHashMap<Oid, (Oid, SlowPath)>,
+    refused: FxHashSet<Oid>,
     /// What `subscription_state` has been told.
     reported: BTreeMap<Oid, SlowPath>,
     /// Those of the open tables whose transactions may be merged.
@@ -49,7 +48,7 @@ impl Tables {
         Self {
             subscription,
             batch: None,
-            refused: FxHashMap::default(),
+            refused: FxHashSet::default(),
             reported: BTreeMap::new(),
             mergeable: Vec::new(),
             trees: Trees::default(),
@@ -69,7 +68,7 @@ impl Tables {
     }
 
     pub fn is_refused(&self, table: Oid) -> bool {
-        table == INBOX_OID || !self.refused.is_empty() && self.refused.contains_key(&table)
+        table == INBOX_OID || self.refused.contains(&table)
     }
 
     pub fn forget(&mut self, table: Oid) {
@@ -110,7 +109,7 @@ impl Tables {
         if self.batch.as_ref().is_some_and(|it| it.indexes() > 2 * self.lock_budget) {
             self.close();
         }
-        let is_open = self.batch.as_ref().is_some_and(|it| it.has(table)) || self.open(table);
+        let is_open = self.open(table);
         let outcome = match (&mut self.batch, Row::of(frame)) {
             (Some(batch), Some(row)) if is_open => batch.apply(table, row, &mut self.places),
             _ => {
@@ -131,9 +130,7 @@ impl Tables {
         }
         catch_before_exit(|| {
             self.follow_invalidations();
-            let is_open =
-                |this: &mut Self, table| this.batch.as_ref().is_some_and(|it| it.has(table)) || this.open(table);
-            tables.iter().all(|&table| is_open(self, table) && self.mergeable.contains(&table))
+            tables.iter().all(|&table| self.open(table) && self.mergeable.contains(&table))
         })
     }
 
@@ -144,7 +141,11 @@ impl Tables {
         }
     }
 
+    /// Returns whether it is open now.
     fn open(&mut self, table: Oid) -> bool {
+        if self.batch.as_ref().is_some_and(|it| it.has(table)) {
+            return true;
+        }
         if self.is_refused(table) {
             return false;
         }
@@ -172,7 +173,7 @@ impl Tables {
     }
 
     fn refuse(&mut self, table: Oid, local: Oid, cause: SlowPath) {
-        self.refused.insert(table, (local, cause));
+        self.refused.insert(table);
         if cause != SlowPath::NotReady && self.reported.insert(local, cause) != Some(cause) {
             let _ = Note::SlowTables.write(self.subscription, &self.reported);
         }
