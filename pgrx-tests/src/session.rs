@@ -106,7 +106,7 @@ impl Session {
     pub fn query(&self, sql: &str) -> Vec<Vec<Option<String>>> {
         match self.try_query(sql) {
             Ok(rows) => rows,
-            Err(error) => panic!("on the {}: {sql}\n{error:#?}", self.server_name),
+            Err(error) => panic!("on the {}: {error:?}\n{sql}", self.server_name),
         }
     }
 

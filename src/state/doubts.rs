@@ -139,7 +139,18 @@ pub fn rename(subscription: Oid, remote_oid: Oid, name: &Name) {
 pub fn settle(subscription: Oid, queued: &Queued, left: &[Doubt]) {
     if store::get::<Queued>(subscription, queued.doubt.remote_oid).as_ref() == Some(queued) {
         store::remove::<Queued>(subscription, queued.doubt.remote_oid);
-        left.iter().for_each(|doubt| merge(subscription, queued.clone().with_doubt(doubt.clone())));
+        let left = left.iter().filter_map(|doubt| as_of_now(subscription, doubt.clone()));
+        left.for_each(|doubt| merge(subscription, queued.clone().with_doubt(doubt)));
+    }
+}
+
+/// A leaf may have been renamed or removed while its tree was compared, when it had no doubt of its own to change with it.
+fn as_of_now(subscription: Oid, doubt: Doubt) -> Option<Doubt> {
+    let named = relation::named(&doubt.relation);
+    match store::get::<Mapping>(subscription, doubt.remote_oid) {
+        Some(mapping) if !mapping.published => None,
+        Some(mapping) if mapping.local.is_some() && mapping.local != named => Some(doubt.renamed(&mapping.name)),
+        _ => (named.is_some() || !doubt.work.needs_a_person()).then_some(doubt),
     }
 }
 

@@ -387,3 +387,26 @@ fn with_two_phase_postgresql_is_given_no_table_to_copy() {
     pair.subscriber.run(&pair.subscriber.value("SELECT fix FROM partrep.doubts"));
     pair.assert_trees_equal("meter");
 }
+
+#[test]
+fn a_difference_follows_a_leaf_that_changes_while_its_tree_is_compared() {
+    for (change, left) in
+        [("ALTER TABLE meter_0 RENAME TO renamed", &["meter_1", "renamed"][..]), ("DROP TABLE meter_0", &["meter_1"])]
+    {
+        let pair = with_rows(Variant::stream(Mode::Root));
+        pair.subscriber.run("UPDATE meter SET reading = 'mine' WHERE id IN (1, 101)");
+        let writer = pair.subscriber.new_session();
+        writer.run("BEGIN; LOCK meter_1 IN ROW EXCLUSIVE MODE");
+        pair.subscriber.run("SELECT partrep.follow('sub', verify_every => '1 hour')");
+        pair.subscriber
+            .wait_until("EXISTS (SELECT FROM pg_locks WHERE relation = 'meter_1'::regclass AND NOT granted)");
+        pair.publisher.run(change);
+        pair.subscriber.wait_until("to_regclass('meter_0') IS NULL");
+        writer.run("COMMIT");
+        pair.subscriber.wait_for_rows(
+            "SELECT coalesce(relation::text, fix) FROM partrep.doubts WHERE state = 'needs attention' ORDER BY 1",
+            left,
+        );
+        assert_fixes_make_equal(&pair, "meter");
+    }
+}

@@ -97,4 +97,6 @@ fn unlike(mode: Mode, published: &str, local: &str, target: &str) -> Pair {
 fn stall(pair: &Pair, write: &str, message: &str) {
     pair.publisher.run(write);
     pair.subscriber.wait_for_log(message);
+    // Each new attempt of apply locks a leaf before its root, and DDL does the reverse. This makes apply give way.
+    pair.subscriber.run("SET deadlock_timeout = '1min'");
 }
