@@ -34,6 +34,7 @@ const SERVER_HEADERS: &[&str] = &[
     "utils/lsyscache.h",
     "utils/memutils.h",
     "utils/partcache.h",
+    "utils/pgstat_internal.h",
 ];
 
 /// `libpq.h` includes `libpq-be.h`, which needs the headers of Kerberos. We need none of its structures.
@@ -78,6 +79,7 @@ const SERVER_ITEMS: &[&str] = &[
     "IsTransactionState|GetFlushRecPtr|get_partition_ancestors|index_(rescan|getnext_slot)",
     "SwitchToUntrustedUser|RestoreUserContext|UserContext",
     "PqCommMethods|PQcommMethods",
+    "pgstat_get_xact_stack_level|PgStat_SubXactStatus",
 ];
 
 fn main() -> Result<(), Box<dyn Error>> {

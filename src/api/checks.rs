@@ -85,7 +85,7 @@ fn finding_row(subscription: Option<&str>, finding: Finding) -> [Value<'static>;
 }
 
 fn state_row(subscription: &str, row: LeafRow) -> [Value<'static>; 13] {
-    let [inserts, updates, deletes] = row.written.map(Value::BigInt);
+    let [inserts, updates, deletes] = [0, 1, 2].map(|at| row.written.map(|counts| Value::BigInt(counts[at])).into());
     [
         Value::word(subscription),
         Value::Oid(row.table),

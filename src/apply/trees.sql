@@ -3,6 +3,13 @@ WITH RECURSIVE callers(class, object) AS (
     -- A user's function that is not immutable, and all that calls it: through operators and domains, up to tables.
     SELECT tableoid, oid FROM pg_proc WHERE oid >= 16384::oid AND provolatile <> 'i'
     UNION
+    -- Some of PostgreSQL's own functions run a query, and no dependency on them is recorded.
+    SELECT tableoid, oid
+    FROM (SELECT tableoid, oid, adbin FROM pg_attrdef UNION ALL SELECT tableoid, oid, conbin FROM pg_constraint
+          UNION ALL SELECT tableoid, oid, typdefaultbin FROM pg_type) expressions
+    WHERE adbin::text ~ (SELECT ':funcid (' || string_agg(oid::text, '|') || ') ' FROM pg_proc
+                         WHERE oid < 16384::oid AND proname ~ '_to_xml|^ts_rewrite$')
+    UNION
     SELECT next.* FROM callers CROSS JOIN LATERAL (
         SELECT classid, objid FROM pg_depend WHERE refclassid = class AND refobjid = object AND class <> 'pg_class'::regclass
           AND classid = ANY ('{pg_operator, pg_type, pg_attrdef, pg_constraint, pg_class}'::regclass[]::oid[])

@@ -70,10 +70,7 @@ pub fn leaf_states<T>(subscription: &Subscription, convert: impl Fn(LeafRow) -> 
     let members = registered.keys().chain(filling.keys()).copied().chain(in_use.filter_map(|mapping| mapping.local));
     let trees = &trees::local_forest(&members.collect::<Vec<_>>());
     let (activity, pools) = (&activity(subscription.oid), &subscriber_pools());
-    let sql = "SELECT json_build_array(t::int8, ARRAY[pg_stat_get_tuples_inserted(t), pg_stat_get_tuples_updated(t), pg_stat_get_tuples_deleted(t)])
-               FROM unnest($1::oid[]) t";
-    let tables = Vec::from_iter(trees.tables.iter().map(|table| table.oid));
-    let written = live(|| catalog::values(&Local, sql, &[&tables])).into_iter().collect();
+    let written = following.as_ref().and_then(|_| Note::AppliedRows.read(subscription.oid));
     let slow_paths = Note::SlowTables
         .read(subscription.oid)
         .filter(|_| following.is_some_and(|it| it.applies_fast()))

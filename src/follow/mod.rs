@@ -4,6 +4,7 @@ mod announced;
 pub mod builder;
 mod contention;
 pub mod control;
+mod counts;
 pub mod executor;
 pub mod filler;
 mod inbox;

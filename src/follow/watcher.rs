@@ -9,7 +9,7 @@ use partrep_core::model::format_lsn;
 use partrep_core::model::{Lsn, Name, OWN_SCHEMA, Oid, Relation};
 use partrep_core::wire::apply_stream::{ApplyStream, INBOX, INBOX_OID, Servers};
 
-use super::{inbox, omissions, slots};
+use super::{counts, inbox, omissions, slots};
 use crate::catalog::{Local, Subscription, publisher::lookup, trees};
 use crate::pg::apply::{self, Duty, Listener, Logged, Omission, Wrapper};
 use crate::pg::{Encoding, OrRaise, Purpose, SessionLock, compat, lock, log, process, xact};
@@ -87,6 +87,7 @@ fn watch_if_followed(oid: Oid, duty: Duty) -> Option<()> {
         Duty::TableSync(table) => trees::tables(&Local, &[table]).pop().map(|table| table.name),
         _ => {
             apply::accept_inserts(INBOX_OID, &inbox::of(&subscription)?, inbox::COLUMN);
+            counts::start(oid, duty);
             None
         }
     };

@@ -84,6 +84,13 @@ pub(super) fn leader_of(worker: &server::LogicalRepWorker) -> Option<i32> {
     return Some(worker.leader_pid).filter(|&pid| pid > 0);
 }
 
+pub(super) fn counted_table(counts: &pg_sys::PgStat_TableStatus) -> Oid {
+    #[cfg(feature = "pg15")]
+    return counts.t_id;
+    #[cfg(not(feature = "pg15"))]
+    return counts.id;
+}
+
 /// For a leader that is about to start streaming.
 pub(super) fn forbid_parallel_apply() {
     #[cfg(not(feature = "pg15"))]

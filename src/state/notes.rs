@@ -32,6 +32,8 @@ pub enum Note {
     SlowUntil,
     /// The local tables that fast apply leaves to PostgreSQL, each with the cause.
     SlowTables,
+    /// The inserts, updates and deletes that apply has made in each local table.
+    AppliedRows,
 }
 
 impl Note {
@@ -48,6 +50,19 @@ impl Note {
 
     pub fn read<T: DeserializeOwned>(self, subscription: Oid) -> Option<T> {
         serde_json::from_slice(&fs::read(self.path(subscription)).ok()?).ok()
+    }
+
+    /// For a note that several processes add to. They take turns by a lock on the directory.
+    pub fn update<T: Serialize + DeserializeOwned + Default>(
+        self,
+        subscription: Oid,
+        change: impl FnOnce(&mut T),
+    ) -> std::io::Result<()> {
+        let directory = fs::File::open(DIRECTORY)?;
+        directory.lock()?;
+        let mut value = self.read(subscription).unwrap_or_default();
+        change(&mut value);
+        self.write(subscription, &value)
     }
 
     pub fn exists(self, subscription: Oid) -> bool {

@@ -15,6 +15,8 @@ struct Load {
     name: &'static str,
     mode: Mode,
     publisher_has_library: bool,
+    /// Of the subscriber.
+    shared_buffers: &'static str,
     /// Run on both sides, before the subscription is made.
     schema: String,
     /// What the table holds beforehand.
@@ -53,6 +55,7 @@ fn loads() -> Vec<Load> {
         name,
         mode: Mode::Root,
         publisher_has_library: true,
+        shared_buffers: "128MB",
         schema: schema.to_owned(),
         rows: rows.to_owned(),
         writes: writes.to_owned(),
@@ -76,6 +79,8 @@ fn loads() -> Vec<Load> {
     );
     let one_by_one = transactions(100_000, &format!("INSERT INTO t SELECT {ID}, {VALUES} FROM (SELECT i) i(n)"));
     let bare = |name, writes| Load { publisher_has_library: false, ..load(name, &keyed, "", writes, Some(1.0), None) };
+    let scattered =
+        "UPDATE t SET reading = 0 FROM generate_series(i * 500, i * 500 + 499) n WHERE id = n::int8 * 7919 % 1000000";
     let (third, half) = (Some(3.0), Some(2.0));
     vec![
         load("bulk inserts", &keyed, "", &bulk, Some(2.5), third),
@@ -133,6 +138,17 @@ fn loads() -> Vec<Load> {
         ),
         bare("bulk inserts, stock publisher", &bulk),
         bare("one-row transactions, stock publisher", &one_by_one),
+        Load {
+            shared_buffers: "16MB",
+            ..load(
+                "scattered updates in ten times shared_buffers",
+                &keyed,
+                &insert("0", "999999"),
+                &transactions(200, scattered),
+                None,
+                None,
+            )
+        },
     ]
 }
 
@@ -147,7 +163,7 @@ fn measure(load: &Load) -> [Measurement; 2] {
     let server =
         |name| ClusterBuilder::untuned(name).set("wal_retrieve_retry_interval", "50ms").set("autovacuum", "off");
     let pair = Pair {
-        subscriber: server("subscriber").preload().start(),
+        subscriber: server("subscriber").set("shared_buffers", load.shared_buffers).preload().start(),
         publisher: if load.publisher_has_library { server("publisher").preload() } else { server("publisher") }.start(),
         variant: Variant::catalog(load.mode),
     };

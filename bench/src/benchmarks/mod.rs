@@ -3,6 +3,7 @@
 mod apply_rate;
 mod diff;
 mod fast_apply;
+mod fast_apply_limits;
 mod fill;
 mod functions;
 mod idle_worker;
@@ -28,6 +29,7 @@ pub const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("script_cost", script_cost::run),
     ("apply_rate", apply_rate::run),
     ("fast_apply", fast_apply::run),
+    ("fast_apply_limits", fast_apply_limits::run),
     ("publisher_writes", publisher_writes::run),
     ("stuck_subscription", stuck_subscription::run),
     ("idle_worker", idle_worker::run),

@@ -5,6 +5,7 @@ pub enum Unit {
     Seconds,
     PerSecond,
     Bytes,
+    Count,
     /// CPU seconds per second.
     Cores,
 }
@@ -16,6 +17,7 @@ impl Unit {
             Self::Seconds => format!("{value:.2} s"),
             Self::PerSecond => format!("{value:.0}/s"),
             Self::Bytes => format!("{:.0} kB", value / 1024.0),
+            Self::Count => format!("{value:.0}"),
             Self::Cores => format!("{:.2}% of a core", value * 100.0),
         }
     }

@@ -1,5 +1,6 @@
 //! Fast apply: which frames we apply ourselves, which transactions share a commit, and when a sender writes.
 
+mod backlog;
 mod frame;
 mod input;
 mod merge;
@@ -8,6 +9,7 @@ mod row;
 mod sending;
 mod slow_path;
 
+pub use backlog::Backlog;
 pub use frame::{Kind, is_behind, transaction_tables};
 pub use input::Input;
 pub use merge::Merge;

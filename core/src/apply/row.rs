@@ -1,7 +1,7 @@
 //! The fields of an insert, an update or a delete, in text or in binary.
 
-use crate::model::Action;
 use crate::model::message::HEADER;
+use crate::model::{Action, Datum};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Field<'a> {
@@ -42,6 +42,17 @@ impl<'a> Iterator for Fields<'a> {
 }
 
 impl<'a> Fields<'a> {
+    /// `None` if one is missing or binary.
+    pub fn into_text(mut self) -> Option<Vec<Datum<'a>>> {
+        let count = self.count;
+        let datum = |_| match self.next()? {
+            Field::Null => Some(Datum::Null),
+            Field::Unchanged => Some(Datum::Unchanged),
+            Field::Text(text) => Some(Datum::Text(text)),
+            Field::Binary(_) => None,
+        };
+        (0..count).map(datum).collect()
+    }
     #[inline]
     fn at(bytes: &'a [u8], tags: &[u8]) -> Option<Self> {
         let ([tag, count @ ..], bytes) = bytes.split_first_chunk::<3>()?;
@@ -62,7 +73,12 @@ impl<'a> Row<'a> {
     /// The last tuple is checked only as it is read, and then has too few fields.
     #[inline]
     pub fn of(frame: &'a [u8]) -> Option<Self> {
-        let ([tag, _table @ ..], bytes) = frame.get(HEADER..)?.split_first_chunk::<5>()?;
+        Self::of_message(frame.get(HEADER..)?)
+    }
+
+    #[inline]
+    pub fn of_message(message: &'a [u8]) -> Option<Self> {
+        let ([tag, _table @ ..], bytes) = message.split_first_chunk::<5>()?;
         let (action, first, has_second) = match tag {
             b'I' => (Action::Insert, Fields::at(bytes, b"N")?, false),
             b'U' => (Action::Update, Fields::at(bytes, b"NKO")?, bytes[0] != b'N'),

@@ -13,7 +13,7 @@ pub enum SlowPath {
     NotReady,
     #[strum(to_string = "a row trigger fires in apply")]
     Trigger,
-    #[strum(to_string = "a default or a check calls a user's function that is not immutable")]
+    #[strum(to_string = "a default or a check calls a function that may read tables")]
     Function,
     #[strum(to_string = "it has a deferrable or an exclusion constraint")]
     Constraint,

@@ -3,3 +3,4 @@
 pub mod apply_stream;
 pub mod output;
 pub mod pgoutput;
+pub mod spool;

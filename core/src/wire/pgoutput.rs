@@ -1,5 +1,6 @@
 //! Messages of PostgreSQL's logical replication protocol, version 1, with values as text.
 
+use crate::apply::Row;
 use crate::error::{Error, Result};
 use crate::model::{Action, Datum, Identity, Lsn, Name, Oid, Relation, RelationColumn};
 
@@ -74,6 +75,7 @@ impl<'a> MessageParser<'a> {
     }
 
     fn message(&mut self, decode: &dyn Fn(&[u8]) -> String) -> Option<Message<'a>> {
+        let whole = self.0;
         Some(match self.take()? {
             [b'B'] => Message::Begin { commit_lsn: u64::from_be_bytes(self.take()?) },
             [b'C'] => {
@@ -81,9 +83,7 @@ impl<'a> MessageParser<'a> {
                 Message::Commit { end_lsn: u64::from_be_bytes(self.take()?) }
             }
             [b'R'] => Message::Relation(self.relation(decode)?),
-            [b'I'] => self.change(Action::Insert)?,
-            [b'U'] => self.change(Action::Update)?,
-            [b'D'] => self.change(Action::Delete)?,
+            [b'I' | b'U' | b'D'] => self.change(Row::of_message(whole)?)?,
             [b'T'] => Message::Truncate(self.truncated()?),
             _ => Message::Other,
         })
@@ -109,30 +109,14 @@ impl<'a> MessageParser<'a> {
         Some(Relation { oid, name, identity, columns: columns.collect::<Option<_>>()? })
     }
 
-    fn change(&mut self, action: Action) -> Option<Message<'a>> {
-        let table = u32::from_be_bytes(self.take()?);
-        let has_old = action == Action::Delete || self.0.first() != Some(&b'N');
-        let old = if has_old { Some(self.tuple(b"KO")?) } else { None };
-        let new = if action == Action::Delete { None } else { Some(self.tuple(b"N")?) };
+    fn change(&mut self, Row { action, first, second }: Row<'a>) -> Option<Message<'a>> {
+        let (table, first) = (u32::from_be_bytes(self.take()?), Some(first.into_text()?));
+        let (old, new) = match second {
+            Some(second) => (first, Some(second.into_text()?)),
+            None if action == Action::Delete => (first, None),
+            None => (None, first),
+        };
         Some(Message::Change { table, action, old, new })
-    }
-
-    fn tuple(&mut self, tags: &[u8]) -> Option<Tuple<'a>> {
-        self.take().filter(|[tag]| tags.contains(tag))?;
-        let count = u16::from_be_bytes(self.take()?);
-        (0..count).map(|_| self.datum()).collect()
-    }
-
-    fn datum(&mut self) -> Option<Datum<'a>> {
-        match self.take()? {
-            [b'n'] => Some(Datum::Null),
-            [b'u'] => Some(Datum::Unchanged),
-            [b't'] => {
-                let length = u32::from_be_bytes(self.take()?);
-                self.0.split_off(..length as usize).map(Datum::Text)
-            }
-            _ => None,
-        }
     }
 
     pub fn take<const N: usize>(&mut self) -> Option<[u8; N]> {

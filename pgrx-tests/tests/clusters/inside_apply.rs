@@ -17,9 +17,7 @@ pub fn streaming_option() -> &'static str {
 }
 
 pub fn pair_with(variant: Variant, schema: &str, tables: &str, options: &str) -> Pair {
-    let mut settings = vec![("max_prepared_transactions", "10"), ("logical_decoding_work_mem", "64kB")];
-    // Fast apply asks for no streaming.
-    settings.extend(options.contains("streaming").then_some(("partrep.fast_apply", "off")));
+    let settings = [("max_prepared_transactions", "10"), ("logical_decoding_work_mem", "64kB")];
     let pair = Pair::configured(variant, |it| it.set_all(&settings), |it| it.set_all(&settings));
     pair.on_both(schema);
     pair.subscribe_with(tables, &format!("copy_data = false, {options}"));

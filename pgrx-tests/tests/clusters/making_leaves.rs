@@ -108,7 +108,7 @@ fn in_a_streamed_transaction(variant: Variant) {
     let pair = Pair::configured(
         variant,
         |publisher| publisher.set("logical_decoding_work_mem", "64kB"),
-        |subscriber| subscriber.set("partrep.fast_apply", "off"),
+        |subscriber| subscriber,
     );
     pair.on_both(METER);
     let streaming = if pair.subscriber.major() >= 16 { "parallel" } else { "on" };

@@ -3,18 +3,26 @@
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
 use std::ffi::{CStr, c_char, c_int};
-use std::ptr::{null, null_mut};
-use std::time::Instant;
+use std::mem::ManuallyDrop;
+use std::ptr::null;
 
 use partrep_core::apply::Kind;
+use partrep_core::copy::Resources;
 use partrep_core::model::{Name, Oid, format_lsn};
+use partrep_core::wire::spool::Spool;
 use pgrx::PgList;
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, WalRcvExecStatus, WalReceiverConn, WalReceiverFunctionsType};
 
+use super::incoming::{Incoming, copied};
+use super::written;
 use crate::pg::error::guard;
+use crate::pg::rows::TemporaryFile;
 use crate::pg::sys::server;
-use crate::pg::{compat, raise, sender, text};
+use crate::pg::{allow_cancel, compat, raise, sender, text};
+
+/// Each streamed transaction takes 384 kB of this, and goes to a file beyond that.
+const SPOOL_MEMORY: usize = 8 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Wrapper {
@@ -23,7 +31,7 @@ pub struct Wrapper {
     pub read: fn(&[u8]) -> VecDeque<Vec<u8>>,
     /// If not, the leader applies a streamed transaction itself, once it has committed.
     pub allows_parallel_apply: bool,
-    /// With this, no transaction is sent before it has committed or is prepared.
+    /// With this, a streamed transaction reaches apply at its end, as one that was not streamed.
     pub fast_path: Option<FastPath>,
 }
 
@@ -34,52 +42,11 @@ pub struct FastPath {
     pub takes_commit: fn(&[u8], &mut Incoming) -> bool,
 }
 
-/// The frames that have yet to be read.
-pub struct Incoming {
-    connection: *mut WalReceiverConn,
-    ahead: VecDeque<Vec<u8>>,
-    has_ended: bool,
-}
-
-impl Incoming {
-    /// The frame at this distance, if it arrives by the deadline. Without one it does not wait.
-    pub fn peek(&mut self, at: usize, deadline: Option<Instant>) -> Option<&[u8]> {
-        while self.ahead.len() <= at && !self.has_ended {
-            let (mut buffer, mut socket) = (null_mut(), pg_sys::PGINVALID_SOCKET);
-            // SAFETY: the connection is apply's own, and no frame of it is in use. The wait needs no latch.
-            unsafe {
-                match receive_original(self.connection, &mut buffer, &mut socket) {
-                    0 => {
-                        let left = deadline?.checked_duration_since(Instant::now())?.as_millis() + 1;
-                        let events = pg_sys::WL_SOCKET_READABLE | pg_sys::WL_TIMEOUT | pg_sys::WL_EXIT_ON_PM_DEATH;
-                        pg_sys::WaitLatchOrSocket(
-                            null_mut(),
-                            events as _,
-                            socket,
-                            left as _,
-                            pg_sys::PG_WAIT_EXTENSION,
-                        );
-                    }
-                    ..0 => self.has_ended = true,
-                    length => self.ahead.push_back(copied(std::slice::from_raw_parts(buffer.cast(), length as usize))),
-                }
-            }
-        }
-        self.ahead.get(at).map(Vec::as_slice)
-    }
-}
-
-/// With room for the zero byte that `lend` adds.
-fn copied(frame: &[u8]) -> Vec<u8> {
-    let mut copy = Vec::with_capacity(frame.len() + 1);
-    copy.extend(frame);
-    copy
-}
-
 thread_local! {
     static INSTALLED: OnceCell<(Wrapper, &'static WalReceiverFunctionsType)> = const { OnceCell::new() };
     static ADDED: RefCell<VecDeque<Vec<u8>>> = RefCell::default();
-    static INCOMING: RefCell<Incoming> = const { RefCell::new(Incoming { connection: null_mut(), ahead: VecDeque::new(), has_ended: false }) };
+    /// It is never dropped, since its files cannot be closed once the server has shut this process down.
+    static FAST: RefCell<Option<ManuallyDrop<(Incoming, Spool)>>> = const { RefCell::new(None) };
     /// The frame of ours that apply is reading.
     static LENT: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
 }
@@ -116,8 +83,11 @@ unsafe extern "C-unwind" fn start_streaming(
                 compat::forbid_parallel_apply();
             }
             let run = original.walrcv_exec.expect("a function");
-            let command = command(&*options, version, wrapper.fast_path.is_none());
+            let command = command(&*options, version);
             if wrapper.fast_path.is_some() {
+                let incoming = Incoming::new(connection, original.walrcv_receive);
+                let resources = Resources { memory: SPOOL_MEMORY, create_file: TemporaryFile::create, allow_cancel };
+                FAST.set(Some(ManuallyDrop::new((incoming, Spool::new(resources)))));
                 // A publisher that refuses this only sends more slowly.
                 pg_guard_ffi_boundary(|| run(connection, sender::REQUEST.as_ptr(), 0, null()));
             }
@@ -135,7 +105,7 @@ unsafe extern "C-unwind" fn start_streaming(
 ///
 /// # Safety
 /// The options are those of a logical stream.
-unsafe fn command(options: &pg_sys::WalRcvStreamOptions, version: i32, takes_blocks: bool) -> Vec<u8> {
+unsafe fn command(options: &pg_sys::WalRcvStreamOptions, version: i32) -> Vec<u8> {
     let quoted = |text: &[u8], quote: u8| {
         let parts: Vec<_> = text.split(|&byte| byte == quote).collect();
         [&[quote][..], &parts.join(&[quote; 2][..]), &[quote]].concat()
@@ -148,7 +118,7 @@ unsafe fn command(options: &pg_sys::WalRcvStreamOptions, version: i32, takes_blo
         let (streaming, origin) = compat::streaming_and_origin(options);
         let since = |first: i32, is_set: bool| (is_set && version >= first).then_some(c"on");
         let optional = [
-            ("streaming", streaming.filter(|_| version >= 140000 && takes_blocks)),
+            ("streaming", streaming.filter(|_| version >= 140000)),
             ("origin", origin.filter(|_| version >= 160000)),
             ("two_phase", since(150000, logical.twophase)),
             ("binary", since(140000, logical.binary)),
@@ -175,53 +145,70 @@ unsafe extern "C-unwind" fn receive(
     // zero byte, which apply may overwrite.
     unsafe {
         guard(|| {
-            let (wrapper, _) = installed();
-            let next = |added: &mut VecDeque<Vec<u8>>| {
-                if let Some(frame) = added.pop_front() {
-                    return lend(frame, buffer);
-                }
-                let length = match INCOMING.with_borrow_mut(|it| (it.ahead.pop_front(), it.has_ended)) {
-                    (Some(frame), _) => lend(frame, buffer),
-                    (None, true) => -1,
-                    (None, false) => receive_original(connection, buffer, socket),
+            let (wrapper, original) = installed();
+            let Some(fast_path) = wrapper.fast_path else {
+                let next = original.walrcv_receive.expect("a function");
+                return read(wrapper, buffer, || pg_guard_ffi_boundary(|| next(connection, buffer, socket)));
+            };
+            FAST.with_borrow_mut(|fast| {
+                let (incoming, spool) = &mut **fast.as_mut().expect("set when streaming starts");
+                let is_replayed = spool.is_replaying();
+                let length = if is_replayed {
+                    let mut frame = LENT.take();
+                    spool.replay(&mut frame);
+                    lend(frame, buffer)
+                } else {
+                    read(wrapper, buffer, || {
+                        incoming
+                            .take_peeked()
+                            .map_or_else(|| incoming.receive(buffer, socket), |frame| lend(frame, buffer))
+                    })
                 };
-                super::log::keep_listening();
-                if length > 0 {
-                    *added = (wrapper.read)(std::slice::from_raw_parts((*buffer).cast(), length as usize));
+                if length <= 0 {
+                    return length;
                 }
-                added.pop_front().map_or(length, |frame| lend(frame, buffer))
-            };
-            let length = ADDED.with_borrow_mut(next);
-            let Some(fast_path) = wrapper.fast_path.filter(|_| length > 0) else { return length };
-            let frame = std::slice::from_raw_parts((*buffer).cast(), length as usize);
-            let is_taken = match Kind::of(frame) {
-                Kind::Commit => INCOMING.with_borrow_mut(|incoming| {
-                    // Looking ahead frees libpq's copy.
-                    let commit = copied(frame);
-                    incoming.connection = connection;
-                    let is_taken = (fast_path.takes_commit)(&commit, incoming);
-                    lend(commit, buffer);
-                    is_taken
-                }),
-                _ => (fast_path.takes)(frame),
-            };
-            // Apply passes over a frame of an unknown kind, but checks for interrupts and restarts its timeout.
-            if is_taken {
-                **buffer = 0;
-            }
-            length
+                let frame = std::slice::from_raw_parts((*buffer).cast(), length as usize);
+                let is_taken = match Kind::of(frame) {
+                    _ if !is_replayed && spool.takes(frame) => true,
+                    Kind::Commit => {
+                        // Looking ahead frees libpq's copy.
+                        let commit = copied(frame);
+                        let is_taken = (fast_path.takes_commit)(&commit, incoming);
+                        lend(commit, buffer);
+                        is_taken
+                    }
+                    _ => (fast_path.takes)(frame),
+                };
+                // Apply passes over a frame of an unknown kind, but checks for interrupts and restarts its timeout.
+                if is_taken {
+                    **buffer = 0;
+                }
+                length
+            })
         })
     }
 }
 
-unsafe fn receive_original(
-    connection: *mut WalReceiverConn,
-    buffer: *mut *mut c_char,
-    socket: *mut pg_sys::pgsocket,
-) -> c_int {
-    let next = installed().1.walrcv_receive.expect("a function");
-    // SAFETY: the arguments are as apply passes them. The closure holds only the call.
-    unsafe { pg_guard_ffi_boundary(|| next(connection, buffer, socket)) }
+/// A frame that the wrapper has added, or else the next one from the publisher.
+///
+/// # Safety
+/// `receive` does what libpqwalreceiver does, with this `buffer`.
+#[inline]
+unsafe fn read(wrapper: Wrapper, buffer: *mut *mut c_char, receive: impl FnOnce() -> c_int) -> c_int {
+    // SAFETY: as the caller promises.
+    ADDED.with_borrow_mut(|added| unsafe {
+        if let Some(frame) = added.pop_front() {
+            return lend(frame, buffer);
+        }
+        let length = receive();
+        super::log::keep_listening();
+        if length > 0 {
+            *added = (wrapper.read)(std::slice::from_raw_parts((*buffer).cast(), length as usize));
+        } else {
+            written::publish(false);
+        }
+        added.pop_front().map_or(length, |frame| lend(frame, buffer))
+    })
 }
 
 /// Returns its length. The frame that was lent before is freed.

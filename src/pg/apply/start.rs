@@ -8,6 +8,7 @@ use std::time::Duration;
 use partrep_core::model::Oid;
 use pgrx::pg_sys;
 
+use super::written;
 use crate::pg::error::guard;
 use crate::pg::sys::server;
 use crate::pg::{compat, process, role, spi, subscription, xact};
@@ -64,7 +65,11 @@ extern "C-unwind" fn on_transaction_end(event: pg_sys::XactEvent::Type, _: *mut 
         if let Some(function) = BEFORE_COMMIT.take() {
             run(&function);
         }
+        // SAFETY: as above.
+        unsafe { guard(written::before_commit) };
         super::log::keep_listening();
+    } else if matches!(event, pg_sys::XactEvent::XACT_EVENT_COMMIT | pg_sys::XactEvent::XACT_EVENT_PREPARE) {
+        written::after_commit(duty() != Some(Duty::Leader));
     }
 }
 

@@ -50,7 +50,7 @@ pub struct LeafRow<'a> {
     pub rows_copied: Option<i64>,
     pub detail: Option<String>,
     /// Inserts, updates and deletes.
-    pub written: [i64; 3],
+    pub written: Option<[i64; 3]>,
     pub slow_path: Option<SlowPath>,
 }
 
@@ -60,7 +60,8 @@ pub struct Situation<'a> {
     pub registered: HashMap<Oid, Registered>,
     /// By local table. A partitioned one stands for its leaves.
     pub filling: HashMap<Oid, Filling>,
-    pub written: HashMap<Oid, [i64; 3]>,
+    /// `None` where apply is not watched.
+    pub written: Option<HashMap<Oid, [i64; 3]>>,
     /// By the local table that rows are sent to.
     pub slow_paths: HashMap<Oid, SlowPath>,
     pub activity: &'a Activity,
@@ -96,7 +97,7 @@ impl Situation<'_> {
             None => (worker, rows_copied, self.detail(leaf, registered, state)),
         };
         let receives_changes = leaf.kind == Kind::Plain && registered.is_some_and(|it| matches!(it.state, 'r' | 's'));
-        let written = self.written.get(&leaf.oid).copied().unwrap_or_default();
+        let written = self.written.as_ref().map(|all| all.get(&leaf.oid).copied().unwrap_or_default());
         let slow_path = registered.and_then(|it| self.slow_paths.get(&it.table)).copied();
         Some(LeafRow {
             table: leaf.oid,

@@ -59,7 +59,7 @@ impl Spill {
 }
 
 /// An unbounded array of bytes, which are zero until they are written.
-pub(super) struct SpillBuffer {
+pub(crate) struct SpillBuffer {
     resources: Resources,
     /// Page `n` can only be at `n` modulo the capacity, which is a power of two.
     cache: Vec<Option<Page>>,

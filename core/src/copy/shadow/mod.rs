@@ -17,8 +17,9 @@ pub mod row;
 mod wrong;
 
 #[cfg(test)]
-pub(super) mod tests;
+pub(crate) mod tests;
 
+pub(crate) use buffer::SpillBuffer;
 pub use buffer::{File, Resources};
 pub use collision::{Collision, PendingChanges};
 pub use compare::{LocalRows, Repairs};

@@ -21,7 +21,7 @@ impl File for Vec<u8> {
     }
 }
 
-pub(super) const RESOURCES: Resources =
+pub(crate) const RESOURCES: Resources =
     Resources { memory: 4096, create_file: || Box::new(Vec::new()), allow_cancel: || {} };
 const LEAF: u32 = 7;
 

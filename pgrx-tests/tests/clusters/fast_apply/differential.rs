@@ -7,6 +7,7 @@ use partrep_tests::{
 };
 
 use super::{follow_fast, one_by_one};
+use crate::inside_apply::streaming_option;
 
 const SCHEMA: &str = "
     CREATE ROLE keeper;
@@ -64,6 +65,8 @@ const RARE_WRITES: &[&str] = &[
     "DELETE FROM watched WHERE id < {a}",
     "SAVEPOINT s; UPDATE tree SET n = 0; DELETE FROM plain; ROLLBACK TO s",
     "SAVEPOINT s; UPDATE tree SET n = n + 1 WHERE id < {a}; RELEASE s",
+    "UPDATE tree SET n = n + 1; SAVEPOINT s; INSERT INTO keyless SELECT 1, n, 'undone' FROM generate_series(1, 900) n;
+     SAVEPOINT t; UPDATE tree SET n = 0; RELEASE t; ROLLBACK TO s; UPDATE tree SET body = 'after' WHERE id < {a}",
     "TRUNCATE keyless",
     "ALTER TABLE plain ADD IF NOT EXISTS c{a} int DEFAULT {b}",
 ];
@@ -76,7 +79,9 @@ struct Trio {
 impl Trio {
     fn new(mode: Mode, options: &str) -> Self {
         allow_differences();
-        let tuned = |server: ClusterBuilder| server.set("max_prepared_transactions", "10").preload();
+        let tuned = |server: ClusterBuilder| {
+            server.set_all(&[("max_prepared_transactions", "10"), ("logical_decoding_work_mem", "64kB")]).preload()
+        };
         let pair = Pair::configured(Variant::stream(mode), tuned, tuned);
         let stock = tuned(ClusterBuilder::new("stock subscriber")).start();
         pair.publisher.run(SCHEMA);
@@ -161,29 +166,63 @@ fn assert_same_outcome(mode: Mode, options: &str) {
     let oracle = trio.pair.oracle();
     assert_eq!(["SELECT id, n, body FROM tree", "TABLE keyless"].map(|sql| oracle.same_result(sql)), [Ok(()), Ok(())]);
     assert_eq!(trio.pair.apply_errors(), 0);
+    let is_streamed = "SELECT stream_txns > 0 FROM pg_stat_replication_slots WHERE slot_name = 'sub'";
+    trio.pair.publisher.wait_for_rows(is_streamed, &[if options == "streaming = off" { "f" } else { "t" }]);
     assert!(!trio.pair.subscriber.log().contains("Fast apply has met an error"));
     let counts = "SELECT relname, n_tup_ins, n_tup_upd, n_tup_del FROM pg_stat_user_tables WHERE relname ~ '^(tree|plain)' ORDER BY 1";
-    wait_for("the same statistics", || {
-        Some(trio.both(counts)).filter(|[a, b]| a == b).map(drop).ok_or(format!("{:?}", trio.both(counts)))
-    });
+    let applied = "SELECT relation::text, inserts, updates, deletes FROM partrep.subscription_state('sub') ORDER BY 1";
+    // Stock's parallel workers also count the rows that they write and then roll back.
+    for sql in [applied, counts].into_iter().take(if options.contains("parallel") { 1 } else { 2 }) {
+        wait_for("the same counts", || {
+            Some(trio.both(sql)).filter(|[a, b]| a == b).map(drop).ok_or(format!("{:?}", trio.both(sql)))
+        });
+    }
 }
 
 each_mode!(the_outcome_is_that_of_stock);
 fn the_outcome_is_that_of_stock(mode: Mode) {
-    assert_same_outcome(mode, "binary = false");
+    assert_same_outcome(mode, "streaming = off");
+}
+
+each_mode!(the_outcome_of_streamed_transactions_is_that_of_stock);
+fn the_outcome_of_streamed_transactions_is_that_of_stock(mode: Mode) {
+    assert_same_outcome(mode, streaming_option());
+}
+
+each_mode!(a_table_sync_among_writes_ends_as_with_stock);
+fn a_table_sync_among_writes_ends_as_with_stock(mode: Mode) {
+    let (trio, mut random) = (Trio::new(mode, streaming_option()), seeded());
+    trio.write(&mut random, 50, false);
+    trio.wait_caught_up();
+    trio.on_subscribers("ALTER SUBSCRIPTION sub DISABLE");
+    trio.pair.publisher.wait_until("NOT bool_or(active) FROM pg_replication_slots");
+    trio.on_subscribers(
+        "TRUNCATE tree, keyless;
+         UPDATE pg_subscription_rel SET srsubstate = 'i', srsublsn = NULL WHERE srrelid::regclass::text ~ '^(tree|keyless)'",
+    );
+    std::thread::scope(|scope| {
+        let writer = scope.spawn(|| trio.write(&mut random, 400, false));
+        trio.on_subscribers("ALTER SUBSCRIPTION sub ENABLE");
+        writer.join().expect("the writes succeed");
+    });
+    trio.wait_caught_up();
+    // What the trigger saw of the other tables depends on when they were copied.
+    trio.on_subscribers("TRUNCATE calls");
+    trio.assert_alike();
 }
 
 #[test]
 fn the_outcome_is_that_of_stock_in_binary_and_with_two_phase() {
-    assert_same_outcome(Mode::Root, "binary = true, two_phase = true");
+    assert_same_outcome(Mode::Root, "binary = true, two_phase = true, streaming = on");
 }
 
 each_mode!(a_conflict_stops_apply_where_it_stops_stock);
 fn a_conflict_stops_apply_where_it_stops_stock(mode: Mode) {
-    let (trio, mut random) = (Trio::new(mode, "binary = false"), seeded());
-    // In the second, PostgreSQL's own code meets the error, after earlier transactions were merged with it.
+    let (trio, mut random) = (Trio::new(mode, "streaming = on"), seeded());
+    // The second is streamed. In the third, PostgreSQL's own code meets the error, after earlier transactions were merged with it.
     for (own_row, conflict) in [
         ("INSERT INTO tree (id, n) VALUES (5000, 0)", "INSERT INTO tree (id, n) VALUES (4999, 1), (5000, 1)"),
+        ("INSERT INTO tree (id, n) VALUES (9000, 0)", "INSERT INTO tree (id, n) SELECT generate_series(7000, 9100), 1"),
         (
             "INSERT INTO tree (id, n) VALUES (-5, 0)",
             "INSERT INTO tree (id, n) VALUES (6000, 1); UPDATE tree SET id = -5 WHERE id = 6000",
@@ -231,14 +270,18 @@ fn rows_that_are_missing_or_locked_here_are_left_to_postgresql() {
 
 #[test]
 fn no_crash_loses_or_repeats_a_transaction() {
-    let (trio, mut random) = (Trio::new(Mode::Root, "binary = false"), seeded());
+    let (trio, mut random) = (Trio::new(Mode::Root, "streaming = on"), seeded());
     let (subscriber, kills) = (&trio.pair.subscriber, from_environment("PARTREP_KILLS", 6));
     for kill in 1..=kills {
         subscriber.crash();
         trio.write(&mut random, 20, false);
         let (first, last) = (kill as u32 * 1000, kill as u32 * 1000 + 500);
         let replace = "INSERT INTO tree (id, n) VALUES (i, 0); DELETE FROM tree WHERE id = i - 1000 AND id >= 1000";
-        trio.pair.publisher.run(&one_by_one(first, last, replace));
+        trio.pair.publisher.run(&one_by_one(first, first + 250, replace));
+        trio.pair
+            .publisher
+            .run("TRUNCATE keyless; INSERT INTO keyless SELECT n % 6, n FROM generate_series(1, 1200) n");
+        trio.pair.publisher.run(&one_by_one(first + 251, last, replace));
         subscriber.start();
         // It is killed at some point of its backlog, with keepalives in between.
         let reached = format!("EXISTS (SELECT FROM tree WHERE id >= {})", random.u32(first - 600..last));

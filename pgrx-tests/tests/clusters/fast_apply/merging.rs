@@ -84,6 +84,7 @@ fn subscription_state_gives_the_counts_and_the_cause_of_a_slow_path() {
         "INSERT INTO meter SELECT n, n FROM generate_series(0, 199) n; UPDATE meter SET reading = 'u' WHERE id < 7",
     );
     pair.publisher.run("DELETE FROM meter WHERE id < 3");
+    pair.subscriber.run("BEGIN; INSERT INTO meter VALUES (2999); UPDATE meter SET id = id WHERE id = 50; DELETE FROM meter WHERE id = 2999; COMMIT");
     wait_for_slow_path(&pair, "meter_1", "deferrable");
     partrep_tests::wait_for("the function to be noticed", || {
         pair.publisher.run("INSERT INTO gate VALUES (1), (2)");
@@ -120,6 +121,27 @@ fn a_function_behind_a_domain_or_an_operator_sees_each_earlier_row() {
         .run("INSERT INTO meter SELECT generate_series(1, 9); INSERT INTO gate SELECT generate_series(10, 19)");
     pair.subscriber.wait_for_rows("SELECT count(*) FROM meter WHERE earlier = id - 1", &["9"]);
     pair.subscriber.wait_for_rows("SELECT count(*) FROM gate WHERE earlier = at - 1", &["10"]);
+}
+
+#[test]
+fn a_query_in_a_default_sees_each_earlier_row() {
+    let pair = fast_meter(Mode::Root, &[]);
+    pair.subscriber.run("ALTER TABLE meter ADD earlier tsquery DEFAULT ts_rewrite('n', $$SELECT 'n'::tsquery, count(*)::text::tsquery FROM public.meter$$)");
+    pair.disable();
+    pair.enable();
+    pair.publisher.run("INSERT INTO meter SELECT generate_series(1, 9)");
+    pair.subscriber.wait_for_rows("SELECT count(*) FROM meter WHERE earlier = (id - 1)::text::tsquery", &["9"]);
+}
+
+#[test]
+fn a_new_slot_of_another_plugin_ends_merging() {
+    let pair = fast_meter(Mode::Root, &[("wal_level", "logical")]);
+    assert!(local_transactions(&pair) < 250);
+    pair.subscriber.run("SELECT pg_create_logical_replication_slot('onward', 'pg_partrep')");
+    partrep_tests::wait_for("500 transactions", || match local_transactions(&pair) {
+        500 => Ok(()),
+        count => Err(count.to_string()),
+    });
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 mod differential;
 mod merging;
+mod roles;
+mod streaming;
 mod values;
 
 use partrep_tests::{Pair, wait_for};
