@@ -49,9 +49,15 @@ impl Kind {
     }
 }
 
+/// For a message, by the publisher's clock.
+#[inline]
+pub(super) fn sent_at(frame: &[u8]) -> Option<i64> {
+    field(frame, HEADER - 8).filter(|_| frame.starts_with(b"w")).map(i64::from_be_bytes)
+}
+
 /// For a commit. Both times are by the publisher's clock.
 pub fn is_behind(commit: &[u8]) -> bool {
-    let [sent, committed] = [HEADER - 8, HEADER + 18].map(|at| field(commit, at).map(i64::from_be_bytes));
+    let (sent, committed) = (sent_at(commit), field(commit, HEADER + 18).map(i64::from_be_bytes));
     sent.zip(committed).is_some_and(|(sent, committed)| sent.saturating_sub(committed) > BEHIND.as_micros() as i64)
 }
 

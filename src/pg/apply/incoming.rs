@@ -3,14 +3,11 @@
 use std::collections::VecDeque;
 use std::ffi::{c_char, c_int};
 use std::ptr::null_mut;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use partrep_core::apply::Backlog;
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, WalReceiverConn};
-
-/// A sender fills the socket's buffer in about twice this time.
-const NAP: Duration = Duration::from_micros(300);
 
 /// The frames that have yet to be read.
 pub struct Incoming {
@@ -35,7 +32,7 @@ impl Incoming {
             // SAFETY: whoever is given this to peek holds a copy of the last frame.
             match unsafe { self.try_receive(&mut buffer, &mut socket) } {
                 Some(frame) => self.ahead.push_back(copied(frame)),
-                None if Instant::now() < deadline? => std::thread::sleep(NAP),
+                None if Instant::now() < deadline? => std::thread::sleep(self.backlog.next_sleep()?),
                 None => break,
             }
         }
@@ -52,8 +49,10 @@ impl Incoming {
     pub(super) unsafe fn receive(&mut self, buffer: *mut *mut c_char, socket: *mut pg_sys::pgsocket) -> c_int {
         // SAFETY: the arguments are as apply passes them.
         let mut frame = unsafe { self.try_receive(buffer, socket) };
-        if frame.is_none() && self.backlog.is_likely() {
-            std::thread::sleep(NAP);
+        if frame.is_none()
+            && let Some(time) = self.backlog.next_sleep()
+        {
+            std::thread::sleep(time);
             // SAFETY: as above.
             frame = unsafe { self.try_receive(buffer, socket) };
             if frame.is_none() {
