@@ -94,6 +94,13 @@ CREATE FUNCTION partrep.follow(
 LANGUAGE c AS 'MODULE_PATHNAME', 'partrep_follow_wrapper';
 COMMENT ON FUNCTION partrep.follow(text, text, text, boolean, interval, text, boolean) IS 'Keeps a subscription''s tables in step from now on';
 
+DROP FUNCTION partrep.configure;
+CREATE FUNCTION partrep.configure(
+    root regclass, template regclass DEFAULT NULL, on_remove text DEFAULT NULL, leaf_interval text DEFAULT NULL
+) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'partrep_configure_wrapper';
+COMMENT ON FUNCTION partrep.configure(regclass, regclass, text, text) IS 'Sets how one tree gets new leaves, and what becomes of its old ones';
+
 DROP FUNCTION partrep.subscription_state;
 CREATE FUNCTION partrep.subscription_state(subscription text DEFAULT NULL) RETURNS TABLE (
     subscription text, relation regclass, registered_as regclass, state text, receives_changes boolean,

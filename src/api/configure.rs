@@ -3,15 +3,16 @@
 use partrep_core::error::{Error, sqlstate};
 use partrep_core::follow::parse_option;
 use partrep_core::model::{Column, Oid, Table};
+use partrep_core::plan::growth::{Growth, KeyKind, LeafInterval};
 use pgrx::{pg_extern, pg_sys};
 
-use crate::catalog::trees;
+use crate::catalog::{Local, trees, values};
 use crate::pg::{Call, OrRaise, Text, raise, required, role, xact};
 use crate::state::TreeOptions;
 
-/// NULL keeps what is stored. `'-'`, which `regclass` reads as no table, clears either option.
+/// NULL keeps what is stored. `'-'`, which `regclass` reads as no table, clears an option.
 #[pg_extern(sql = false)]
-fn partrep_configure(_call: Call, root: Option<pg_sys::Oid>, template: Option<pg_sys::Oid>, on_remove: Option<Text>) {
+fn partrep_configure(call: Call, root: Option<pg_sys::Oid>, template: Option<pg_sys::Oid>, on_remove: Option<Text>) {
     xact::require_writable("configure()");
     let root = trees::user_table(required(root, "root").into());
     if !role::has_rights_of(role::current(), role::named(&root.owner)) {
@@ -24,10 +25,42 @@ fn partrep_configure(_call: Call, root: Option<pg_sys::Oid>, template: Option<pg
         template.map(Oid::from).map(|oid| (oid != 0).then(|| checked_template(&trees::user_table(oid), &root)));
     let on_remove =
         on_remove.map(|Text(value)| (value.trim() != "-").then(|| parse_option("on_remove", &value).or_raise()));
+    let growth = call.later_argument(3).map(|Text(value)| {
+        let growth =
+            || Growth { interval: checked_interval(value.trim(), &root), time_zone: call.callers_dates.time_zone() };
+        (value.trim() != "-").then(growth)
+    });
     TreeOptions::change(root.oid, |options| {
+        options.growth = growth.unwrap_or(options.growth.take());
         options.template = template.unwrap_or(options.template);
         options.on_remove = on_remove.unwrap_or(options.on_remove);
     });
+}
+
+fn checked_interval(value: &str, root: &Table) -> LeafInterval {
+    let Some((key, column)) = KeyKind::of(root) else {
+        let detail = "The key must be one column: of a list, or of a range of integers, dates or timestamps.";
+        raise(error!(WRONG_OBJECT_TYPE, "table {} cannot have a leaf_interval", root.name).detail(detail))
+    };
+    let invalid = |hint: &str| -> ! {
+        let error = Error::invalid("invalid value for option \"leaf_interval\"");
+        raise(error.detail(format!("The key of table {} has type {}.", root.name, column.type_name)).hint(hint))
+    };
+    let fields =
+        "SELECT json_build_array((extract(year FROM i) * 12 + extract(month FROM i))::int8, extract(day FROM i)::int8,
+                      (extract(epoch FROM i - date_trunc('day', i)) * 1000000)::int8) FROM CAST($1 AS interval) i";
+    match key {
+        KeyKind::List if value.eq_ignore_ascii_case("each") => LeafInterval::Each,
+        KeyKind::List => invalid("A list takes 'each'."),
+        KeyKind::Integer(_) => match xact::subtransaction(|| values(&Local, "SELECT $1::int8", &[&value]).pop()) {
+            Ok(Some(width @ 1..)) => LeafInterval::Width(width),
+            _ => invalid("Give a positive width, such as '100000'."),
+        },
+        _ => match xact::subtransaction(|| values(&Local, fields, &[&value]).pop()) {
+            Ok(Some(fields)) => LeafInterval::of_time(key, fields).or_raise(),
+            _ => invalid("Give an interval, such as '1 day'."),
+        },
+    }
 }
 
 /// A template that does not fit would fail every new leaf, and so stop apply.

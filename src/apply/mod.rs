@@ -48,6 +48,11 @@ pub fn start(subscription: Oid) -> FastPath {
     }
 }
 
+/// Before a statement of ours in the middle of a transaction.
+pub fn close_tables() {
+    run(|state| state.close().map(|()| false));
+}
+
 /// For an error of PostgreSQL's own. The transactions that were merged with its cause must commit at the next attempt.
 pub fn note_error() {
     if let Some((subscription, finish)) = MERGED.get() {
@@ -98,14 +103,18 @@ impl FastApply {
             Kind::Origin => return Ok(self.merge.is_merged()),
             Kind::Keepalive => {}
             kind => {
-                self.merge.forbid();
-                catch_before_exit(|| self.tables.close())?;
+                self.close()?;
                 if let Kind::Relation(table) = kind {
                     self.tables.forget(table);
                 }
             }
         }
         Ok(false)
+    }
+
+    fn close(&mut self) -> Result<()> {
+        self.merge.forbid();
+        catch_before_exit(|| self.tables.close())
     }
 
     fn begin(&mut self, finish: Lsn) {

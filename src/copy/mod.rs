@@ -3,4 +3,5 @@
 mod access;
 pub mod cutover;
 pub mod fill;
+mod leaves;
 pub mod subscribe;

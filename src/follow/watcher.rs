@@ -9,10 +9,10 @@ use partrep_core::model::format_lsn;
 use partrep_core::model::{Lsn, Name, OWN_SCHEMA, Oid, Relation};
 use partrep_core::wire::apply_stream::{ApplyStream, INBOX, INBOX_OID, Servers};
 
-use super::{counts, inbox, omissions, slots};
+use super::{counts, inbox, omissions, placing, slots};
 use crate::catalog::{Local, Subscription, publisher::lookup, trees};
 use crate::pg::apply::{self, Duty, Listener, Logged, Omission, Wrapper};
-use crate::pg::{Encoding, OrRaise, Purpose, SessionLock, compat, lock, log, process, xact};
+use crate::pg::{Encoding, OrRaise, Purpose, SessionLock, compat, lock, log, process, text, xact};
 use crate::state::{Following, Note, relations, report};
 
 const LAUNCHER_CHECK_INTERVAL: Duration = Duration::from_secs(5);
@@ -111,6 +111,10 @@ impl Servers for Watcher {
         self.encoding.decode(name).0.into_owned()
     }
 
+    fn encode(&self, name: &str) -> Option<Vec<u8>> {
+        if name.is_ascii() { Some(name.into()) } else { xact::step(|| text::encoded(name)).ok() }
+    }
+
     fn has_sent(&self, message: Lsn) -> bool {
         lookup::has_sent(&self.subscription, message).or_raise()
     }
@@ -118,13 +122,20 @@ impl Servers for Watcher {
 
 fn read(frame: &[u8]) -> VecDeque<Vec<u8>> {
     let Some(watcher) = WATCHER.with_borrow(|watcher| *watcher) else { return VecDeque::new() };
+    if STREAM.with_borrow(|stream| stream.needs_new_sender) {
+        log(&error!(NOT_IN_PREREQUISITE_STATE, "apply will restart, since a change to a table has been rolled back"));
+        apply::leave(watcher.subscription.oid, || {});
+    }
     if frame.starts_with(b"k") {
         lookup::close_if_idle();
         if STREAM.with_borrow(ApplyStream::is_between_transactions) {
             revive_launcher(watcher.subscription.oid);
         }
     }
-    STREAM.with_borrow_mut(|stream| stream.read(frame, watcher).map(|()| std::mem::take(&mut stream.added))).or_raise()
+    let read = |stream: &mut ApplyStream| stream.read(frame, watcher).map(|()| std::mem::take(&mut stream.added));
+    let added = STREAM.with_borrow_mut(read).or_raise();
+    STREAM.with_borrow(|stream| placing::place(&watcher.subscription, stream, frame, watcher));
+    added
 }
 
 /// The launcher ends when replication needs its slot, and only apply is sure to be there when one is free again.

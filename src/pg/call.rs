@@ -14,7 +14,8 @@ const ROWS_PER_CONTEXT: usize = 256;
 /// The first argument of every `#[pg_extern]` function, which SQL does not see. Settings are pinned while it lives.
 pub struct Call<'fcx> {
     info: pg_sys::FunctionCallInfo,
-
+    /// As they were before the call.
+    pub callers_dates: settings::DateSettings,
     _pinned: settings::Scope,
     _call: PhantomData<&'fcx ()>,
 }
@@ -26,7 +27,12 @@ unsafe impl<'fcx> ArgAbi<'fcx> for Call<'fcx> {
     unsafe fn unbox_arg_unchecked(argument: Arg<'_, 'fcx>) -> Self {
         // SAFETY: every argument belongs to a valid call.
         let info: pg_sys::FunctionCallInfo = unsafe { argument.unbox_unchecked() };
-        Self { info, _pinned: settings::Scope::enter(settings::PINNED), _call: PhantomData }
+        Self {
+            info,
+            callers_dates: settings::DateSettings::current(),
+            _pinned: settings::Scope::enter(settings::PINNED),
+            _call: PhantomData,
+        }
     }
 
     fn is_virtual_arg() -> bool {

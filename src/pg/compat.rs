@@ -91,8 +91,8 @@ pub(super) fn counted_table(counts: &pg_sys::PgStat_TableStatus) -> Oid {
     return counts.id;
 }
 
-/// For a leader that is about to start streaming.
-pub(super) fn forbid_parallel_apply() {
+/// For a leader. It holds for the transactions that begin from now on.
+pub fn forbid_parallel_apply() {
     #[cfg(not(feature = "pg15"))]
     // SAFETY: the global is null or this worker's entry. No other process uses this field.
     if let Some(worker) = unsafe { server::MyLogicalRepWorker.as_mut() } {

@@ -108,6 +108,8 @@ impl Drop for SessionLock {
 pub enum Excluding {
     /// Only DROP TABLE and the like, which need the table to themselves.
     Drop = pg_sys::AccessShareLock,
+    /// ATTACH PARTITION, ANALYZE and the like, but no reader or writer.
+    OtherDdl = pg_sys::ShareUpdateExclusiveLock,
     Writers = pg_sys::ShareRowExclusiveLock,
     Everyone = pg_sys::AccessExclusiveLock,
 }

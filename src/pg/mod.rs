@@ -35,6 +35,7 @@ pub mod spi;
 pub mod subscription;
 mod sys;
 pub mod text;
+pub mod watch;
 pub mod xact;
 
 pub use cache::{CatalogSnapshot, current_command};

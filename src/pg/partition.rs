@@ -8,6 +8,7 @@ use std::cmp::Ordering;
 use std::slice;
 
 use itertools::Itertools;
+use partrep_core::apply::Field;
 use partrep_core::model::{Bound, Oid, RangeDatum};
 use pgrx::pg_sys::Datum;
 use pgrx::pg_sys::PartitionRangeDatumKind::{Type as EndKind, *};
@@ -15,6 +16,7 @@ use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::{PgList, pg_sys};
 
 use super::relation::Open;
+use super::settings::DateSettings;
 use super::sys::server;
 use super::{allow_cancel, raise, text, xact};
 
@@ -44,6 +46,23 @@ impl Partitioned {
         assert!(part < self.key().partnatts as usize, "the key has no part {part}");
         // SAFETY: the key has this part.
         unsafe { text::input(*self.key().parttypid.add(part), *self.key().parttypmod.add(part), value) }
+    }
+
+    /// A value for the first part of the key. `None` is NULL.
+    fn read(&self, value: Field) -> Option<Datum> {
+        // SAFETY: a key has a first part. A receive function may write to its input, which ends with a zero byte.
+        unsafe {
+            let (type_id, modifier) = (*self.key().parttypid, *self.key().parttypmod);
+            let Field::Binary(bytes) = value else {
+                return value.bytes().map(|text| text::input_unconverted(type_id, modifier, &text::to_c(text)));
+            };
+            let (mut function, mut parameter, mut copy) =
+                (pg_sys::InvalidOid, pg_sys::InvalidOid, [bytes, &[0]].concat());
+            pg_sys::getTypeBinaryInputInfo(type_id, &mut function, &mut parameter);
+            let (data, len) = (copy.as_mut_ptr().cast(), bytes.len() as i32);
+            let mut input = pg_sys::StringInfoData { data, len, maxlen: len, cursor: 0 };
+            Some(pg_sys::OidReceiveFunctionCall(function, &mut input, parameter, modifier))
+        }
     }
 
     /// # Safety
@@ -150,6 +169,84 @@ pub fn near(table: Oid, bounds: &[&Bound]) -> Vec<Oid> {
         let indexes =
             indexes.chain([info.default_index, info.null_index]).filter(|index| (0..descriptor.nparts).contains(index));
         indexes.map(|index| (*descriptor.oids.add(index as usize)).to_u32()).sorted_unstable().dedup().collect()
+    })
+}
+
+/// Where a value stands in a table whose key is one column.
+pub struct Located {
+    /// `None` for NULL.
+    pub text: Option<String>,
+    /// The DEFAULT counts only for NULL in a range.
+    pub has_leaf: bool,
+    /// In a range of integers or times: the value, and the gap or the unbroken run of partitions around it.
+    pub place: Option<(i64, [Option<i64>; 2])>,
+    pub partitions: usize,
+    pub default: Option<Oid>,
+}
+
+/// For a list key, or a range of integers or times. The value is as a publisher has sent it.
+pub fn locate(table: Oid, value: Field, reading: DateSettings) -> Located {
+    // SAFETY: the value is of the key's type. The search gives a position within the bounds or -1, and `indexes` has one
+    // entry more than a range has datums.
+    with_table(table, |table| unsafe {
+        let (key, is_list) = (table.key(), table.has_strategy(b'l'));
+        assert!(
+            key.partnatts == 1 && (is_list || table.has_strategy(b'r') && *key.parttypbyval),
+            "a key that can grow"
+        );
+        let datum = reading.during(|| table.read(value));
+        let descriptor = &*pg_sys::RelationGetPartitionDesc(table.table.relation, true);
+        let (bounds, info) = (descriptor.boundinfo, descriptor.boundinfo.as_ref());
+        let default =
+            info.and_then(|it| usize::try_from(it.default_index).ok()).map(|at| (*descriptor.oids.add(at)).into());
+        let text = datum.map(|datum| text::output(*key.parttypid, datum));
+        let mut found = Located { text, has_leaf: false, place: None, partitions: descriptor.nparts as usize, default };
+        let number = |datum: Datum| {
+            let unused_bits = 64 - 8 * *key.parttyplen;
+            (datum.value() as i64) << unused_bits >> unused_bits
+        };
+        let (functions, collations, mut is_equal) = (key.partsupfunc, key.partcollation, false);
+        match (datum, info) {
+            (None, _) => {
+                found.has_leaf = if is_list { info.is_some_and(|it| it.null_index >= 0) } else { default.is_some() }
+            }
+            (Some(datum), None) => found.place = (!is_list).then(|| (number(datum), [None; 2])),
+            (Some(datum), Some(_)) if is_list => {
+                found.has_leaf = pg_sys::partition_list_bsearch(functions, collations, bounds, datum, &mut is_equal)
+                    >= 0
+                    && is_equal;
+            }
+            (Some(mut datum), Some(info)) => {
+                let at = 1 + pg_sys::partition_range_datum_bsearch(
+                    functions,
+                    collations,
+                    bounds,
+                    1,
+                    &mut datum,
+                    &mut is_equal,
+                );
+                let has_leaf = |at: &i32| *info.indexes.add(*at as usize) >= 0;
+                found.has_leaf = has_leaf(&at);
+                let first = (0..=at).rev().take_while(has_leaf).last().unwrap_or(at);
+                let last = (at..=info.ndatums).take_while(has_leaf).last().unwrap_or(at);
+                let end = |at: i32| {
+                    let is_value =
+                        (0..info.ndatums).contains(&at) && **info.kind.add(at as usize) == PARTITION_RANGE_DATUM_VALUE;
+                    is_value.then(|| number(**info.datums.add(at as usize)))
+                };
+                found.place = Some((number(datum), [first - 1, last].map(end)));
+            }
+        }
+        found
+    })
+}
+
+/// The text of a value of such a range.
+pub fn print(table: Oid, number: i64) -> String {
+    // SAFETY: the type is passed by value, so that any bits can be read.
+    with_table(table, |table| unsafe {
+        assert!(*table.key().parttypbyval, "a key that can grow");
+        text::output(*table.key().parttypid, Datum::from(number as usize))
     })
 }
 

@@ -28,6 +28,7 @@ pub const PINNED: &[(&str, &str)] = &[
 
 static POLL_INTERVAL: GucSetting<i32> = GucSetting::<i32>::new(500);
 static PUBLISHER_TIMEOUT: GucSetting<i32> = GucSetting::<i32>::new(15_000);
+static MAX_LEAVES: GucSetting<i32> = GucSetting::<i32>::new(10_000);
 static FAST_APPLY: GucSetting<bool> = GucSetting::<bool>::new(false);
 
 pub fn define() {
@@ -47,6 +48,17 @@ pub fn define() {
         GucContext::Sighup,
         GucFlags::empty(),
     );
+    let description = c"Sets the number of partitions at which a tree with a leaf_interval stops growing.";
+    GucRegistry::define_int_guc(
+        c"partrep.max_leaves",
+        description,
+        c"",
+        &MAX_LEAVES,
+        1,
+        1_000_000,
+        GucContext::Sighup,
+        GucFlags::empty(),
+    );
     super::sender::define_setting();
     // SAFETY: the name is copied.
     unsafe { pg_sys::MarkGUCPrefixReserved(c"partrep".as_ptr()) }
@@ -54,6 +66,10 @@ pub fn define() {
 
 pub fn fast_apply() -> bool {
     FAST_APPLY.get()
+}
+
+pub fn max_leaves() -> usize {
+    MAX_LEAVES.get().unsigned_abs() as usize
 }
 
 pub fn poll_interval() -> Duration {
@@ -133,6 +149,11 @@ impl DateSettings {
                 styles: [pg_sys::DateStyle, pg_sys::DateOrder, pg_sys::IntervalStyle],
             }
         }
+    }
+
+    pub fn time_zone(self) -> String {
+        // SAFETY: a time zone has a terminated name.
+        unsafe { text::from_server(pg_sys::pg_get_timezone_name(self.zone)) }
     }
 
     pub(super) fn during<T>(self, body: impl FnOnce() -> T) -> T {

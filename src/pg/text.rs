@@ -28,6 +28,11 @@ pub(super) fn to_server(text: &str) -> CString {
     }
 }
 
+/// In the database's encoding.
+pub fn encoded(text: &str) -> Vec<u8> {
+    to_server(text).into_bytes()
+}
+
 /// # Safety
 /// `text` points to a terminated string in the database's encoding.
 pub(super) unsafe fn from_server(text: *const c_char) -> String {

@@ -16,8 +16,12 @@ const STEP_LOCK_TIMEOUT: Duration = Duration::from_millis(500);
 /// it is a transaction. Inside a transaction, as in an SQL function, it is a subtransaction.
 pub fn step<T>(body: impl FnOnce() -> T) -> Result<T> {
     let body = || settings::with_lock_timeout(STEP_LOCK_TIMEOUT, body);
+    if is_running() { temp_context(|| subtransaction(body)) } else { transaction(body) }
+}
+
+pub fn is_running() -> bool {
     // SAFETY: reads a global.
-    if unsafe { pg_sys::IsTransactionState() } { temp_context(|| subtransaction(body)) } else { transaction(body) }
+    unsafe { pg_sys::IsTransactionState() }
 }
 
 /// Runs `body` in a subtransaction, and undoes it on an error. A cancel is not caught.

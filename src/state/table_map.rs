@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::store::{self, Stored};
 use super::{NONE, TreeOptions, doubts};
+use crate::pg::settings;
 
 impl Stored for Mapping {
     const KIND: &str = "record";
@@ -96,6 +97,14 @@ impl TableMap for Mappings {
 
     fn template(&self, root: Oid) -> Option<Oid> {
         TreeOptions::of(root).template
+    }
+
+    fn grows(&self, root: Oid) -> bool {
+        TreeOptions::of(root).growth.is_some()
+    }
+
+    fn max_leaves(&self) -> usize {
+        settings::max_leaves()
     }
 }
 

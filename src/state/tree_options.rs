@@ -2,19 +2,23 @@
 
 use partrep_core::model::Oid;
 use partrep_core::plan::OnRemove;
+use partrep_core::plan::growth::Growth;
 use serde::{Deserialize, Serialize};
 
+use super::relations::own_relation;
 use super::{NONE, store};
 use crate::catalog::{Local, trees};
-use crate::pg::{Purpose, lock};
+use crate::pg::{Purpose, lock, watch};
 
 /// Stored under no subscription, with the root's OID as its key.
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct TreeOptions {
     root: Oid,
     pub template: Option<Oid>,
     /// `None` leaves it to the subscription.
     pub on_remove: Option<OnRemove>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub growth: Option<Growth>,
 }
 
 stored_as!(TreeOptions: "tree");
@@ -22,6 +26,23 @@ stored_as!(TreeOptions: "tree");
 impl TreeOptions {
     pub fn of(root: Oid) -> Self {
         store::get(NONE, root).unwrap_or(Self { root, ..Self::default() })
+    }
+
+    pub fn growing_roots() -> Vec<Oid> {
+        store::all::<Self>(NONE)
+            .into_iter()
+            .filter(|options| options.growth.is_some())
+            .map(|options| options.root)
+            .collect()
+    }
+
+    /// The same, and `watch` then tells of a change to them or to any options.
+    pub fn watch_growing() -> Vec<Oid> {
+        let state = own_relation("stored_state");
+        watch::tables(vec![state]);
+        let roots = Self::growing_roots();
+        watch::tables([&roots[..], &[state]].concat());
+        roots
     }
 
     /// Also forgets the options of trees that have been dropped.
@@ -35,5 +56,6 @@ impl TreeOptions {
         let mut options = Self::of(root);
         change(&mut options);
         store::put(NONE, root, &options);
+        watch::announce_change(own_relation("stored_state"));
     }
 }

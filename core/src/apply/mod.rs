@@ -1,6 +1,7 @@
 //! Fast apply: which frames we apply ourselves, which transactions share a commit, and when a sender writes.
 
 mod backlog;
+mod covered;
 mod frame;
 mod input;
 mod merge;
@@ -10,6 +11,7 @@ mod sending;
 mod slow_path;
 
 pub use backlog::Backlog;
+pub use covered::Covered;
 pub use frame::{Kind, is_behind, transaction_tables};
 pub use input::Input;
 pub use merge::Merge;

@@ -12,6 +12,12 @@ pub enum Field<'a> {
     Binary(&'a [u8]),
 }
 
+impl<'a> Field<'a> {
+    pub fn bytes(self) -> Option<&'a [u8]> {
+        if let Self::Text(bytes) | Self::Binary(bytes) = self { Some(bytes) } else { None }
+    }
+}
+
 /// The fields that have yet to be read.
 #[derive(Debug, Clone, Copy)]
 pub struct Fields<'a> {
@@ -79,6 +85,12 @@ impl<'a> Row<'a> {
     #[inline]
     pub fn of_message(message: &'a [u8]) -> Option<Self> {
         let ([tag, _table @ ..], bytes) = message.split_first_chunk::<5>()?;
+        Self::of_tuples(*tag, bytes)
+    }
+
+    /// `bytes` is what follows the table's OID.
+    #[inline]
+    pub fn of_tuples(tag: u8, bytes: &'a [u8]) -> Option<Self> {
         let (action, first, has_second) = match tag {
             b'I' => (Action::Insert, Fields::at(bytes, b"N")?, false),
             b'U' => (Action::Update, Fields::at(bytes, b"NKO")?, bytes[0] != b'N'),

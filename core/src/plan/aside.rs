@@ -31,7 +31,7 @@ impl Planner<'_> {
         if self.local.on_remove(local) != OnRemove::Mirror {
             let (name, of, only) =
                 (self.local.free_name(&local.name, "_old"), local.name.clone(), !local.is_partitioned());
-            self.create_for(&local.owner, &name, |name| Statement::CreateCopy { name, of, only });
+            self.local.create_for(&local.owner, &name, |name| Statement::CreateCopy { name, of, only });
         }
     }
 

@@ -3,8 +3,6 @@
 
 use std::rc::Rc;
 
-use xxhash_rust::xxh3::xxh3_64;
-
 use super::planner::{Need, Obstructed, Planner};
 use super::statement::TableOptions;
 use super::{
@@ -77,31 +75,8 @@ impl<'a> Planner<'a> {
         } else {
             options.storage.clone_from(&template.storage);
         }
-        self.create_like(&table.name, like, options);
+        self.local.create_like(&table.name, like, options);
         Ok(())
-    }
-
-    /// A table with the columns of a tree.
-    pub(super) fn create_like(&mut self, name: &Name, like: &Table, options: TableOptions) {
-        self.local.mention(&like.name);
-        self.create_for(&like.owner, name, |name| Statement::CreateLike { name, like: like.name.clone(), options });
-    }
-
-    /// Creating a table evaluates its checks and its key, so only its owner may do it. An owner with
-    /// no rights on the schema creates it in a temporary schema, from where it is moved.
-    pub(super) fn create_for(&mut self, owner: &str, name: &Name, create: impl FnOnce(Name) -> Statement) {
-        self.local.ensure_schema(&name.schema);
-        if self.local.server.may_create(owner, &name.schema) {
-            self.local.run_as(owner, create(name.clone()));
-        } else {
-            let schema = format!("partrep_new_{:x}", xxh3_64(name.to_string().as_bytes()));
-            let made = Name::new(&schema, &name.name);
-            self.local.run(Statement::CreateSchemaFor { schema: schema.clone(), owner: owner.to_owned() });
-            self.local.run_as(owner, create(made.clone()));
-            self.local.run(Alteration::SetSchema(name.schema.clone()).on(&made));
-            self.local.run(Statement::DropSchema(schema));
-        }
-        self.local.claim_name(name);
     }
 
     /// Changes still queued under the DEFAULT's own name would break its new constraint.
@@ -145,30 +120,14 @@ impl<'a> Planner<'a> {
         if self.finish(table.oid, Action::Attach, &local.name, Need::Passed) { attached } else { mapping }
     }
 
-    /// Rows in the DEFAULT are deleted, then inserted after the attach: in any other order a
-    /// subscriber of this server would lose them.
     fn attach_now(&mut self, table: &Table, name: &Name, level: &Level) {
-        let Table { name: parent, owner, .. } = &*level.parent;
-        self.local.mention(parent);
-        let attach = attachment(name, table).on(parent);
-        if table.is_default() {
-            self.local.note_default(&level.parent);
-        }
-        let default = level.default_partition(&self.local).zip(table.bound.as_ref());
-        let stranded = default.and_then(|(it, bound)| self.local.server.stranded_rows(&level.parent, &it, bound));
-        let Some(condition) = stranded else { return self.local.run_as(owner, attach) };
-        let (columns, held) = (self.local.writable_columns(&level.parent), self.local.free_name(name, "_moving"));
-        self.local.run_as(owner, Statement::LockOutWriters(parent.clone()));
-        let holder = |name| Statement::CreateHolder { name, like: parent.clone(), columns: columns.clone() };
-        self.create_for(owner, &held, holder);
-        for statement in [
-            Statement::MoveRows { from: parent.clone(), to: held.clone(), columns: columns.clone(), condition },
-            attach,
-            Statement::CopyRows { from: held.clone(), to: parent.clone(), columns },
-            Statement::DropTable(held),
-        ] {
-            self.local.run_as(owner, statement);
-        }
+        let default = level.default_partition(&self.local);
+        self.local.attach_beside(
+            name,
+            table.bound.as_ref().unwrap_or(&Bound::Default),
+            &level.parent,
+            default.as_deref(),
+        );
     }
 
     /// Registers the table where its name is sent, and queues it for filling unless it has missed

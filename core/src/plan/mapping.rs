@@ -30,6 +30,16 @@ pub trait TableMap {
     /// The table that `configure` has named as the pattern for new leaves.
     fn template(&self, root: Oid) -> Option<Oid>;
 
+    /// Whether `configure` has the tree make its own leaves.
+    fn grows(&self, _root: Oid) -> bool {
+        false
+    }
+
+    /// The most partitions that such a tree may have.
+    fn max_leaves(&self) -> usize {
+        usize::MAX
+    }
+
     /// A type or a sequence, by the publisher's OID.
     fn shared(&self, _remote_oid: Oid) -> Option<Shared> {
         None

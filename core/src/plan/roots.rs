@@ -78,7 +78,7 @@ impl Planner<'_> {
         };
         self.mention_types();
         let lacks_schema = !self.local.server.has_schema(&root.name.schema);
-        self.create_for(&owner, &root.name, |name| create(name, parts));
+        self.local.create_for(&owner, &root.name, |name| create(name, parts));
         if lacks_schema && owner != self.local.server.subscription_owner() {
             self.local.run(Statement::GrantUsage { schema: root.name.schema.clone(), to: owner });
         }

@@ -61,7 +61,7 @@ impl Planner<'_> {
         let table =
             published.owned_by.as_ref().and_then(|(table, _)| self.local.table_of(&self.local.mapping(*table)?));
         let owner = table.map_or_else(|| self.local.server.owner_for(&published.owner), |table| table.owner.clone());
-        self.create_for(&owner, &published.name, |name| Statement::CreateSequence(name, published.options));
+        self.local.create_for(&owner, &published.name, |name| Statement::CreateSequence(name, published.options));
         Some(Shared::new(SharedObject::Sequence(SequenceDefinition { owned_by: None, ..published.clone() }), None))
     }
 

@@ -144,6 +144,8 @@ pub enum Statement {
     #[display("UPDATE {config} SET automatic_maintenance = 'off' WHERE parent_table = {}",
         literal(&root.unquoted()))]
     StopPartman { config: String, root: Name },
+    #[display("SELECT partrep.configure({}, leaf_interval => {})", quoted(_0), literal(_1))]
+    SetLeafInterval(Name, String),
     #[display("SELECT partrep.publish()")]
     Publish,
 

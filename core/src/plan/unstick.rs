@@ -59,7 +59,7 @@ impl Planner<'_> {
         for parent in self.local.subtree(target) {
             if parent.takes_default() && !self.local.has_default(&parent) {
                 let name = self.local.free_name(&parent.name, "_orphans");
-                self.create_like(&name, &parent, TableOptions::default());
+                self.local.create_like(&name, &parent, TableOptions::default());
                 self.local.alter(&parent, Alteration::Attach(name.clone(), Bound::Default));
                 self.local.note_default(&parent);
                 self.local.push(Step::StandIn { table: name });
@@ -86,7 +86,7 @@ impl Planner<'_> {
             self.local.unregister(&local);
             self.set_aside(&local, mapping);
         }
-        self.create_like(&met.name, root, TableOptions::default());
+        self.local.create_like(&met.name, root, TableOptions::default());
         self.give_identity(met, root);
         self.local.push(Step::Register { table: met.name.clone(), copy: false });
         self.local.push(Step::StandIn { table: met.name.clone() });

@@ -199,8 +199,10 @@ impl<'a> Planner<'a> {
         let on_path = paths.below.get(&Some(table.oid)).map(Vec::as_slice).unwrap_or_default();
         let first_sight = sight == Sight::NewTree;
         // Once mirrored, a level stays so: a later overlap is a finding, and stops no other leaf.
-        let judging =
-            sight != Sight::Known || mapping.own_layout && paths.scope.contains(&table.oid) && !self.in_stream();
+        let grows = self.grows(table, mapping.local);
+        let judging = grows && !mapping.own_layout
+            || sight != Sight::Known
+            || mapping.own_layout && paths.scope.contains(&table.oid) && !self.in_stream();
         let compared = if judging { self.request.publisher.children(table.oid).collect() } else { on_path.to_vec() };
         let local = self.local.table_of(mapping).filter(|local| table.partitions_like(local));
         let level = match local.map(|local| Level::near(&self.local, local, &compared)).transpose() {
@@ -212,7 +214,7 @@ impl<'a> Planner<'a> {
         };
         let mut own_layout = mapping.own_layout;
         if let Some(level) = level.as_ref().filter(|_| judging) {
-            own_layout = level.has_own_bounds(&self.local, &self.published_children(table));
+            own_layout = grows || level.has_own_bounds(&self.local, &self.published_children(table));
             self.local.remember(Mapping { own_layout, ..mapping.clone() });
             self.finish(table.oid, Action::Remember, &table.name, Need::Nothing);
         }
@@ -223,6 +225,13 @@ impl<'a> Planner<'a> {
             self.local.server.allow_cancel();
             self.visit_partition(child, &site, paths);
         }
+    }
+
+    /// Whether all its rows are routed through a local root that makes its own leaves.
+    fn grows(&self, table: &Table, local: Option<Oid>) -> bool {
+        table.parent.is_none()
+            && self.is_target(table)
+            && local.is_some_and(|it| self.local.server.table_map().grows(it))
     }
 
     fn visit_partition(&mut self, table: &'a Table, site: &Site, paths: &Paths<'a>) {
@@ -284,6 +293,9 @@ impl<'a> Planner<'a> {
             return;
         };
         let parent = &level.parent;
+        if self.grows(self.request.publisher.root(table), Some(parent.oid)) {
+            return;
+        }
         let is_twin = level.twin(&self.local, table).is_some();
         let namesake = level.overlapping(&self.local, table).into_iter().find(|other| other.name == table.name);
         if let Some(namesake) = namesake.filter(|_| site.has_twins && !is_twin) {

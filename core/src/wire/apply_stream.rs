@@ -8,7 +8,9 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use super::announced::Announced;
 use super::pgoutput::MessageParser;
+use crate::apply::Row;
 use crate::error::Result;
 use crate::model::message::HEADER;
 use crate::model::{Event, Lsn, MESSAGE_PREFIX, Name, OWN_SCHEMA, Oid, Relation};
@@ -36,6 +38,9 @@ pub trait Servers {
     /// A name in the subscriber's encoding, as text.
     fn decode(&self, name: &[u8]) -> String;
 
+    /// `None` if that encoding lacks a character.
+    fn encode(&self, name: &str) -> Option<Vec<u8>>;
+
     /// Whether the publisher's script has sent the message at this position.
     fn has_sent(&self, message: Lsn) -> bool;
 }
@@ -46,7 +51,7 @@ enum Within {
     Nothing,
     /// A transaction that has committed.
     Committed,
-    Prepared,
+    Prepared(u32),
     /// A block of the transaction with this ID, which may still be running.
     Block(u32),
 }
@@ -60,8 +65,9 @@ pub struct ApplyStream {
     pub met: Vec<Relation>,
     met_in_blocks: FxHashMap<u32, Vec<Relation>>,
     follows_relation: bool,
-    /// The name of each table, and what its last Relation message has after the name.
-    announced: FxHashMap<Oid, (Name, Vec<u8>)>,
+    announced: Announced,
+    /// Apply may know a table by a name that has been rolled back. Only a new sender will announce it again.
+    pub needs_new_sender: bool,
     /// Frames that apply is to get in place of the last one, if there are any.
     pub added: VecDeque<Vec<u8>>,
 }
@@ -85,38 +91,59 @@ impl ApplyStream {
             b'T' => {
                 let xid = self.take_xid(&mut message)?;
                 let oids = message.truncated()?;
-                let names = oids.iter().filter_map(|oid| Some(self.announced.get(oid)?.0.clone())).collect();
+                let names = oids.iter().filter_map(|oid| Some(self.announced.tables.get(oid)?.0.clone())).collect();
                 self.deliver(header, xid, &Delivery::Truncate(names));
                 self.added.push_back(frame.to_vec());
             }
             b'M' => self.read_logical_message(header, message, servers)?,
             b'B' | b'b' => {
-                self.within = if tag == b'B' { Within::Committed } else { Within::Prepared };
                 self.finish_lsn = Some(u64::from_be_bytes(message.take()?));
+                self.within =
+                    if tag == b'B' { Within::Committed } else { Within::Prepared(message.xid_after::<16>()?) };
                 self.met.clear();
             }
-            b'C' | b'P' => self.within = Within::Nothing,
+            b'C' | b'P' => {
+                if let Within::Prepared(xid) = std::mem::take(&mut self.within) {
+                    let tables = self.announced.suspend(xid);
+                    self.announce_after(frame, &tables, servers);
+                }
+            }
+            b'K' => {
+                let tables = self.announced.commit(message.xid_after::<25>()?);
+                self.announce_after(frame, &tables, servers);
+            }
+            b'r' => {
+                let xid = message.xid_after::<33>()?;
+                self.needs_new_sender |= self.announced.roll_back(xid, xid);
+            }
             b'S' => {
                 let xid = u32::from_be_bytes(message.take()?);
                 (self.within, self.finish_lsn) = (Within::Block(xid), None);
+                self.announced.resume(xid);
                 self.met = self.met_in_blocks.remove(&xid).unwrap_or_default();
             }
             b'E' => {
                 if let Within::Block(xid) = std::mem::take(&mut self.within) {
                     self.met_in_blocks.insert(xid, std::mem::take(&mut self.met));
+                    let tables = self.announced.suspend(xid);
+                    self.announce_after(frame, &tables, servers);
                 }
             }
             b'c' | b'p' => {
                 // The commit of a streamed transaction has its ID first, and the prepare has it after three more fields.
-                let first = if tag == b'c' { Some(message.take()?) } else { None };
+                let first = if tag == b'c' { Some(message.xid_after::<0>()?) } else { None };
                 let [_flags] = message.take()?;
                 self.finish_lsn = Some(u64::from_be_bytes(message.take()?));
-                let xid = first.or_else(|| message.take::<16>().and_then(|_| message.take()))?;
-                self.met = self.met_in_blocks.remove(&u32::from_be_bytes(xid)).unwrap_or_default();
+                let xid = first.or_else(|| message.xid_after::<16>())?;
+                self.met = self.met_in_blocks.remove(&xid).unwrap_or_default();
+                let tables = if tag == b'c' { self.announced.commit(xid) } else { self.announced.suspend(xid) };
+                self.announce_after(frame, &tables, servers);
             }
             b'A' => {
                 let [top, aborted] = [message.take()?, message.take()?].map(u32::from_be_bytes);
                 self.met_in_blocks.retain(|&xid, _| xid != top || top != aborted);
+                // The sender then announces again whatever it has announced only in blocks.
+                self.announced.roll_back(top, aborted);
             }
             _ => {}
         }
@@ -140,7 +167,7 @@ impl ApplyStream {
                 error!(WRONG_OBJECT_TYPE, "cannot apply changes to {}, which belongs to pg_partrep", table.name);
             return Some(Err(error.hint("Skip this transaction, and rename the table on the publisher.")));
         }
-        self.announced.insert(table.oid, (table.name.clone(), after_name.0.to_vec()));
+        self.announced.tables.insert(table.oid, (table.name.clone(), after_name.0.to_vec()));
         let previous = self.met.last().filter(|_| self.follows_relation).cloned();
         self.met.push(table.clone());
         self.follows_relation = true;
@@ -170,26 +197,36 @@ impl ApplyStream {
         // A streamed message bears the ID of the top transaction, and so would outlive its savepoint.
         let xid = xid.map(|top| summary.as_ref().map_or(top, |it| it.subtransaction));
         self.deliver(header, xid, &Delivery::Event(text.into_owned()));
-        if self.within == Within::Committed && summary?.changed.iter().any(|oid| self.announced.contains_key(oid)) {
-            self.announce_new_names(header, &Event::from_message(message.0).ok()?, servers);
+        let within = match self.within {
+            Within::Block(top) => Some((top, xid?)),
+            Within::Prepared(top) => Some((top, top)),
+            _ => None,
+        };
+        if within.is_some() || summary?.changed.iter().any(|oid| self.announced.tables.contains_key(oid)) {
+            let event = Event::from_message(message.0).ok()?;
+            for table in event.description.tables.iter().filter(|table| event.changed.contains(&table.oid)) {
+                if self.announced.rename(table.oid, &table.name, within) {
+                    self.added.extend(self.announcement(header, xid, table.oid, servers));
+                }
+            }
         }
         Some(())
     }
 
-    /// A running sender keeps the old name of a root whose leaves it has announced, and before 16 that of a schema.
-    fn announce_new_names(&mut self, header: &[u8], event: &Event, servers: &dyn Servers) {
-        for table in event.description.tables.iter().filter(|table| event.changed.contains(&table.oid)) {
-            let Some((name, rest)) = self.announced.get_mut(&table.oid).filter(|(name, _)| *name != table.name) else {
-                continue;
-            };
-            let parts = [&table.name.schema, &table.name.name];
-            // A name that the subscriber's encoding writes differently costs one retry.
-            if parts.iter().all(|part| servers.decode(part.as_bytes()) == **part) {
-                let [schema, own_name] = parts.map(String::as_bytes);
-                self.added
-                    .push_back([header, b"R", &table.oid.to_be_bytes(), schema, b"\0", own_name, b"\0", rest].concat());
-                name.clone_from(&table.name);
-            }
+    /// A Relation message for a table that has been announced.
+    fn announcement(&self, header: &[u8], xid: Option<u32>, table: Oid, servers: &dyn Servers) -> Option<Vec<u8>> {
+        let ((Name { schema, name }, rest), xid) = (self.announced.tables.get(&table)?, xid.map(u32::to_be_bytes));
+
+        let names = [servers.encode(schema)?, servers.encode(name)?, rest.clone()].join(&0);
+        Some([header, b"R", xid.as_slice().as_flattened(), &table.to_be_bytes(), &names].concat())
+    }
+
+    /// For the end of a transaction or of a block.
+    fn announce_after(&mut self, frame: &[u8], tables: &[Oid], servers: &dyn Servers) {
+        let announce = |&table| self.announcement(&frame[..HEADER], None, table, servers);
+        let announcements = Vec::from_iter(tables.iter().filter_map(announce));
+        if !announcements.is_empty() {
+            self.added.extend([frame.to_vec()].into_iter().chain(announcements));
         }
     }
 
@@ -203,22 +240,57 @@ impl ApplyStream {
         }
     }
 
+    /// Whether a transaction or a block of one begins with this frame.
+    #[inline]
+    pub fn is_start(frame: &[u8]) -> bool {
+        matches!(frame.get(HEADER), Some(b'B' | b'b' | b'S'))
+    }
+
+    pub fn is_relation(frame: &[u8]) -> bool {
+        frame.get(HEADER) == Some(&b'R')
+    }
+
+    /// For the frame that was read last, if it is an insert, an update or a delete.
+    #[inline]
+    pub fn row<'a>(&self, frame: &'a [u8]) -> Option<(Oid, Row<'a>)> {
+        let (&tag, rest) = frame.get(HEADER..)?.split_first()?;
+        let mut message = MessageParser(rest);
+        self.take_xid(&mut message)?;
+        Some((u32::from_be_bytes(message.take()?), Row::of_tuples(tag, message.0)?))
+    }
+
+    /// As it was last announced.
+    pub fn relation(&self, table: Oid, servers: &dyn Servers) -> Option<Relation> {
+        let (name, rest) = self.announced.tables.get(&table)?;
+        MessageParser(rest).columns_of(table, name.clone(), &|name| servers.decode(name))
+    }
+
+    pub fn is_prepared(&self) -> bool {
+        matches!(self.within, Within::Prepared(_))
+    }
+
     pub fn is_between_transactions(&self) -> bool {
         self.within == Within::Nothing
     }
 
     /// For a parallel apply worker, which sees no frame and learns of tables from its inbox.
     pub fn note_table(&mut self, table: &Relation) {
-        self.announced.entry(table.oid).or_insert_with(|| (table.name.clone(), Vec::new())).0.clone_from(&table.name);
+        self.announced
+            .tables
+            .entry(table.oid)
+            .or_insert_with(|| (table.name.clone(), Vec::new()))
+            .0
+            .clone_from(&table.name);
     }
 
     pub fn announced_tables(&self) -> Vec<(Oid, Name)> {
-        self.announced.iter().map(|(&oid, (name, _))| (oid, name.clone())).collect()
+        self.announced.tables.iter().map(|(&oid, (name, _))| (oid, name.clone())).collect()
     }
 
     /// The announced table that the context of an error names, in whatever language.
     pub fn table_in(&self, context: &str) -> Option<Name> {
-        let names = self.announced.values().map(|(name, _)| name).filter(|name| context.contains(&name.unquoted()));
+        let names =
+            self.announced.tables.values().map(|(name, _)| name).filter(|name| context.contains(&name.unquoted()));
         names.max_by_key(|name| name.unquoted().len()).cloned()
     }
 }
@@ -234,6 +306,10 @@ mod tests {
     impl Servers for Fixed {
         fn decode(&self, name: &[u8]) -> String {
             String::from_utf8_lossy(name).into_owned()
+        }
+
+        fn encode(&self, name: &str) -> Option<Vec<u8>> {
+            Some(name.into())
         }
 
         fn has_sent(&self, message: Lsn) -> bool {

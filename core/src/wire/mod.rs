@@ -1,5 +1,6 @@
 //! The formats on the wire: pgoutput comes in, and JSON goes out.
 
+mod announced;
 pub mod apply_stream;
 pub mod output;
 pub mod pgoutput;

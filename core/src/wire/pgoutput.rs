@@ -98,6 +98,11 @@ impl<'a> MessageParser<'a> {
     pub fn relation(&mut self, decode: &dyn Fn(&[u8]) -> String) -> Option<Relation> {
         let oid = u32::from_be_bytes(self.take()?);
         let name = Name { schema: decode(self.string()?), name: decode(self.string()?) };
+        self.columns_of(oid, name, decode)
+    }
+
+    /// What follows the name in a Relation message.
+    pub fn columns_of(&mut self, oid: Oid, name: Name, decode: &dyn Fn(&[u8]) -> String) -> Option<Relation> {
         let identity = Identity::from_repr(u8::from_be_bytes(self.take()?)).unwrap_or_default();
         let count = u16::from_be_bytes(self.take()?);
         let columns = (0..count).map(|_| {
@@ -123,6 +128,11 @@ impl<'a> MessageParser<'a> {
         let (head, rest) = self.0.split_first_chunk()?;
         self.0 = rest;
         Some(*head)
+    }
+
+    /// A transaction's ID, after so many other bytes.
+    pub fn xid_after<const N: usize>(&mut self) -> Option<u32> {
+        self.take::<N>().and_then(|_| self.take()).map(u32::from_be_bytes)
     }
 
     pub fn string(&mut self) -> Option<&'a [u8]> {

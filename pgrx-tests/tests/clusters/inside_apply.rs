@@ -391,3 +391,60 @@ fn reattach_beside_a_writer(mode: Mode, options: &str, pause: &str, end: &str) {
     writer.run(end);
     pair.assert_in_step("meter");
 }
+
+/// Two trees that apply knows by name, and `options` for their subscription.
+fn twin_trees(options: &str) -> Pair {
+    let tree = |name| {
+        format!(
+            "CREATE TABLE {name} (id int PRIMARY KEY) PARTITION BY RANGE (id); CREATE TABLE {name}_all PARTITION OF {name} DEFAULT;"
+        )
+    };
+    let schema = tree("t") + &tree("w") + "CREATE TABLE bulk (filler text)";
+    pair_with(Variant::stream(Mode::Root), &schema, "TABLE t, w, bulk", options)
+}
+
+const SWAP: &str = "ALTER TABLE t RENAME TO é; ALTER TABLE w RENAME TO t; ALTER TABLE é RENAME TO w;";
+
+/// Writes to both trees, of which the first always gets odd ids. They must have reached the right ones by themselves.
+#[track_caller]
+fn assert_names_lead_right(pair: &Pair, id: u32) {
+    let first = pair.publisher.value("SELECT pg_partition_root('t_all')");
+    let second = pair.publisher.value("SELECT pg_partition_root('w_all')");
+    pair.publisher.run(&format!("INSERT INTO {first} VALUES ({id}1); INSERT INTO {second} VALUES ({id}2)"));
+    pair.wait_caught_up();
+    assert_eq!(["t_all", "w_all"].map(|leaf| pair.oracle().same_rows(leaf)), [Ok(()), Ok(())]);
+    assert_eq!(pair.apply_errors(), 0);
+}
+
+#[test]
+fn roots_swap_their_names_in_streamed_transactions() {
+    let pair = twin_trees(streaming_option());
+    let (write, open) = ("INSERT INTO t VALUES (1); DELETE FROM t WHERE id = 1;", pair.publisher.new_session());
+    for (id, transaction) in (1..).zip([
+        format!("{write} {BULK} {SWAP} INSERT INTO w VALUES (3); {BULK} INSERT INTO w VALUES (5); COMMIT"),
+        format!("{BULK} {SWAP} COMMIT"),
+        format!("{write} {BULK} {SWAP} {BULK} ROLLBACK"),
+        format!("{write} SAVEPOINT s; {BULK} {SWAP} {BULK} ROLLBACK TO s; INSERT INTO t VALUES (7); COMMIT"),
+        format!("{write} {BULK} ALTER TABLE t RENAME TO x; INSERT INTO x VALUES (9); COMMIT"),
+    ]) {
+        assert_names_lead_right(&pair, id * 10);
+        let (body, end) = transaction.rsplit_once(' ').unwrap();
+        open.run(&format!("BEGIN; {body}"));
+        // So that its blocks are sent before its end is known.
+        pair.publisher.run("INSERT INTO bulk VALUES ('flush')");
+        pair.wait_caught_up();
+        open.run(end);
+        assert_names_lead_right(&pair, id * 10 + 1);
+    }
+}
+
+#[test]
+fn roots_swap_their_names_in_prepared_transactions() {
+    let pair = twin_trees("two_phase = true");
+    for (id, end) in (1..).zip(["ROLLBACK", "ROLLBACK", "COMMIT"]) {
+        pair.publisher.run(&format!("BEGIN; {SWAP} INSERT INTO w VALUES ({id}01); PREPARE TRANSACTION 'it'"));
+        pair.subscriber.wait_until("EXISTS (SELECT FROM pg_prepared_xacts)");
+        pair.publisher.run(&format!("{end} PREPARED 'it'"));
+        assert_names_lead_right(&pair, id);
+    }
+}

@@ -12,6 +12,7 @@ mod field_cases;
 mod filling;
 mod fixtures;
 mod following;
+mod growing;
 mod harness;
 mod inside_apply;
 mod inspect;

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use partrep_core::copy::checksum::TABLES_PER_QUERY;
-use partrep_core::copy::{Expecting, RepairSummary, WorkItem, outdated};
+use partrep_core::copy::{CopyPurpose, Expecting, RepairSummary, WorkItem, outdated};
 use partrep_core::error::{Error, Result, sqlstate};
 use partrep_core::model::{Forest, Lsn, Oid};
 
@@ -16,6 +16,7 @@ use super::stall;
 use super::stream::ChangeStream;
 use super::task::ShadowTask;
 use crate::catalog::{Publisher, Reader, Sender, Subscription};
+use crate::copy::leaves::KeyScan;
 use crate::pg::{Purpose, SessionLock, process, raise, xact};
 use crate::state::ProgressReporter;
 
@@ -139,8 +140,11 @@ fn open<'a>(
     })?;
     // The local trees are read once apply has made them what the snapshot shows.
     let has_passed = stall::wait_for_apply(&mut apply, snapshot_at, Expecting::Running)?;
-    let (forest, items, stream) = xact::step(|| {
-        let (forest, items) = read_work(&reader, client, finished);
+    let (mut forest, mut items) = xact::step(|| read_work(&reader, client, finished))?;
+    if kind.repairs() && make_leaves(subscription, &reader, &forest, &items)? {
+        (forest, items) = xact::step(|| read_work(&reader, client, finished))?;
+    }
+    let stream = xact::step(|| {
         if let Some(own) = subscription.slot.as_ref().filter(|_| !has_passed) {
             // Apply is behind the snapshot. A copy of its slot also gives the changes that it has yet to make.
             sender.drop_slot(&slot);
@@ -149,8 +153,7 @@ fn open<'a>(
                 raise(outdated("Apply has started again."));
             }
         }
-        let stream = ChangeStream::start(sender, &slot, from, subscription, &items);
-        (forest, items, stream)
+        ChangeStream::start(sender, &slot, from, subscription, &items)
     })?;
     let reporter = ProgressReporter::new(subscription.oid);
     let mut job = ShadowJob {
@@ -170,6 +173,15 @@ fn open<'a>(
         stall::unblock_apply(&mut job, &items)?;
     }
     Ok((job, items))
+}
+
+/// For the rows that are to be inserted into a growing tree. Returns whether it has made any.
+fn make_leaves(subscription: &Subscription, reader: &Reader, forest: &Forest, items: &[WorkItem]) -> Result<bool> {
+    let scan = |item: &WorkItem| KeyScan::of(subscription, reader, forest, &item.group, CopyPurpose::Shadow);
+    let scans = xact::step(|| Vec::from_iter(items.iter().filter(|item| item.policy.insert).filter_map(scan)))?;
+    scans
+        .into_iter()
+        .try_fold(false, |has_made, scan| Ok(scan.make_leaves(&|body| xact::step(body).flatten())? || has_made))
 }
 
 /// The sender's changes are printed under one set of settings, so if one group needs the publisher's own, all get them.

@@ -25,6 +25,8 @@ struct TargetTable {
     /// The queue's lists of all its groups.
     lists: Vec<usize>,
     list_of_leaf: HashMap<Oid, usize>,
+    /// That of the group which has the rows that fit no partition.
+    list_without_leaf: Option<usize>,
     /// Where each of the group's columns is in a message. `None` if the columns have changed.
     order: Option<Vec<usize>>,
 }
@@ -53,9 +55,12 @@ impl ChangeStream {
                 converter: RowConverter::of(subscription, group),
                 lists: Vec::new(),
                 list_of_leaf: HashMap::new(),
+                list_without_leaf: None,
                 order: None,
             });
             target.lists.push(list);
+            target.list_without_leaf =
+                target.list_without_leaf.or((group.local.oid == group.local_target.oid).then_some(list));
             target.list_of_leaf.extend(group.leaves.iter().map(|leaf| (leaf.oid, list)));
         }
         sender.start(slot, &subscription.own_publications(), items.iter().any(|it| it.group.has_publishers_settings));
@@ -132,7 +137,7 @@ impl ChangeStream {
             let row: Tuple = values.iter().map(|value| value.as_deref().map_or(Datum::Null, Datum::Text)).collect();
             let router = Router { table: local.oid, columns: &target.group.columns };
             let leaf = as_owner(&self.subscription, &local.owner, || router.leaf_of(&row));
-            leaf.and_then(|leaf| target.list_of_leaf.get(&leaf))
+            leaf.map_or(target.list_without_leaf.as_ref(), |leaf| target.list_of_leaf.get(&leaf))
         } else {
             target.lists.first()
         };

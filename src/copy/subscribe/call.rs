@@ -51,6 +51,7 @@ fn copy(procedure: &Procedure, arguments: &Arguments, publisher: Publisher, earl
     procedure.step(|| setup::keep_slot(&subscription, &publisher, &slot, again)).or_raise();
     drop(publisher);
     published.make_rest(procedure, &subscription, pending);
+    published.make_leaves_for_rows(procedure, &subscription, &snapshot);
     let batches = procedure.step(|| {
         membership::begin_watching(&subscription, &Publisher::connect(address));
         let plan = LoadPlan { caller: process::own_pid(), snapshot, batches: published.batches(&subscription) };

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use partrep_core::copy::{Batch, CopyPurpose, Grouping, LeafCopy, PendingTasks, ReadAccess, load};
+use partrep_core::copy::{Batch, CopyPurpose, Grouping, LeafCopy, LeafGroup, PendingTasks, ReadAccess, load};
 use partrep_core::error::sqlstate;
 use partrep_core::follow::{self, TaskState};
 use partrep_core::model::{Forest, Oid, Table};
@@ -10,9 +10,10 @@ use partrep_core::plan::{self, Action, Cause, Doubt, Evidence, OnRemove, Request
 
 use crate::catalog::{LocalTables, Reader, Subscription, definitions, trees};
 use crate::copy::access::read_access;
+use crate::copy::leaves::KeyScan;
 use crate::follow::executor::Executor;
 use crate::pg::{OrRaise, Procedure, Purpose, lock, raise, relation, subscription};
-use crate::state::{Mappings, copying, doubts, store};
+use crate::state::{Mappings, TreeOptions, copying, doubts, store};
 
 /// The publisher's trees, as of the slot's snapshot.
 pub struct PublishedTables {
@@ -111,14 +112,29 @@ impl PublishedTables {
         load::check_empty(&subscription.name, &holding).or_raise();
     }
 
-    /// A leaf that has no fit local table is in no batch, and so stays queued. The filler then says why.
-    pub fn batches(&self, subscription: &Subscription) -> Vec<Batch> {
+    fn groups(&self, subscription: &Subscription) -> Vec<LeafGroup> {
         let mappings = mappings(subscription);
         let local = LocalTables::new(subscription.owner, &mappings);
-
         let mut grouping = Grouping::new(&self.forest, &local, subscription.oid, false);
         grouping.add(self.filled_leaves());
-        let leaves = grouping.groups.iter().flat_map(|group| group.sources.iter().map(move |&leaf| (group, leaf)));
+        grouping.groups
+    }
+
+    /// In the trees that have a `leaf_interval`.
+    pub fn make_leaves_for_rows(&self, procedure: &Procedure, subscription: &Subscription, snapshot: &str) {
+        let open =
+            || (!TreeOptions::growing_roots().is_empty()).then(|| Reader::open(&subscription.address(), snapshot));
+        let Some(reader) = procedure.step(open) else { return };
+        let scan = |group| KeyScan::of(subscription, &reader, &self.forest, &group, CopyPurpose::FirstLoad);
+        for scan in procedure.step(|| Vec::from_iter(self.groups(subscription).into_iter().filter_map(scan))) {
+            scan.make_leaves(&|body| procedure.step(body)).or_raise();
+        }
+    }
+
+    /// A leaf that has no fit local table is in no batch, and so stays queued. The filler then says why.
+    pub fn batches(&self, subscription: &Subscription) -> Vec<Batch> {
+        let groups = self.groups(subscription);
+        let leaves = groups.iter().flat_map(|group| group.sources.iter().map(move |&leaf| (group, leaf)));
         let copy = |(group, leaf)| LeafCopy::new(&self.forest, &self.access, group, leaf, CopyPurpose::FirstLoad);
         load::batches(leaves.filter_map(copy).filter(|copy| copy.bytes > 0).collect())
     }

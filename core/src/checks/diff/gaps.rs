@@ -6,8 +6,10 @@ use std::rc::Rc;
 use itertools::Itertools;
 
 use super::differ::{Differ, Target, key_text};
-use crate::model::{Bound, Strategy, Table, hashes_alike};
-use crate::plan::{Extent, FindingKind, Layout, Overlay, Statement, extent, report};
+use crate::apply::Input;
+use crate::model::{Bound, RangeDatum, Strategy, Table, hashes_alike};
+use crate::plan::growth::{KeyKind, LeafInterval};
+use crate::plan::{Extent, Finding, FindingKind, Layout, Overlay, Statement, extent, report};
 
 /// A fix makes no more hash partitions than this.
 const MAX_MODULUS: u32 = 1024;
@@ -24,6 +26,14 @@ enum Coverage {
 fn sole_column(table: &Table) -> Option<&str> {
     let key = table.key.as_ref().filter(|key| key.strategy != Strategy::Hash && key.parts.len() == 1)?;
     key.parts[0].column.as_deref()
+}
+
+/// The length of the youngest partition that has two ends.
+fn likely_interval(key: KeyKind, bounds: &[&Bound]) -> LeafInterval {
+    let read = |end: &[RangeDatum]| Input::of_key(key)?.read(end.first()?.value()?.as_bytes());
+    let length =
+        |bound: &&Bound| if let Bound::Range { from, to } = bound { read(to)?.checked_sub(read(from)?) } else { None };
+    LeafInterval::near(key, bounds.iter().rev().find_map(length))
 }
 
 impl<'a> Differ<'a> {
@@ -79,6 +89,11 @@ impl<'a> Differ<'a> {
             let (mut differs, mut worst) = (target.table.is_partitioned() && levels.is_empty(), Coverage::Total);
             for level in &levels {
                 self.local.server.allow_cancel();
+                if level.oid == target.local.oid && self.local.server.table_map().grows(level.oid) {
+                    differs = true;
+                    self.check_room_to_grow(level);
+                    continue;
+                }
                 if let Some(published) = self.original(level).filter(|published| published.partitions_like(level)) {
                     differs |= self.mappings.get(&published.oid).is_some_and(|mapping| mapping.own_layout);
                     if self.handled.contains(&(FindingKind::DifferentLayout, level.oid)) {
@@ -95,6 +110,10 @@ impl<'a> Differ<'a> {
                 }
                 worst = worst.max(coverage);
             }
+            if let Some(finding) = self.outgrown(&target.local, &worst).filter(|_| differs) {
+                self.findings.push(finding.sides(key_text(target.table), key_text(&target.local)));
+                continue;
+            }
             let verdict = match worst {
                 Coverage::Total if differs => "which is workable: every row has a place",
                 Coverage::Unknown => "which is workable as long as every row falls within its bounds",
@@ -104,6 +123,39 @@ impl<'a> Differ<'a> {
             let finding = FindingKind::DifferentLayout.info(&target.local.name, consequence);
             self.findings.push(finding.sides(key_text(target.table), key_text(&target.local)));
         }
+    }
+
+    fn check_room_to_grow(&mut self, root: &Table) {
+        let (count, most) = (self.local.partitions(root).len(), self.local.server.table_map().max_leaves());
+        if count >= most {
+            let consequence = format!(
+                "Table {} has {count} partitions, so partrep.max_leaves allows it no more, and a row that needs one will stop apply.",
+                root.name
+            );
+            let raise = Statement::SetNumber("partrep.max_leaves".to_owned(), (count * 2).min(1_000_000) as u32);
+            let then = Statement::Comment(
+                "If the rows' keys are as they should be, run this and then reload the server's settings.".to_owned(),
+            );
+            self.findings.push(FindingKind::DifferentLayout.error(&root.name, consequence).fix([then, raise]));
+        }
+    }
+
+    /// For a layout that ends somewhere, while the publisher's keys can go on. Times always do.
+    fn outgrown(&self, root: &Table, coverage: &Coverage) -> Option<Finding> {
+        let (key, _) = KeyKind::of(root).filter(|_| !self.local.server.table_map().grows(root.oid))?;
+        let partitions = self.local.partitions(root);
+        let bounds = partitions.iter().filter_map(|table| table.bound.as_ref()).collect_vec();
+        let is_endless = |bound: &&Bound| {
+            matches!(bound, Bound::Default)
+                || matches!(bound, Bound::Range { to, .. } if to[..] == [RangeDatum::MaxValue])
+        };
+        let is_time = !matches!(key, KeyKind::List | KeyKind::Integer(_));
+        (!bounds.iter().any(is_endless) && (*coverage == Coverage::Unknown || *coverage == Coverage::Total && is_time))
+            .then_some(())?;
+        let consequence =
+            format!("The publisher's rows will outgrow the partitions of {} here, and then stop apply.", root.name);
+        let fix = Statement::SetLeafInterval(root.name.clone(), likely_interval(key, &bounds).to_string());
+        Some(FindingKind::DifferentLayout.warning(&root.name, consequence).fix([fix]))
     }
 
     /// Whether the rows of the publisher's `source` that reach this level have a partition in it.

@@ -5,7 +5,7 @@ use partrep_tests::{Mode, Pair, Variant};
 #[test]
 fn random_and_extreme_values_arrive_as_they_are() {
     let schema = "CREATE TABLE t (id int PRIMARY KEY, flag bool, small int2, big int8, real float8, at timestamp, zoned timestamptz,
-                  words text)";
+                  words text, day date)";
     for zone in ["UTC", "Asia/Kolkata", "America/Los_Angeles"] {
         let pair = Pair::configured(
             Variant::catalog(Mode::Leaf),
@@ -18,7 +18,7 @@ fn random_and_extreme_values_arrive_as_they_are() {
         pair.publisher.run(
             "SELECT setseed(0.5);
              INSERT INTO t SELECT n, n % 3 = 0, (random() - 0.5) * 65534, (random() - 0.5) * 2 ^ (n % 64), (random() - 0.5) * 10 ^ (n % 600 - 300),
-                 at, at, repeat('é', n % 200)
+                 at, at, repeat('é', n % 200), at
              FROM generate_series(1, 5000) n, LATERAL (SELECT date_trunc((ARRAY['day', 'second', 'milliseconds', 'microseconds'])[n % 4 + 1],
                  timestamp '2000-03-01' + (random() - 0.2) * 10 ^ (n % 7) * interval '3.3 days')) random(at);
              INSERT INTO t VALUES (-2147483648, NULL, -32768, -9223372036854775808, '-0', 'infinity', '0001-01-01 BC', ''),
