@@ -10,6 +10,7 @@ mod idle_worker;
 mod leaf_cost;
 mod lifecycle;
 mod new_leaves;
+mod own_layout;
 mod plugin;
 mod preview;
 mod publisher_writes;
@@ -39,6 +40,7 @@ pub const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("plugin", plugin::run),
     ("fill", fill::run),
     ("subscribe", subscribe::run),
+    ("own_layout", own_layout::run),
     ("migration", schema::migration),
     ("one_change", schema::one_change),
     ("empty_database", schema::empty_database),

@@ -153,7 +153,7 @@ impl<'a> Differ<'a> {
         (!bounds.iter().any(is_endless) && (*coverage == Coverage::Unknown || *coverage == Coverage::Total && is_time))
             .then_some(())?;
         let consequence =
-            format!("The publisher's rows will outgrow the partitions of {} here, and then stop apply.", root.name);
+            format!("The publisher's rows can outgrow the partitions of {} here, and then stop apply.", root.name);
         let fix = Statement::SetLeafInterval(root.name.clone(), likely_interval(key, &bounds).to_string());
         Some(FindingKind::DifferentLayout.warning(&root.name, consequence).fix([fix]))
     }

@@ -100,7 +100,7 @@ fn a_layout_of_ones_own_is_healthy_unless_it_has_a_gap() {
         pair.publisher.run(&format!("INSERT INTO {name} SELECT n, n % 3 FROM generate_series(0, 99) n"));
     }
     pair.subscriber.wait_for_log("no partition of relation");
-    mend(&pair, &["error different_layout half", "error different_layout holed"]);
+    mend(&pair, &["error different_layout half", "error different_layout holed", "warning different_layout listed"]);
     layouts.iter().for_each(|(name, ..)| pair.assert_rows_equal(name));
 }
 

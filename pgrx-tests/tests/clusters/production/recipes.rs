@@ -54,6 +54,19 @@ fn pg_partman() {
 }
 
 #[test]
+fn partitioning_a_large_table() {
+    let pair = Pair::new(Variant::catalog(Mode::Root));
+    pair.publisher.run(
+        "CREATE TABLE event (id bigint PRIMARY KEY, at timestamptz NOT NULL, note text);
+         INSERT INTO event SELECT n, timestamptz '2027-01-15' + n * interval '1 day' FROM generate_series(1, 60) n",
+    );
+    let printed = run_recipe(&pair, "Partition a large table", "postgres");
+    assert!(!printed[2].contains("failed") && pair.subscriber.count("pg_subscription") == 0, "{printed:?}");
+    assert_eq!(pair.oracle().same_rows("event"), Ok(()));
+    assert_eq!(pair.subscriber.count("pg_partition_tree('event') WHERE isleaf"), 3);
+}
+
+#[test]
 fn an_archive() {
     let pair = Pair::configured(Variant::catalog(Mode::Root), |publisher| publisher, ClusterBuilder::preload);
     pair.on_both(METER);
