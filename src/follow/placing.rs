@@ -112,7 +112,7 @@ impl Placing {
         let Some(key) = *self.fields.entry(table).or_insert_with(find) else { return };
         // The row that is looked for is routed too.
         let is_first_new = row.action != Action::Delete && row.second.is_none();
-        for mut fields in Some(row.first).filter(|_| is_first_new || key.in_identity).into_iter().chain(row.second) {
+        for mut fields in (is_first_new || key.in_identity).then_some(row.first).into_iter().chain(row.second) {
             if let Some(value) = fields.nth(key.position).filter(|&it| !self.trees[key.tree].0.covered.has(it)) {
                 self.provide(subscription, key.tree, value, stream.is_prepared());
             }

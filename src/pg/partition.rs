@@ -226,7 +226,7 @@ pub fn locate(table: Oid, value: Field, reading: DateSettings) -> Located {
                     &mut is_equal,
                 );
                 let has_leaf = |at: &i32| *info.indexes.add(*at as usize) >= 0;
-                found.has_leaf = has_leaf(&at);
+
                 let first = (0..=at).rev().take_while(has_leaf).last().unwrap_or(at);
                 let last = (at..=info.ndatums).take_while(has_leaf).last().unwrap_or(at);
                 let end = |at: i32| {
@@ -234,7 +234,7 @@ pub fn locate(table: Oid, value: Field, reading: DateSettings) -> Located {
                         (0..info.ndatums).contains(&at) && **info.kind.add(at as usize) == PARTITION_RANGE_DATUM_VALUE;
                     is_value.then(|| number(**info.datums.add(at as usize)))
                 };
-                found.place = Some((number(datum), [first - 1, last].map(end)));
+                (found.has_leaf, found.place) = (has_leaf(&at), Some((number(datum), [first - 1, last].map(end))));
             }
         }
         found

@@ -266,10 +266,7 @@ mod tests {
             points.sort();
             let (value, gap) = (
                 points[1],
-                [
-                    Some(points[0]).filter(|_| random.bool()),
-                    Some(points[2]).filter(|&it| it > points[1] && random.bool()),
-                ],
+                [random.bool().then_some(points[0]), Some(points[2]).filter(|&it| it > points[1] && random.bool())],
             );
             let [from, to] = range_around(value, gap, key, interval, &Odd);
             assert!(from >= gap[0] && from <= Some(value), "{value} {gap:?} {interval}: {from:?}");

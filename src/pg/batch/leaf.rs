@@ -31,7 +31,12 @@ pub struct SlotPool {
 
 impl SlotPool {
     /// For all the leaves that have their root's layout.
-    pub fn for_tree(columns: pg_sys::TupleDesc) -> Self {
+    ///
+    /// # Safety
+    /// The descriptor is an open table's, and the current context lasts as long as this does.
+    pub unsafe fn for_tree(columns: pg_sys::TupleDesc) -> Self {
+        // SAFETY: as the caller promises. Each slot would pin the original, which from 17 on is slow for many slots.
+        let columns = unsafe { pg_sys::CreateTupleDescCopyConstr(columns) };
         Self { columns, slots: Vec::new(), most: 500 }
     }
 }
