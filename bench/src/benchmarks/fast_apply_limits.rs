@@ -16,7 +16,7 @@ pub fn run(_: &mut Seeds) -> Vec<Measurement> {
     ]
 }
 
-/// `t` has one id for each leaf.
+/// `t` has one id for each leaf. It has two levels, since PostgreSQL takes minutes to make one of 10,000.
 fn pair(leaves: u32) -> Pair {
     let server = |name| ClusterBuilder::untuned(name).set("wal_retrieve_retry_interval", "50ms").preload();
     let server = |name| server(name).set("max_locks_per_transaction", "256").set("autovacuum", "off").start();
@@ -25,9 +25,11 @@ fn pair(leaves: u32) -> Pair {
         publisher: server("publisher"),
         variant: Variant::catalog(Mode::Root),
     };
-    pair.on_both("CREATE TABLE t (id int, n serial, PRIMARY KEY (id, n)) PARTITION BY LIST (id)");
+    pair.on_both("CREATE TABLE t (id int, n serial, PRIMARY KEY (id, n)) PARTITION BY RANGE (id)");
     for first in (0..leaves).step_by(100) {
-        let leaf = |n| format!("CREATE TABLE t_{n} PARTITION OF t FOR VALUES IN ({n});");
+        let bound = format!("FOR VALUES FROM ({first}) TO ({})", first + 100);
+        pair.on_both(&format!("CREATE TABLE level_{first} PARTITION OF t {bound} PARTITION BY LIST (id)"));
+        let leaf = |n| format!("CREATE TABLE t_{n} PARTITION OF level_{first} FOR VALUES IN ({n});");
         pair.on_both(&String::from_iter((first..first + 100).map(leaf)));
     }
     pair.subscribe_with("TABLE t", "copy_data = false");
