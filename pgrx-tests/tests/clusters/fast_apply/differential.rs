@@ -88,6 +88,8 @@ impl Trio {
         [&pair.subscriber, &stock].iter().for_each(|subscriber| subscriber.run(&format!("{SCHEMA}; {OWN_SCHEMA}")));
         pair.subscribe_with("ALL TABLES", options);
         follow_fast(&pair);
+        // The two are copies of one cluster. With one OID for both subscriptions, their table syncs would share slots.
+        stock.run("CREATE TEMPORARY TABLE takes_an_oid ()");
         let conninfo = quote_literal(&pair.publisher.conninfo());
         stock.run(&format!(
             "CREATE SUBSCRIPTION sub CONNECTION {conninfo} PUBLICATION pub WITH (slot_name = stock, {options})"
