@@ -40,7 +40,7 @@ impl Covered {
 
     #[inline]
     pub fn has(&self, field: Field) -> bool {
-        let (Field::Text(bytes) | Field::Binary(bytes)) = field else {
+        let Some(bytes) = field.bytes() else {
             return self.has_null || field == Field::Unchanged;
         };
         let is_in_range = self.number(field).is_some_and(|number| {

@@ -13,6 +13,7 @@ pub enum Field<'a> {
 }
 
 impl<'a> Field<'a> {
+    #[inline]
     pub fn bytes(self) -> Option<&'a [u8]> {
         if let Self::Text(bytes) | Self::Binary(bytes) = self { Some(bytes) } else { None }
     }

@@ -232,10 +232,8 @@ fn diff_offers_an_interval_for_a_layout_that_ends_and_configure_refuses_what_doe
         ("list", "1", "takes 'each'"),
         ("words", "1", "must be one column"),
     ] {
-        let error = pair
-            .subscriber
-            .try_query(&format!("SELECT partrep.configure('{table}', leaf_interval => '{interval}')"))
-            .unwrap_err();
+        let error =
+            pair.subscriber.error(&format!("SELECT partrep.configure('{table}', leaf_interval => '{interval}')"));
         assert!(format!("{} {}", error.detail, error.hint).contains(cause), "{error:?}");
     }
 }

@@ -67,7 +67,7 @@ impl Columns {
     /// The bytes of the fields that identify the row, each with its length.
     pub fn write_key(&self, fields: Fields, key: &mut Vec<u8>) {
         for (_, field) in self.sent.iter().zip(fields).filter(|(column, _)| column.is_identity) {
-            let (Field::Text(bytes) | Field::Binary(bytes)) = field else { return key.clear() };
+            let Some(bytes) = field.bytes() else { return key.clear() };
             key.extend((bytes.len() as u32).to_ne_bytes());
             key.extend(bytes);
         }

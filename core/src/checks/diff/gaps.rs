@@ -110,7 +110,7 @@ impl<'a> Differ<'a> {
                 }
                 worst = worst.max(coverage);
             }
-            if let Some(finding) = self.outgrown(&target.local, &worst).filter(|_| differs) {
+            if differs && let Some(finding) = self.outgrown(&target.local, &worst) {
                 self.findings.push(finding.sides(key_text(target.table), key_text(&target.local)));
                 continue;
             }
