@@ -96,10 +96,11 @@ COMMENT ON FUNCTION partrep.follow(text, text, text, boolean, interval, text, bo
 
 DROP FUNCTION partrep.configure;
 CREATE FUNCTION partrep.configure(
-    root regclass, template regclass DEFAULT NULL, on_remove text DEFAULT NULL, leaf_interval text DEFAULT NULL
+    root regclass, template regclass DEFAULT NULL, on_remove text DEFAULT NULL, leaf_interval text DEFAULT NULL,
+    retention text DEFAULT NULL
 ) RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'partrep_configure_wrapper';
-COMMENT ON FUNCTION partrep.configure(regclass, regclass, text, text) IS 'Sets how one tree gets new leaves, and what becomes of its old ones';
+COMMENT ON FUNCTION partrep.configure(regclass, regclass, text, text, text) IS 'Sets how one tree gets new leaves, and what becomes of its old ones';
 
 DROP FUNCTION partrep.subscription_state;
 CREATE FUNCTION partrep.subscription_state(subscription text DEFAULT NULL) RETURNS TABLE (

@@ -148,7 +148,8 @@ CREATE FUNCTION partrep.unstick(subscription text, dry_run boolean DEFAULT false
 LANGUAGE c AS 'MODULE_PATHNAME', 'partrep_unstick_wrapper';
 
 CREATE FUNCTION partrep.configure(
-    root regclass, template regclass DEFAULT NULL, on_remove text DEFAULT NULL, leaf_interval text DEFAULT NULL
+    root regclass, template regclass DEFAULT NULL, on_remove text DEFAULT NULL, leaf_interval text DEFAULT NULL,
+    retention text DEFAULT NULL
 ) RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'partrep_configure_wrapper';
 
@@ -177,7 +178,7 @@ COMMENT ON FUNCTION partrep.sync(text, boolean) IS 'Brings a subscription''s par
 COMMENT ON FUNCTION partrep.follow(text, text, text, boolean, interval, text, boolean) IS 'Keeps a subscription''s tables in step from now on';
 COMMENT ON FUNCTION partrep.unfollow(text) IS 'Stops following, and leaves the subscription as it was before';
 COMMENT ON FUNCTION partrep.unstick(text, boolean) IS 'Frees apply from rows whose leaf the publisher no longer has';
-COMMENT ON FUNCTION partrep.configure(regclass, regclass, text, text) IS 'Sets how one tree gets new leaves, and what becomes of its old ones';
+COMMENT ON FUNCTION partrep.configure(regclass, regclass, text, text, text) IS 'Sets how one tree gets new leaves, and what becomes of its old ones';
 COMMENT ON FUNCTION partrep.read_status() IS 'Internal: the rows of partrep.status';
 COMMENT ON VIEW partrep.status IS 'The health of each followed subscription, with the fix';
 COMMENT ON VIEW partrep.history IS 'The latest changes that pg_partrep made on this subscriber';

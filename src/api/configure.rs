@@ -7,7 +7,8 @@ use partrep_core::plan::growth::{Growth, KeyKind, LeafInterval};
 use pgrx::{pg_extern, pg_sys};
 
 use crate::catalog::{Local, trees, values};
-use crate::pg::{Call, OrRaise, Text, raise, required, role, xact};
+use crate::follow::retention;
+use crate::pg::{Call, Excluding, OrRaise, Text, lock, raise, required, role, spi, xact};
 use crate::state::TreeOptions;
 
 /// NULL keeps what is stored. `'-'`, which `regclass` reads as no table, clears an option.
@@ -30,11 +31,47 @@ fn partrep_configure(call: Call, root: Option<pg_sys::Oid>, template: Option<pg_
             || Growth { interval: checked_interval(value.trim(), &root), time_zone: call.callers_dates.time_zone() };
         (value.trim() != "-").then(growth)
     });
+    let retention = call.later_argument(4).map(|Text(value)| Some(value).filter(|value| value.trim() != "-"));
+    let earlier = TreeOptions::of(root.oid);
+    let retention = match (retention, growth.clone().unwrap_or(earlier.growth)) {
+        (Some(Some(value)), growth) => Some(Some(checked_retention(&value, &root, growth))),
+        (None, None) if earlier.retention.is_some() => raise(needs_interval(&root)),
+        (other, _) => other,
+    };
+    if retention.is_some() {
+        lock::table(root.oid, Excluding::OtherDdl);
+    }
     TreeOptions::change(root.oid, |options| {
         options.growth = growth.unwrap_or(options.growth.take());
         options.template = template.unwrap_or(options.template);
         options.on_remove = on_remove.unwrap_or(options.on_remove);
     });
+    if let Some(interval) = retention {
+        retention::set(&root, interval);
+    }
+}
+
+fn needs_interval(root: &Table) -> Error {
+    error!(NOT_IN_PREREQUISITE_STATE, "table {} cannot have a retention without a leaf_interval", root.name)
+        .hint("Set both, or clear both with '-'.")
+}
+
+/// PostgreSQL reads '30' as seconds and '1m' as a minute. So anything shorter than a leaf is taken for a mistake.
+fn checked_retention(value: &str, root: &Table, growth: Option<Growth>) -> String {
+    let interval = growth.unwrap_or_else(|| raise(needs_interval(root))).interval;
+    if matches!(interval, LeafInterval::Each | LeafInterval::Width(_)) {
+        let error = error!(WRONG_OBJECT_TYPE, "table {} cannot have a retention", root.name);
+        raise(error.detail("The key must be a range of dates or timestamps."));
+    }
+    let sql = "SELECT i::text FROM CAST($1 AS interval) i WHERE i BETWEEN $2::interval AND '1000 years' AND now() - i < now()";
+    xact::subtransaction(|| spi::query(sql, &[&value, &interval.to_string()]).pop()).ok().flatten().unwrap_or_else(
+        || {
+            let error = Error::invalid("invalid value for option \"retention\"");
+            let error =
+                error.detail(format!("It must lie between the leaf_interval, which is {interval}, and 1000 years."));
+            raise(error.hint("Give an interval with its unit, such as '1 year'."))
+        },
+    )
 }
 
 fn checked_interval(value: &str, root: &Table) -> LeafInterval {

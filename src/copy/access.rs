@@ -1,12 +1,16 @@
-//! With which rights rows are read on the publisher, and written here.
+//! Which rows are read, and with which rights. They are read on the publisher, and written here.
 
 use std::collections::HashMap;
 
 use itertools::Itertools;
+use partrep_core::apply::Field;
 use partrep_core::copy::ReadAccess;
+use partrep_core::copy::shadow::row;
 use partrep_core::model::{Forest, Oid};
+use partrep_core::plan::retention::Cutoff;
 
 use crate::catalog::{Reader, Subscription, apply_settings, rows};
+use crate::follow::retention;
 use crate::follow::steps::acting_as;
 use crate::pg::{role, settings, subscription};
 
@@ -23,6 +27,15 @@ pub fn read_access(reader: &Reader, forest: &Forest, leaves: &[Oid]) -> HashMap<
         found
     };
     tables.chunks(TABLES_PER_QUERY).flat_map(read).map(|access| (access.oid, access)).collect()
+}
+
+/// For a line with this server's text for its values.
+#[inline]
+pub fn has_expired(subscription: &Subscription, cutoff: &Option<(usize, Cutoff)>, line: &[u8]) -> bool {
+    cutoff.as_ref().is_some_and(|(at, cutoff)| {
+        let key = row::fields(line).nth(*at).filter(|&key| key != row::NULL && key != row::UNCHANGED);
+        key.is_some_and(|key| retention::has_expired(subscription, cutoff, Field::Text(key)))
+    })
 }
 
 pub fn as_owner<T>(subscription: &Subscription, owner: &str, body: impl FnOnce() -> T) -> T {

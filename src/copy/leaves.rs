@@ -7,11 +7,13 @@ use partrep_core::copy::shadow::row;
 use partrep_core::copy::{CopyPurpose, LeafCopy, LeafGroup};
 use partrep_core::error::{Result, sqlstate};
 use partrep_core::model::Forest;
+use partrep_core::plan::retention::Cutoff;
 use partrep_core::sql::identifier;
 
 use super::access::read_access;
 use crate::catalog::{Reader, Subscription};
 use crate::follow::growth::GrowingTree;
+use crate::follow::retention;
 use crate::follow::steps::DDL_LOCK_TIMEOUT;
 use crate::pg::{process, xact};
 
@@ -25,6 +27,8 @@ pub struct KeyScan<'a> {
     /// The copies that have not begun.
     statements: Vec<String>,
     is_copying: bool,
+    /// A first load takes whatever its query gives.
+    cutoff: Option<Cutoff>,
 }
 
 impl<'a> KeyScan<'a> {
@@ -44,7 +48,8 @@ impl<'a> KeyScan<'a> {
         let statement =
             |copy: LeafCopy| format!("COPY (SELECT {} FROM {}) TO STDOUT", identifier(&tree.column), copy.from_clause);
         let statements = copies.filter(|copy| copy.bytes > 0).map(statement).collect();
-        Some(Self { subscription, reader, tree, statements, is_copying: false })
+        let cutoff = tree.cutoff.clone().filter(|_| purpose == CopyPurpose::Shadow);
+        Some(Self { cutoff, subscription, reader, tree, statements, is_copying: false })
     }
 
     /// Makes each leaf in a step of its own. Returns whether there was any.
@@ -82,7 +87,12 @@ impl<'a> KeyScan<'a> {
             };
             let value = row::values(line.strip_suffix(b"\n").unwrap_or(&line)).next().flatten();
             let field = value.as_deref().map_or(Field::Null, Field::Text);
-            if !self.tree.covered.has(field) && !xact::temp_context(|| self.tree.has_leaf(self.subscription, field)) {
+            let is_left_out =
+                self.cutoff.as_ref().is_some_and(|it| retention::has_expired(self.subscription, it, field));
+            if !is_left_out
+                && !self.tree.covered.has(field)
+                && !xact::temp_context(|| self.tree.has_leaf(self.subscription, field))
+            {
                 return Some(value);
             }
         }

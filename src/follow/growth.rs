@@ -4,6 +4,7 @@ use partrep_core::apply::{Covered, Field};
 use partrep_core::error::Result;
 use partrep_core::model::{Bound, Name, Oid, RangeDatum};
 use partrep_core::plan::growth::{self, Calendar, Growth, KeyKind, LeafInterval};
+use partrep_core::plan::retention::Cutoff;
 use partrep_core::plan::{OnRemove, Overlay};
 
 use super::steps::{self, DDL_LOCK_TIMEOUT};
@@ -21,6 +22,7 @@ pub struct GrowingTree {
     key: KeyKind,
     growth: Growth,
     pub covered: Covered,
+    pub cutoff: Option<Cutoff>,
 }
 
 impl GrowingTree {
@@ -28,13 +30,33 @@ impl GrowingTree {
         let (growth, table) = (TreeOptions::of(root).growth?, trees::tables(&Local, &[root]).pop()?);
         let (key, column) = KeyKind::of(&table)?;
         let (covered, column) = (Covered::new(key, column.type_name.contains('(')), column.name.clone());
-        Some(Self { root, name: table.name, column, owner: table.owner, key, growth, covered })
+        let cutoff = TreeOptions::cutoff(&table);
+        Some(Self { cutoff, root, name: table.name, column, owner: table.owner, key, growth, covered })
     }
 
-    /// The value is read as apply reads it.
     fn locate(&self, subscription: &Subscription, value: Field) -> Located {
-        let reading = apply_settings::with(subscription.owner, DateSettings::current);
-        role::run_as(steps::acting_as(subscription, &self.owner), || partition::locate(self.root, value, reading))
+        locate(subscription, self.root, &self.owner, value)
+    }
+
+    /// Where the leaf for the time this long ago begins, or would begin.
+    pub fn start_of_leaf_ago(&self, interval: &str) -> Option<i64> {
+        let cast = if self.has_zone() { "" } else { "::timestamp" };
+        let sql = format!("SELECT (now() - $1::interval){cast}::text");
+        let time = settings::with(&[("TimeZone", &self.growth.time_zone)], || spi::query(&sql, &[&interval]).concat());
+        let found = partition::locate(self.root, Field::Text(time.as_bytes()), DateSettings::current());
+        let (value, gap) = found.place?;
+        match found.has_leaf {
+            true => partition::ends_up_to(self.root, value).pop().map(|(end, _)| end),
+            false => growth::range_around(value, gap, self.key, self.growth.interval, &self.zone())[0],
+        }
+    }
+
+    fn has_zone(&self) -> bool {
+        self.key == KeyKind::Timestamp { has_zone: true }
+    }
+
+    fn zone(&self) -> Zone<'_> {
+        Zone(if self.has_zone() { &self.growth.time_zone } else { "UTC" })
     }
 
     /// Asks the catalogs, and keeps the answer in `covered`. A DEFAULT counts only for NULL in a range.
@@ -78,8 +100,7 @@ impl GrowingTree {
             );
         }
         let Some((value, gap)) = found.place else { return (Bound::Default, "_default".to_owned()) };
-        let has_zone = self.key == KeyKind::Timestamp { has_zone: true };
-        let (zone, interval) = (Zone(if has_zone { &self.growth.time_zone } else { "UTC" }), self.growth.interval);
+        let (zone, interval) = (self.zone(), self.growth.interval);
         let [from, to] = growth::range_around(value, gap, self.key, interval, &zone);
         let label = match (from, self.key) {
             (None, _) => "min".to_owned(),
@@ -94,6 +115,12 @@ impl GrowingTree {
             growth::name_suffix(&label),
         )
     }
+}
+
+/// The value is read as apply reads it.
+pub(super) fn locate(subscription: &Subscription, root: Oid, owner: &str, value: Field) -> Located {
+    let reading = apply_settings::with(subscription.owner, DateSettings::current);
+    role::run_as(steps::acting_as(subscription, owner), || partition::locate(root, value, reading))
 }
 
 struct Zone<'a>(&'a str);

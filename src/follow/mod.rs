@@ -16,6 +16,7 @@ mod outbox;
 mod placing;
 pub mod reconcile;
 pub mod registration;
+pub mod retention;
 pub mod script;
 pub mod sequences;
 pub mod slots;

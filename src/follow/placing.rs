@@ -1,11 +1,12 @@
 //! Inside the leading apply worker: looks at each row of a growing tree before apply does, and makes its leaf.
 //!
-//! The stream is never changed. If a leaf cannot be made, apply meets the row as it would without us.
+//! A change to a row that has expired is kept from apply. If a leaf cannot be made, apply meets the row as it would without us.
 
 use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
-use partrep_core::apply::Field;
+use partrep_core::apply::expired::{self, Replacement};
+use partrep_core::apply::{Field, Row};
 use partrep_core::error::{Error, Result, sqlstate};
 use partrep_core::model::{Action, Oid};
 use partrep_core::plan::Mapping;
@@ -13,9 +14,10 @@ use partrep_core::wire::apply_stream::{ApplyStream, Servers};
 use rustc_hash::FxHashMap;
 
 use super::growth::GrowingTree;
+use super::retention;
 use super::steps::DDL_LOCK_TIMEOUT;
 use crate::catalog::Subscription;
-use crate::pg::{apply, compat, lock, log, partition, process, watch, xact};
+use crate::pg::{OrRaise, apply, compat, lock, log, partition, process, watch, xact};
 use crate::state::{TreeOptions, relations, store};
 
 /// Then the locks that the transaction holds may be part of the problem.
@@ -39,15 +41,22 @@ struct Placing {
     /// The root, the value and whether that is binary, for each leaf that the local transaction has made.
     uncommitted: Vec<(Oid, Option<Vec<u8>>, bool)>,
     failed_at: FxHashMap<Oid, Instant>,
+    /// The cutoff of each root of which a change has been kept from apply.
+    left_out_below: FxHashMap<Oid, i64>,
 }
 
 thread_local! {
     static PLACING: RefCell<Placing> = RefCell::default();
 }
 
-/// For each frame, once `stream` has read it.
+/// For each frame, once `stream` has read it. Returns the frame that apply is to get in its place, if any.
 #[inline]
-pub fn place(subscription: &Subscription, stream: &ApplyStream, frame: &[u8], servers: &dyn Servers) {
+pub fn place(
+    subscription: &Subscription,
+    stream: &ApplyStream,
+    frame: &[u8],
+    servers: &dyn Servers,
+) -> Option<Vec<u8>> {
     PLACING.with_borrow_mut(|placing| {
         if ApplyStream::is_start(frame) {
             // `configure` may have committed while apply was waiting.
@@ -56,10 +65,10 @@ pub fn place(subscription: &Subscription, stream: &ApplyStream, frame: &[u8], se
                 placing.uncommitted.clear();
             }
             placing.read_trees_if_changed(subscription);
-        } else if !placing.trees.is_empty() {
-            placing.place(subscription, stream, frame, servers);
+            return None;
         }
-    });
+        (!placing.trees.is_empty()).then(|| placing.place(subscription, stream, frame, servers))?
+    })
 }
 
 /// In apply's transaction, or else in one of its own.
@@ -88,18 +97,30 @@ impl Placing {
         let trees = step(read);
         (self.is_current, self.trees) = (trees.is_ok(), trees.unwrap_or_default());
         self.fields.clear();
+        // A transaction that is still running may have lost changes that now count.
+        let kept_from = |root| Some(self.trees.iter().find(|it| it.0.root == root)?.0.cutoff.as_ref()?.kept_from);
+        if self.left_out_below.iter().any(|(&root, &earlier)| kept_from(root) < Some(earlier)) {
+            log(&error!(NOT_IN_PREREQUISITE_STATE, "apply will restart, since the retention of a table has changed"));
+            apply::leave(subscription.oid, || {});
+        }
         if !self.trees.is_empty() {
             // A parallel worker would not notice a new leaf in the middle of its transaction.
             compat::forbid_parallel_apply();
         }
     }
 
-    fn place(&mut self, subscription: &Subscription, stream: &ApplyStream, frame: &[u8], servers: &dyn Servers) {
+    fn place(
+        &mut self,
+        subscription: &Subscription,
+        stream: &ApplyStream,
+        frame: &[u8],
+        servers: &dyn Servers,
+    ) -> Option<Vec<u8>> {
         let Some((table, row)) = stream.row(frame) else {
             if ApplyStream::is_relation(frame) {
                 self.fields.clear();
             }
-            return;
+            return None;
         };
         self.read_trees_if_changed(subscription);
         let find = || {
@@ -109,12 +130,37 @@ impl Placing {
             let position = relation.columns.iter().position(|it| it.name == self.trees[tree].0.column)?;
             Some(KeyField { tree, position, in_identity: relation.columns[position].in_identity })
         };
-        let Some(key) = *self.fields.entry(table).or_insert_with(find) else { return };
+        let key = (*self.fields.entry(table).or_insert_with(find))?;
+        // A transaction that may be prepared cannot be applied again once the retention is longer.
+        let may_leave_out = stream.has_committed() || !stream.is_prepared() && !subscription.two_phase;
+        let replaced = may_leave_out.then(|| self.without_expired(subscription, key, frame, &row)).flatten();
+        let row = replaced.as_ref().map_or(Some(row), |frame| Some(stream.row(frame)?.1));
+        row.inspect(|row| self.provide_all(subscription, key, row, stream.is_prepared()));
+        replaced
+    }
+
+    fn without_expired(&mut self, own: &Subscription, key: KeyField, frame: &[u8], row: &Row) -> Option<Vec<u8>> {
+        let tree = &self.trees[key.tree].0;
+        let cutoff = tree.cutoff.as_ref().filter(|_| key.in_identity || row.action == Action::Insert)?;
+        let by_type = |value| step(|| retention::has_expired(own, cutoff, value)).unwrap_or(false);
+        let has_expired = |value| expired::has_expired(cutoff, value).unwrap_or_else(|| by_type(value));
+        let keys = [Some(row.first), row.second].map(|fields| fields?.nth(key.position));
+        match expired::replacement(frame, row, keys.map(|value| value.is_some_and(has_expired)))? {
+            Replacement::Frame(frame) => {
+                self.left_out_below.insert(tree.root, cutoff.kept_from);
+                return Some(frame);
+            }
+            Replacement::Incomplete => step(|| retention::raise_doubt(own.oid, tree.root)).or_raise(),
+        }
+        None
+    }
+
+    fn provide_all(&mut self, subscription: &Subscription, key: KeyField, row: &Row, is_prepared: bool) {
         // The row that is looked for is routed too.
         let is_first_new = row.action != Action::Delete && row.second.is_none();
         for mut fields in (is_first_new || key.in_identity).then_some(row.first).into_iter().chain(row.second) {
             if let Some(value) = fields.nth(key.position).filter(|&it| !self.trees[key.tree].0.covered.has(it)) {
-                self.provide(subscription, key.tree, value, stream.is_prepared());
+                self.provide(subscription, key.tree, value, is_prepared);
             }
         }
     }

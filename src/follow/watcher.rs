@@ -133,8 +133,8 @@ fn read(frame: &[u8]) -> VecDeque<Vec<u8>> {
         }
     }
     let read = |stream: &mut ApplyStream| stream.read(frame, watcher).map(|()| std::mem::take(&mut stream.added));
-    let added = STREAM.with_borrow_mut(read).or_raise();
-    STREAM.with_borrow(|stream| placing::place(&watcher.subscription, stream, frame, watcher));
+    let mut added = STREAM.with_borrow_mut(read).or_raise();
+    added.extend(STREAM.with_borrow(|stream| placing::place(&watcher.subscription, stream, frame, watcher)));
     added
 }
 

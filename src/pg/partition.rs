@@ -76,6 +76,13 @@ impl Partitioned {
         (order.value() as i32).cmp(&0)
     }
 
+    /// For a key of integers or times.
+    fn number(&self, datum: Datum) -> i64 {
+        // SAFETY: a key has a first part.
+        let unused_bits = 64 - 8 * unsafe { *self.key().parttyplen };
+        (datum.value() as i64) << unused_bits >> unused_bits
+    }
+
     fn has_strategy(&self, strategy: u8) -> bool {
         self.key().strategy as u8 == strategy
     }
@@ -201,10 +208,7 @@ pub fn locate(table: Oid, value: Field, reading: DateSettings) -> Located {
             info.and_then(|it| usize::try_from(it.default_index).ok()).map(|at| (*descriptor.oids.add(at)).into());
         let text = datum.map(|datum| text::output(*key.parttypid, datum));
         let mut found = Located { text, has_leaf: false, place: None, partitions: descriptor.nparts as usize, default };
-        let number = |datum: Datum| {
-            let unused_bits = 64 - 8 * *key.parttyplen;
-            (datum.value() as i64) << unused_bits >> unused_bits
-        };
+        let number = |datum| table.number(datum);
         let (functions, collations, mut is_equal) = (key.partsupfunc, key.partcollation, false);
         match (datum, info) {
             (None, _) => {
@@ -238,6 +242,19 @@ pub fn locate(table: Oid, value: Field, reading: DateSettings) -> Located {
             }
         }
         found
+    })
+}
+
+/// The bounds of such a range up to a value, in order, each with the partition that ends there.
+pub fn ends_up_to(table: Oid, value: i64) -> Vec<(i64, Option<Oid>)> {
+    // SAFETY: a range has a kind and an index for each of its datums. Indexes are checked.
+    with_table(table, |table| unsafe {
+        assert!(table.has_strategy(b'r') && *table.key().parttypbyval, "a key that can grow");
+        let descriptor = &*pg_sys::RelationGetPartitionDesc(table.table.relation, true);
+        let Some(info) = descriptor.boundinfo.as_ref() else { return Vec::new() };
+        let partition = |at| usize::try_from(*info.indexes.add(at)).ok().map(|it| (*descriptor.oids.add(it)).into());
+        let ends = (0..info.ndatums as usize).filter(|&at| **info.kind.add(at) == PARTITION_RANGE_DATUM_VALUE);
+        ends.map(|at| (table.number(**info.datums.add(at)), partition(at))).take_while(|it| it.0 <= value).collect()
     })
 }
 

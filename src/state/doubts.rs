@@ -148,7 +148,7 @@ pub fn settle(subscription: Oid, queued: &Queued, left: &[Doubt]) {
 fn as_of_now(subscription: Oid, doubt: Doubt) -> Option<Doubt> {
     let named = relation::named(&doubt.relation);
     match store::get::<Mapping>(subscription, doubt.remote_oid) {
-        Some(mapping) if !mapping.published => None,
+        Some(mapping) if !mapping.published && mapping.key.is_none() => None,
         Some(mapping) if mapping.local.is_some() && mapping.local != named => Some(doubt.renamed(&mapping.name)),
         _ => (named.is_some() || !doubt.work.needs_a_person()).then_some(doubt),
     }

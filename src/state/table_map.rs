@@ -103,6 +103,10 @@ impl TableMap for Mappings {
         TreeOptions::of(root).growth.is_some()
     }
 
+    fn cutoff(&self, root: &partrep_core::model::Table) -> Option<partrep_core::plan::retention::Cutoff> {
+        TreeOptions::cutoff(root)
+    }
+
     fn max_leaves(&self) -> usize {
         settings::max_leaves()
     }

@@ -1,14 +1,15 @@
 //! What `configure` stores for one tree.
 
-use partrep_core::model::Oid;
+use partrep_core::model::{Oid, Table};
 use partrep_core::plan::OnRemove;
 use partrep_core::plan::growth::Growth;
+use partrep_core::plan::retention::{Cutoff, Retention};
 use serde::{Deserialize, Serialize};
 
 use super::relations::own_relation;
 use super::{NONE, store};
 use crate::catalog::{Local, trees};
-use crate::pg::{Purpose, lock, watch};
+use crate::pg::{Purpose, lock, partition, watch};
 
 /// Stored under no subscription, with the root's OID as its key.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -19,6 +20,8 @@ pub struct TreeOptions {
     pub on_remove: Option<OnRemove>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub growth: Option<Growth>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retention: Option<Retention>,
 }
 
 stored_as!(TreeOptions: "tree");
@@ -26,6 +29,15 @@ stored_as!(TreeOptions: "tree");
 impl TreeOptions {
     pub fn of(root: Oid) -> Self {
         store::get(NONE, root).unwrap_or(Self { root, ..Self::default() })
+    }
+
+    pub fn cutoff(root: &Table) -> Option<Cutoff> {
+        let kept_from = root.is_partitioned().then(|| Self::of(root.oid).retention)??.kept_from?;
+        Cutoff::new(root, kept_from, partition::print(root.oid, kept_from))
+    }
+
+    pub fn retentions() -> Vec<(Oid, Retention)> {
+        store::all::<Self>(NONE).into_iter().filter_map(|options| Some((options.root, options.retention?))).collect()
     }
 
     pub fn growing_roots() -> Vec<Oid> {

@@ -8,7 +8,7 @@ use crate::plan::growth::{KeyKind, Range};
 
 const MOST_BYTES: usize = 4 << 20;
 /// A key with fewer digits than the publisher's can round a time up by almost this much.
-const ROUNDING: i64 = 1_000_000;
+pub(super) const ROUNDING: i64 = 1_000_000;
 
 #[derive(Debug, Default)]
 pub struct Covered {
@@ -28,22 +28,11 @@ impl Covered {
     }
 
     #[inline]
-    fn number(&self, field: Field) -> Option<i64> {
-        match (self.input?, field) {
-            (input, Field::Text(text)) => input.read(text),
-            (_, Field::Binary(bytes @ [first, ..])) if bytes.len() <= 8 => {
-                Some(bytes[1..].iter().fold(first.cast_signed().into(), |sum: i64, &byte| sum << 8 | i64::from(byte)))
-            }
-            _ => None,
-        }
-    }
-
-    #[inline]
     pub fn has(&self, field: Field) -> bool {
         let Some(bytes) = field.bytes() else {
             return self.has_null || field == Field::Unchanged;
         };
-        let is_in_range = self.number(field).is_some_and(|number| {
+        let is_in_range = self.input.and_then(|input| input.number(field)).is_some_and(|number| {
             let range = self.ranges.get(self.ranges.partition_point(|range| range[1] < number));
             range.is_some_and(|&[first, last]| first <= number && number.saturating_add(self.rounding) <= last)
         });

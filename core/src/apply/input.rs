@@ -1,6 +1,7 @@
 //! Reads the commonest values in the form in which a publisher prints them. Any other text is left to the type's own input
 //! function, so nothing here has to refuse a value.
 
+use super::row::Field;
 use crate::model::Oid;
 use crate::plan::growth::KeyKind;
 
@@ -41,6 +42,18 @@ impl Input {
             KeyKind::Integer(most) => Some(Self::Integer(most)),
             KeyKind::Date => Some(Self::Date),
             KeyKind::Timestamp { has_zone } => Some(Self::Timestamp { has_zone }),
+        }
+    }
+
+    /// For a partition key, in text or in binary.
+    #[inline]
+    pub(super) fn number(self, field: Field) -> Option<i64> {
+        match field {
+            Field::Text(text) => self.read(text),
+            Field::Binary(bytes @ [first, ..]) if bytes.len() <= 8 => {
+                Some(bytes[1..].iter().fold(first.cast_signed().into(), |sum: i64, &byte| sum << 8 | i64::from(byte)))
+            }
+            _ => None,
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod backlog;
 mod covered;
+pub mod expired;
 mod frame;
 mod input;
 mod merge;

@@ -49,6 +49,11 @@ impl<'a> Iterator for Fields<'a> {
 }
 
 impl<'a> Fields<'a> {
+    /// The bytes from here to the end of the frame.
+    pub(super) fn unread(&self) -> usize {
+        self.bytes.len()
+    }
+
     /// `None` if one is missing or binary.
     pub fn into_text(mut self) -> Option<Vec<Datum<'a>>> {
         let count = self.count;

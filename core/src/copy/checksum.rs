@@ -27,7 +27,8 @@ pub fn of_published(group: &LeafGroup, copy: &LeafCopy, leaf: &Table) -> String 
 /// NULL if another table has taken its name.
 pub fn of_local(group: &LeafGroup, leaf: &Table) -> String {
     let is_same = format!("{}::regclass::oid = {}", literal(&leaf.name.to_string()), leaf.oid);
-    format!("CASE WHEN {is_same} THEN {} END", of_rows(group, &format!("ONLY {}", leaf.name)))
+    let condition = group.unexpired().map(|it| format!(" WHERE {it}")).unwrap_or_default();
+    format!("CASE WHEN {is_same} THEN {} END", of_rows(group, &format!("ONLY {}{condition}", leaf.name)))
 }
 
 /// Calling these directly takes a third less time than `record_send`, which serves for any other type.

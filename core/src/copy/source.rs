@@ -81,6 +81,7 @@ impl LeafCopy {
             conditions.push(format!("tableoid = {}", leaf.oid));
         }
         conditions.extend((!filters.is_empty()).then(|| format!("({})", filters.join(") OR ("))));
+        conditions.extend(group.unexpired());
         let sent = || forest.root(leaf).columns.iter().filter(|column| group.columns.contains(&column.name));
         let (columns, only) = (identifiers(&group.columns), if from.oid == leaf.oid { "ONLY " } else { "" });
         let from_clause = match conditions.as_slice() {

@@ -78,6 +78,12 @@ impl Memberships {
         Self { is_watched: false, ..self }
     }
 
+    /// For partitions that we have removed ourselves.
+    pub fn without_files(mut self, tables: &[Oid]) -> Self {
+        self.files.retain(|file| !tables.contains(&file.oid));
+        self
+    }
+
     /// Those whose rows are received.
     pub fn tables(&self) -> impl Iterator<Item = (Oid, &Name)> {
         self.tables.iter().filter(|it| it.own_columns.is_some()).map(|it| (it.oid, &it.name))

@@ -49,6 +49,8 @@ pub enum Cause {
     MadeAnew,
     #[strum(to_string = "an event could not be read")]
     UnreadEvent,
+    #[strum(to_string = "rows that had expired count again")]
+    NoLongerExpired,
 }
 
 impl Cause {
@@ -56,7 +58,7 @@ impl Cause {
     pub fn work(self) -> Work {
         match self {
             Self::UnsentRows | Self::OtherName | Self::EarlierLeaf | Self::AddedColumn => Work::FILL,
-            Self::PublishedAgain | Self::LateDetach => Work::FILL,
+            Self::PublishedAgain | Self::LateDetach | Self::NoLongerExpired => Work::FILL,
             Self::Truncated | Self::RewrittenKey => Work::Fill { delete_extra: true },
             Self::NewFile | Self::RowNotFound | Self::Skipped => Work::Compare,
             Self::LocalChange | Self::ChangedColumn | Self::ChangedPublication | Self::Scheduled => Work::Compare,

@@ -35,6 +35,11 @@ pub trait TableMap {
         false
     }
 
+    /// If such a tree has rows that have expired.
+    fn cutoff(&self, _root: &Table) -> Option<super::retention::Cutoff> {
+        None
+    }
+
     /// The most partitions that such a tree may have.
     fn max_leaves(&self) -> usize {
         usize::MAX

@@ -35,6 +35,7 @@ mod planner;
 mod removed;
 pub mod report;
 mod request;
+pub mod retention;
 mod roots;
 mod sequences;
 pub mod statement;

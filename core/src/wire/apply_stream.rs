@@ -240,10 +240,10 @@ impl ApplyStream {
         }
     }
 
-    /// Whether a transaction or a block of one begins with this frame.
+    /// Whether a transaction or a block of one begins with this frame, or a streamed one commits.
     #[inline]
     pub fn is_start(frame: &[u8]) -> bool {
-        matches!(frame.get(HEADER), Some(b'B' | b'b' | b'S'))
+        matches!(frame.get(HEADER), Some(b'B' | b'b' | b'S' | b'c'))
     }
 
     pub fn is_relation(frame: &[u8]) -> bool {
@@ -267,6 +267,10 @@ impl ApplyStream {
 
     pub fn is_prepared(&self) -> bool {
         matches!(self.within, Within::Prepared(_))
+    }
+
+    pub fn has_committed(&self) -> bool {
+        self.within == Within::Committed
     }
 
     pub fn is_between_transactions(&self) -> bool {

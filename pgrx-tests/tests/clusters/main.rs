@@ -25,6 +25,7 @@ mod preview;
 mod production;
 mod publications;
 mod publishing;
+mod retention;
 mod schema;
 mod shapes;
 mod status;

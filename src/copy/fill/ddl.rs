@@ -9,6 +9,7 @@ use partrep_core::model::{Oid, Table};
 use super::job::ShadowJob;
 use crate::catalog::{Local, Server, Subscription, to_json, trees};
 use crate::pg::raise;
+use crate::state::TreeOptions;
 
 const CHANGED_HERE: &str = "It was truncated, altered or moved here.";
 
@@ -48,6 +49,11 @@ impl DdlCheck {
             || group.local_tree.as_deref().is_some_and(is_other_tree)
         {
             raise(outdated(CHANGED_HERE));
+        }
+        if group.cutoff.as_ref().map(|(_, it)| it)
+            != TreeOptions::cutoff(&group.local_target).filter(|it| group.columns.contains(&it.column)).as_ref()
+        {
+            raise(outdated("Other rows of it have expired."));
         }
         let is_same = |now: Subscription| now.own_publications() == publications && now.slot == earlier.slot;
         if !Subscription::with_oid(earlier.oid).is_some_and(is_same) {

@@ -7,7 +7,7 @@ use partrep_core::error::{Error, Result, sqlstate};
 use partrep_core::model::{Oid, Table};
 
 use crate::catalog::Subscription;
-use crate::copy::access::{as_owner, as_replica};
+use crate::copy::access::{as_owner, as_replica, has_expired};
 use crate::pg::{
     Deleted, Encoding, Excluding, Snapshot, TemporaryFile, allow_cancel, lock, process, raise, rows, settings, spi,
     xact,
@@ -75,6 +75,11 @@ pub fn gave_up(group: &LeafGroup) -> Error {
 }
 
 pub fn scan(subscription: &Subscription, group: &LeafGroup, at: &Snapshot, mut each: impl FnMut(&[u8], RowVersion)) {
+    let mut each = |line: &[u8], version| {
+        if !has_expired(subscription, &group.cutoff, line) {
+            each(line, version);
+        }
+    };
     for leaf in &group.leaves {
         as_owner(subscription, &leaf.owner, || at.scan(leaf.oid, &group.columns, &mut each));
     }

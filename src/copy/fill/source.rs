@@ -6,9 +6,10 @@ use partrep_core::copy::shadow::row;
 use partrep_core::copy::{ColumnTypes, CopyPurpose, LeafCopy, LeafGroup, Shadow, outdated};
 use partrep_core::model::Forest;
 use partrep_core::model::types::{self, Rounding};
+use partrep_core::plan::retention::Cutoff;
 
 use crate::catalog::{Reader, Subscription, apply_settings};
-use crate::copy::access::read_access;
+use crate::copy::access::{has_expired, read_access};
 use crate::pg::settings::DateSettings;
 use crate::pg::{Converter, Received, raise};
 
@@ -56,6 +57,8 @@ pub struct PublisherRows {
     /// How many of those that were read have a value that is rounded here.
     pub rounded: u64,
     has_publishers_settings: bool,
+    subscription: Subscription,
+    cutoff: Option<(usize, Cutoff)>,
 }
 
 impl PublisherRows {
@@ -67,7 +70,8 @@ impl PublisherRows {
         let bytes = copies.iter().map(|copy| copy.bytes).sum();
         let (converter, has_publishers_settings) =
             (RowConverter::of(subscription, group), group.has_publishers_settings);
-        Self { copies, converter, is_copying: false, bytes, rounded: 0, has_publishers_settings }
+        let (subscription, cutoff) = (subscription.clone(), group.cutoff.clone());
+        Self { subscription, cutoff, copies, converter, is_copying: false, bytes, rounded: 0, has_publishers_settings }
     }
 
     pub fn is_done(&self) -> bool {
@@ -90,8 +94,11 @@ impl PublisherRows {
                     bytes = bytes.saturating_sub(data.len() as u64);
                     let line = data.strip_suffix(b"\n").unwrap_or(&data);
                     let converted = self.converter.as_ref().map(|converter| converter.convert(line));
-                    self.rounded += u64::from(matches!(converted, Some((_, true))));
-                    shadow.push(converted.as_ref().map_or(line, |(converted, _)| converted));
+                    let line = converted.as_ref().map_or(line, |(converted, _)| converted);
+                    if !has_expired(&self.subscription, &self.cutoff, line) {
+                        self.rounded += u64::from(matches!(converted, Some((_, true))));
+                        shadow.push(line);
+                    }
                 }
             }
         }

@@ -11,7 +11,7 @@ use partrep_core::wire::pgoutput::{Frame, Message, Tuple};
 use super::local::resources;
 use super::source::RowConverter;
 use crate::catalog::{Sender, Subscription};
-use crate::copy::access::as_owner;
+use crate::copy::access::{as_owner, has_expired};
 use crate::pg::{Encoding, OrRaise, Router};
 
 /// A WAL sender that only skips WAL sends nothing. After this silence, we ask for its position.
@@ -130,6 +130,16 @@ impl ChangeStream {
             }
         };
         let [old, new] = [old, new].map(|tuple| tuple.map(to_line));
+        let has_expired = |line: &Vec<u8>| has_expired(&self.subscription, &target.group.cutoff, line);
+        let (action, old, new) = match (old.as_ref().map(has_expired), new.as_ref().map(has_expired)) {
+            (Some(false), Some(true)) => (Action::Delete, old, None),
+            (Some(true), Some(false)) if new.iter().flat_map(|it| row::fields(it)).any(|it| it == row::UNCHANGED) => {
+                return self.push_opaque(table);
+            }
+            (Some(true), Some(false)) => (Action::Insert, None, new),
+            (Some(true), _) | (_, Some(true)) => return,
+            _ => (action, old, new),
+        };
         let list = if local.is_partitioned() {
             let whole = old.as_ref().zip(new.as_ref()).map(|(old, new)| row::merged(old, new));
             let values =

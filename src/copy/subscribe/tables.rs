@@ -12,6 +12,7 @@ use crate::catalog::{LocalTables, Reader, Subscription, definitions, trees};
 use crate::copy::access::read_access;
 use crate::copy::leaves::KeyScan;
 use crate::follow::executor::Executor;
+use crate::follow::retention;
 use crate::pg::{OrRaise, Procedure, Purpose, lock, raise, relation, subscription};
 use crate::state::{Mappings, TreeOptions, copying, doubts, store};
 
@@ -125,6 +126,7 @@ impl PublishedTables {
         let open =
             || (!TreeOptions::growing_roots().is_empty()).then(|| Reader::open(&subscription.address(), snapshot));
         let Some(reader) = procedure.step(open) else { return };
+        procedure.step(|| retention::advance(subscription));
         let scan = |group| KeyScan::of(subscription, &reader, &self.forest, &group, CopyPurpose::FirstLoad);
         for scan in procedure.step(|| Vec::from_iter(self.groups(subscription).into_iter().filter_map(scan))) {
             scan.make_leaves(&|body| procedure.step(body)).or_raise();

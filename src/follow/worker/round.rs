@@ -14,7 +14,7 @@ use super::schedule;
 use super::source::Switch;
 use crate::catalog::{Publisher, Subscription, apply_monitor};
 use crate::follow::reconcile::Reconciler;
-use crate::follow::{builder, filler, inbox, sequences, watcher};
+use crate::follow::{builder, filler, inbox, retention, sequences, watcher};
 use crate::pg::{Assignment, Purpose, lock, log, process, settings, step};
 use crate::state::{Following, Note, Report, doubts, following, history, relations};
 
@@ -171,6 +171,9 @@ impl Follower {
             let started = Moment::now();
             step(|| sequences::copy_values(subscription, &publisher))?;
             self.sequences_back_off = BackOff::after(started, TRIMMING_SHARE, 20 * settings::poll_interval());
+        }
+        if subscription.enabled {
+            retention::enforce(subscription, following)?;
         }
         self.publisher = Some(publisher);
         Ok(position)

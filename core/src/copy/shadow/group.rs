@@ -7,6 +7,7 @@ use itertools::Itertools;
 
 use super::row::RowKey;
 use crate::model::{Actions, Name, Oid, Table, types};
+use crate::plan::retention::Cutoff;
 
 /// A column's type on each server.
 #[derive(Debug, Clone, Default)]
@@ -51,6 +52,8 @@ pub struct LeafGroup {
     pub actions: Actions,
     /// The row filters for inserts. They are the publisher's SQL, and run only there.
     pub filters: Vec<String>,
+    /// With the place of its column. Rows below it count on neither server.
+    pub cutoff: Option<(usize, Cutoff)>,
     /// Why extra rows are expected here, if they are.
     pub archive: Option<&'static str>,
     /// Whether they are expected only because the subscriber has partitions that the publisher lacks.
@@ -93,6 +96,12 @@ impl LeafGroup {
     /// Whether what apply writes depends on how the publisher prints a value, as when an instant becomes a date.
     pub fn needs_publishers_settings(&self) -> bool {
         self.types.iter().any(|it| it.published != it.own && types::depends_on_settings(&it.published))
+    }
+
+    /// Leaves out the expired rows in SQL, on either server. With another type there, they are left out once converted.
+    pub fn unexpired(&self) -> Option<String> {
+        let (at, cutoff) = self.cutoff.as_ref()?;
+        self.types.get(*at).filter(|it| it.published == it.own).map(|_| cutoff.condition())
     }
 
     /// Narrows the group to some of its sources.

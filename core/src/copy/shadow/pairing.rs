@@ -229,7 +229,9 @@ impl<'a> Grouping<'a> {
         let local_root =
             target.parent.and_then(|_| self.counterpart(self.forest.root(target))).filter(|it| it.is_partitioned());
         let lineage_lacks = |oid| self.local.lineage(local).all(|table| table.oid != oid);
+        let cutoff = self.local.server.table_map().cutoff(local_target);
         Ok(LeafGroup {
+            cutoff: cutoff.and_then(|it| Some((columns.iter().position(|name| *name == it.column)?, it))),
             target: target.oid,
             local_target: local_target.clone(),
             whole: sources.len() == all_sources.len(),
