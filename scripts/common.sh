@@ -77,16 +77,23 @@ staged_pg_config() {
     bin=$(scripts/stage.sh "$1" debug) && echo "$bin/pg_config"
 }
 
-# Has pgrx build for the server of this pg_config. pgrx refuses compiler options that it does not know, and conda-forge's
-# servers record two. They only tune the generated code, so a wrapper leaves them out.
+# Has pgrx build for the server of this pg_config. It refuses two kinds of server, whose options a wrapper changes.
 select_server() {
-    local unknown=' -f(tree-vectorize|no-merge-constants)' wrapper
+    local unknown=' -f(tree-vectorize|no-merge-constants)' edit wrapper
     export PGRX_PG_CONFIG_PATH=$1
-    [[ $("$1" --cflags) =~ $unknown ]] || return 0
+    if grep -qs num128as32 "$("$1" --includedir-server)/port/pg_bswap.h"; then
+        # Babelfish has a union that Rust aligns more strictly than C. No code of ours uses it.
+        edit='s/-D_GNU_SOURCE/& -Dnum128as32=__attribute__((aligned(16)))num128as32/'
+    elif [[ $("$1" --cflags) =~ $unknown ]]; then
+        # conda-forge's servers record two options that pgrx does not know. They only tune the generated code.
+        edit="s/$unknown//g"
+    else
+        return 0
+    fi
     wrapper=$(realpath --canonicalize-missing "${CARGO_TARGET_DIR:-target}/pg_config/$(cksum <<<"$1" | cut -d' ' -f1)")
     if [[ ! -x $wrapper ]]; then
         mkdir -p "${wrapper%/*}"
-        printf '#!/usr/bin/env bash\nset -o pipefail\n%q "$@" | sed -E %q\n' "$1" "s/$unknown//g" >"$wrapper"
+        printf '#!/usr/bin/env bash\nset -o pipefail\n%q "$@" | sed -E %q\n' "$1" "$edit" >"$wrapper"
         chmod +x "$wrapper"
     fi
     PGRX_PG_CONFIG_PATH=$wrapper

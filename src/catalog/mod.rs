@@ -2,6 +2,7 @@
 
 pub mod apply_monitor;
 pub mod apply_settings;
+pub mod babelfish;
 pub mod cached;
 pub mod definitions;
 pub mod partman;

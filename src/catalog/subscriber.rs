@@ -10,6 +10,7 @@ use partrep_core::model::{
 };
 use partrep_core::plan::{Grant, Subscriber, TableMap, Template};
 
+use super::babelfish::{self, Catalogs};
 use super::{Local, apply_settings, definitions, oids, partman, rows, to_json, trees, values};
 use crate::pg::{SERVER_VERSION, allow_cancel, expression, partition, relation, role, spi, subscription, xact};
 
@@ -272,9 +273,12 @@ impl Subscriber for LocalTables<'_> {
                 .filter(|it| text.to_lowercase().contains(&it.name.to_lowercase().replace('"', "\"\"")))
                 .filter_map(local),
         );
+        let of_babelfish = Catalogs::local().map(|_| babelfish::types());
+        let is_of_babelfish = of_babelfish.is_some().then_some(babelfish::has_routine as _);
+        let types = &Vec::from_iter(types.iter().copied().chain(of_babelfish.iter().flatten()));
         // The input of a user's type can run that user's code. So only enums are read as another role, where the owner may not use a schema.
         let as_role = |role, types: &[&Name]| {
-            xact::rolled_back(|| role::run_as(role, || expression::reprint(text, &columns, types)))
+            xact::rolled_back(|| role::run_as(role, || expression::reprint(text, &columns, types, is_of_babelfish)))
         };
         let outcome =
             as_role(role::named(owner), types).or_else(|error| match error.is(sqlstate::INSUFFICIENT_PRIVILEGE) {

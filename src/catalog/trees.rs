@@ -17,6 +17,8 @@ const GIVEN_TABLES: &str = "WITH wanted(oid) AS (SELECT unnest($1::oid[]))";
 /// The query for the tables that the CTE `wanted` picks. `tables.sql` explains the switches and the parameters.
 fn query(wanted: &str, whole_trees: bool, initial_values: bool) -> String {
     let tables = with_column_fields(include_str!("sql/tables.sql")).replace(":whole_trees", &whole_trees.to_string());
+    let tables = tables
+        .replace(":is_variant", "(SELECT typoutput::text = 'sys.sqlvariantout' FROM pg_type WHERE oid = a.atttypid)");
     format!("SELECT * FROM (\n{wanted}\n{}) q", tables.replace(":initial_values", &initial_values.to_string()))
 }
 
@@ -171,9 +173,9 @@ pub fn missing_publications(names: &[String], found: &[Publication]) -> Vec<Stri
 /// The sequences of these tables, and Babelfish's partitioning objects.
 pub fn extras(server: &dyn Server, tables: &[Table]) -> Extras {
     let roots = Vec::from_iter(tables.iter().filter(|table| table.parent.is_none()).map(|table| table.oid));
-    let has_babelfish = !oids(server, include_str!("sql/has_babelfish.sql"), &[]).is_empty();
+
     Extras {
         sequences: rows(server, include_str!("sql/sequences.sql"), &[&roots]),
-        babelfish: has_babelfish.then(|| row(server, include_str!("sql/babelfish.sql"), &[])),
+        babelfish: super::babelfish::Catalogs::of(server).map(|catalogs| catalogs.read(server)),
     }
 }

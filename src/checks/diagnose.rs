@@ -7,6 +7,7 @@ use partrep_core::model::{Forest, Oid, Table};
 use partrep_core::plan::{Finding, Mapping, distinct};
 
 use super::health;
+use crate::catalog::babelfish::Catalogs;
 use crate::catalog::{Local, Publisher, Subscription, cached, oids, partman, rows, trees};
 use crate::pg::{OrRaise, SERVER_VERSION, process, raise, role, settings, text, xact};
 use crate::state::{Following, Report, store};
@@ -106,6 +107,13 @@ fn of_subscription(subscription: &Subscription) -> Vec<Finding> {
         let publisher = Publisher::connect(&subscription.address());
         let mut findings = super::diff::diff(subscription, &publisher);
         findings.extend(scans_for_each_row(subscription, &publisher));
+        if Catalogs::of(&publisher).is_some() {
+            findings.extend(tree_checks::published_by_leaf(&trees::published(
+                &publisher,
+                &subscription.publications,
+                &[],
+            )));
+        }
         findings.extend(health::publisher_pools(&publisher).check(activity.tables_not_ready > 0));
         findings.extend(subscription.slot.iter().flat_map(|own| slots::check_own(own, &health::slots(&publisher))));
         findings

@@ -18,7 +18,10 @@ pub fn published(names: &[String]) -> Forest {
 /// The warnings for a subscriber of these publications together, each once.
 pub fn warnings(names: &[String]) -> Vec<Finding> {
     let forest = published(names);
-    distinct(Previewer::new(&forest, None).rows().inspect(|_| allow_cancel()).flat_map(|row| row.warnings)).collect()
+    let by_leaf = partrep_core::checks::diagnose::trees::published_by_leaf(&forest);
+    distinct(Previewer::new(&forest, None).rows().inspect(|_| allow_cancel()).flat_map(|row| row.warnings))
+        .chain(by_leaf)
+        .collect()
 }
 
 /// The table and its partitions.

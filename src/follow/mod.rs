@@ -1,6 +1,7 @@
 //! Following a publisher's partitions: from its stream, and from its catalogs.
 
 mod announced;
+mod babelfish;
 pub mod builder;
 mod contention;
 pub mod control;

@@ -8,6 +8,7 @@ use partrep_core::model::{Name, Oid};
 use partrep_core::plan::{Action, Build, Mapping, Queued, Role, Shared, SharedObject, Step, Task, script};
 use partrep_core::sql::{identifier, identifiers};
 
+use super::babelfish;
 use crate::catalog::{Subscription, apply_settings};
 use crate::pg::{raise, relation, role, settings, spi, subscription as pg_subscription, xact};
 use crate::state::{StandIn, doubts, history, store, table_map};
@@ -75,10 +76,14 @@ fn run_step<'s>(subscription: &Subscription, step: &'s Step, task: &Task) -> Vec
         Step::Build(build) => store::put(own, build.remote_oid, &**build),
         Step::EndBuild { remote_oid } => store::remove::<Build>(own, *remote_oid),
         Step::Sql { role: Role::SubscriptionOwner, statement } => {
-            role::run_as(subscription.owner, || spi::execute(&statement.to_string()));
+            babelfish::without_use(statement, || {
+                _ = role::run_as(subscription.owner, || spi::execute(&statement.to_string()))
+            });
         }
         Step::Sql { role: Role::Named(owner), statement } => {
-            as_owner(subscription, owner, task, || _ = spi::execute(&statement.to_string()));
+            babelfish::without_use(statement, || {
+                as_owner(subscription, owner, task, || _ = spi::execute(&statement.to_string()))
+            });
         }
         // A reader or a foreign key can keep TRUNCATE out, but not DELETE.
         Step::Empty { table, owner } => as_owner(subscription, owner, task, || {

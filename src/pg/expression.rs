@@ -33,7 +33,12 @@ fn function(oid: Oid) -> (String, bool) {
 
 /// The SQL of an expression over these columns, whose type names are this server's. The error is the part that cannot be
 /// carried. It raises if the text is no expression here.
-pub fn reprint(text: &str, columns: &[Column], types: &[&Name]) -> Result<String, String> {
+pub fn reprint(
+    text: &str,
+    columns: &[Column],
+    types: &[&Name],
+    is_of_babelfish: Option<fn(Oid) -> bool>,
+) -> Result<String, String> {
     let items = Vec::from_iter(columns.iter().map(|it| format!("NULL::{} AS {}", it.type_name, identifier(&it.name))));
     let frame = format!("SELECT 1 FROM (SELECT {}) t", items.join(", "));
     let numbered = Vec::from_iter(columns.iter().zip(1..).map(|(it, number)| Column { number, ..it.clone() }));
@@ -42,18 +47,20 @@ pub fn reprint(text: &str, columns: &[Column], types: &[&Name]) -> Result<String
     xact::temp_context(|| unsafe {
         let printed = |node: *mut pg_sys::Node| text::from_server(pg_sys::nodeToString(node.cast()));
         let written = (*parse(text, RawParseMode::RAW_PARSE_PLPGSQL_EXPR).1).val;
-        expression::check_written(&printed(written), types)?;
+        expression::check_written(&printed(written), types, is_of_babelfish.is_some())?;
 
         let (statement, target) = parse(&frame, RawParseMode::RAW_PARSE_DEFAULT);
         (*target).val = written;
         let (no_types, no_environment) = (std::ptr::null(), std::ptr::null_mut());
-        let query = pg_guard_ffi_boundary(|| {
-            server::parse_analyze_fixedparams(statement, c"".as_ptr(), no_types, 0, no_environment)
+        let query = text::as_replica(|| {
+            pg_guard_ffi_boundary(|| {
+                server::parse_analyze_fixedparams(statement, c"".as_ptr(), no_types, 0, no_environment)
+            })
         });
         let targets = PgList::<pg_sys::TargetEntry>::from_pg((*query).targetList);
         let is_plain = targets.len() == 1 && !((*query).hasAggs || (*query).hasWindowFuncs || (*query).hasTargetSRFs);
         let analyzed = (*targets.head().filter(|_| is_plain).ok_or("an aggregate or a set")?).expr.cast();
-        expression::check_analyzed(&printed(analyzed), function)?;
+        expression::check_analyzed(&printed(analyzed), function, is_of_babelfish.unwrap_or(|_| false))?;
         Ok(text::from_server(pg_sys::deparse_expression(
             analyzed,
             context_for(&numbered).unwrap_or_default(),

@@ -45,7 +45,9 @@ impl Partitioned {
     fn parse(&self, part: usize, value: &str) -> Datum {
         assert!(part < self.key().partnatts as usize, "the key has no part {part}");
         // SAFETY: the key has this part.
-        unsafe { text::input(*self.key().parttypid.add(part), *self.key().parttypmod.add(part), value) }
+        text::as_replica(|| unsafe {
+            text::input(*self.key().parttypid.add(part), *self.key().parttypmod.add(part), value)
+        })
     }
 
     /// A value for the first part of the key. `None` is NULL.
@@ -201,7 +203,7 @@ pub fn locate(table: Oid, value: Field, reading: DateSettings) -> Located {
             key.partnatts == 1 && (is_list || table.has_strategy(b'r') && *key.parttypbyval),
             "a key that can grow"
         );
-        let datum = reading.during(|| table.read(value));
+        let datum = reading.during(|| text::as_replica(|| table.read(value)));
         let descriptor = &*pg_sys::RelationGetPartitionDesc(table.table.relation, true);
         let (bounds, info) = (descriptor.boundinfo, descriptor.boundinfo.as_ref());
         let default =
@@ -277,7 +279,8 @@ pub fn condition(oid: Oid, bound: &Bound) -> String {
         let parsed = PgList::<pg_sys::RawStmt>::from_pg(parsed).head().expect("one statement");
         let raw = (*(*parsed).stmt.cast::<pg_sys::CreateStmt>()).partbound;
         let state = pg_sys::make_parsestate(std::ptr::null_mut());
-        let specification = pg_guard_ffi_boundary(|| server::transformPartitionBound(state, relation, raw));
+        let specification =
+            text::as_replica(|| pg_guard_ffi_boundary(|| server::transformPartitionBound(state, relation, raw)));
         let condition = pg_sys::make_ands_explicit(pg_sys::get_qual_from_partbound(relation, specification));
         let context = pg_sys::deparse_context_for(c"t".as_ptr(), oid.into());
         text::from_server(pg_sys::deparse_expression(condition.cast(), context, false, false))

@@ -27,14 +27,19 @@ pub fn query(sql: &str, parameters: Parameters) -> Vec<String> {
                 PLANS.with_borrow_mut(|plans| plans.insert(sql.to_owned(), plan));
                 plan
             });
-            read(plan, parameters)
+            read(plan, parameters, true)
         })
     })
 }
 
 /// The same without keeping the plan, for a query that names a user's tables.
 pub fn query_once(sql: &str, parameters: Parameters) -> Vec<String> {
-    connected(|| read(prepare(sql, parameters.len()), parameters))
+    connected(|| read(prepare(sql, parameters.len()), parameters, true))
+}
+
+/// The same for a statement that writes.
+pub fn change(sql: &str, parameters: Parameters) -> Vec<String> {
+    connected(|| read(prepare(sql, parameters.len()), parameters, false))
 }
 
 /// Runs a statement, and returns how many rows it processed.
@@ -70,7 +75,7 @@ fn prepare(sql: &str, parameters: usize) -> pg_sys::SPIPlanPtr {
     }
 }
 
-fn read(plan: pg_sys::SPIPlanPtr, parameters: Parameters) -> Vec<String> {
+fn read(plan: pg_sys::SPIPlanPtr, parameters: Parameters, is_read_only: bool) -> Vec<String> {
     let parameters: Vec<_> = parameters.iter().map(|value| value.text()).collect();
     let datum =
         |value: &Option<String>| value.as_ref().map_or(0.into(), |value| text::input(pg_sys::TEXTOID, -1, value));
@@ -82,8 +87,9 @@ fn read(plan: pg_sys::SPIPlanPtr, parameters: Parameters) -> Vec<String> {
         assert_eq!(pg_sys::SPI_getargcount(plan) as usize, parameters.len());
         pg_sys::CommandCounterIncrement();
         let (values, nulls, snapshot) = (values.as_mut_ptr(), nulls.as_ptr().cast(), pg_sys::GetLatestSnapshot());
-        check(pg_sys::SPI_execute_snapshot(plan, values, nulls, snapshot, null_mut(), true, false, 0));
+        check(pg_sys::SPI_execute_snapshot(plan, values, nulls, snapshot, null_mut(), is_read_only, !is_read_only, 0));
         let (table, count) = (pg_sys::SPI_tuptable, pg_sys::SPI_processed as usize);
+        let count = if table.is_null() { 0 } else { count };
         let first_columns = (0..count).map(|row| pg_sys::SPI_getvalue(*(*table).vals.add(row), (*table).tupdesc, 1));
         first_columns.filter(|value| !value.is_null()).map(|value| text::from_server(value)).collect()
     }

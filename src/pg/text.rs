@@ -66,6 +66,15 @@ pub(super) fn input_unconverted(type_oid: pg_sys::Oid, modifier: i32, text: &CSt
     }
 }
 
+/// Has input functions read as they do in apply. Those of Babelfish's types then take other forms.
+#[inline]
+pub(super) fn as_replica<T>(body: impl FnOnce() -> T) -> T {
+    // SAFETY: the global is this process's own, and is restored after an error too.
+    let set = |role| unsafe { std::ptr::replace(&raw mut pg_sys::SessionReplicationRole, role) };
+    let _restore = scopeguard::guard(set(pg_sys::SESSION_REPLICATION_ROLE_REPLICA as i32), |earlier| _ = set(earlier));
+    body()
+}
+
 /// # Safety
 /// `datum` is a value of this type, and not null.
 pub(super) unsafe fn output(type_oid: pg_sys::Oid, datum: pg_sys::Datum) -> String {

@@ -112,6 +112,8 @@ impl TableMap for Mappings {
     }
 }
 
+stored_as!(partrep_core::follow::FollowedPartitioning: "T-SQL partitioning");
+
 /// A local table stands for one of the publisher's at a time.
 pub fn remember(subscription: Oid, mapping: &Mapping) {
     let earlier = mapping.local.and_then(|local| store::of_local::<Mapping>(subscription, local));

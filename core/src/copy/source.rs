@@ -5,11 +5,12 @@
 
 use std::collections::HashMap;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{ColumnTypes, LeafGroup};
 use crate::model::{Forest, Name, Oid};
-use crate::sql::{identifier, identifiers};
+use crate::sql::identifier;
 
 /// What the publisher's role may read of one table. The texts are SQL for the publisher, and run only there.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -21,6 +22,8 @@ pub struct ReadAccess {
     pub denied: Vec<String>,
     /// The partition constraint of a leaf that has denied columns.
     pub constraint: Option<String>,
+    /// The columns of Babelfish's `sql_variant`. A WAL sender prints their bytes, and any other session only their values.
+    pub variants: Vec<String>,
 }
 
 type Access = HashMap<Oid, ReadAccess>;
@@ -50,6 +53,9 @@ pub struct LeafCopy {
     #[serde(skip)]
     pub from_name: String,
     pub binary: bool,
+    /// Whether a query of `from_clause` prints a value otherwise than apply gets it.
+    #[serde(skip)]
+    pub has_variants: bool,
     pub columns: Vec<String>,
     /// The local table that takes the rows. `routed` says that it is partitioned.
     pub into: Oid,
@@ -83,13 +89,19 @@ impl LeafCopy {
         conditions.extend((!filters.is_empty()).then(|| format!("({})", filters.join(") OR ("))));
         conditions.extend(group.unexpired());
         let sent = || forest.root(leaf).columns.iter().filter(|column| group.columns.contains(&column.name));
-        let (columns, only) = (identifiers(&group.columns), if from.oid == leaf.oid { "ONLY " } else { "" });
+        let as_sent = |name: &String| match own.variants.contains(name) {
+            true => format!("sys.sqlvariantsend({}::sys.sql_variant)", identifier(name)),
+            false => identifier(name).into_owned(),
+        };
+        let has_variants = group.columns.iter().any(|name| own.variants.contains(name));
+        let (columns, only) =
+            (group.columns.iter().map(as_sent).join(", "), if from.oid == leaf.oid { "ONLY " } else { "" });
         let from_clause = match conditions.as_slice() {
             [] => format!("ONLY {}", from.name),
             all => format!("{only}{} WHERE ({})", from.name, all.join(") AND (")),
         };
         // The COPY of a table is faster than that of a query, but takes no generated column.
-        let rows = match conditions.is_empty() && !sent().any(|column| column.generated) {
+        let rows = match conditions.is_empty() && !has_variants && !sent().any(|column| column.generated) {
             true => format!("{} ({columns})", from.name),
             false => format!("(SELECT {columns} FROM {from_clause})"),
         };
@@ -104,6 +116,7 @@ impl LeafCopy {
             from_clause,
             from_name: from.name.clone(),
             binary,
+            has_variants,
             columns: group.columns.clone(),
             into: group.local.oid,
             routed: group.local.is_partitioned(),
@@ -124,7 +137,17 @@ mod tests {
         let strings = |texts: &[&str]| texts.iter().map(ToString::to_string).collect();
         let access = [(2, "leaf", on_leaf), (1, "root", on_root)].map(|(oid, name, denied)| {
             let constraint = Some("day = 1".into());
-            (oid, ReadAccess { oid, name: name.into(), bytes: 0, denied: strings(denied), constraint })
+            (
+                oid,
+                ReadAccess {
+                    oid,
+                    name: name.into(),
+                    bytes: 0,
+                    denied: strings(denied),
+                    constraint,
+                    variants: Vec::new(),
+                },
+            )
         });
         let group = LeafGroup { columns: strings(&["id"]), filters: strings(filters), ..LeafGroup::default() };
         let copy = LeafCopy::new(&forest(), &access.into(), &group, 2, CopyPurpose::Shadow).unwrap();

@@ -1,5 +1,6 @@
 //! When a step is safe, how far apply has come, and how healthy a subscription is.
 
+mod babelfish;
 mod back_off;
 mod catalog_source;
 mod cutover;
@@ -20,6 +21,7 @@ mod slots;
 mod waitlist;
 mod watching;
 
+pub use babelfish::{FollowedPartitioning, PartitioningChange};
 pub use back_off::BackOff;
 pub use catalog_source::{CatalogSource, Hints};
 pub use cutover::{CutoverRow, CutoverState, WayBack};

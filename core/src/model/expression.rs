@@ -65,6 +65,19 @@ const HARMLESS_FUNCTIONS: &[&str] = &[
     "uuidv7",
 ];
 
+/// The same among Babelfish's own. No other of its functions may be called, since many are wrongly marked as immutable.
+const BABELFISH_FUNCTIONS: &[&str] = &[
+    "get_current_full_xact_id",
+    "getdate",
+    "getutcdate",
+    "len",
+    "newid",
+    "newsequentialid",
+    "sysdatetime",
+    "sysdatetimeoffset",
+    "sysutcdatetime",
+];
+
 /// The words and brackets of a printed tree. Within a name or a value, a backslash stands before each separator.
 fn tokens(mut tree: &str) -> impl Iterator<Item = &str> {
     const BRACKETS: [char; 4] = ['(', ')', '{', '}'];
@@ -89,8 +102,9 @@ fn unescaped(token: &str) -> String {
         .collect()
 }
 
-/// Judges the tree as written. `types` are those of users that it may name. The error names the part that is refused.
-pub fn check_written(tree: &str, types: &[&Name]) -> Result<(), String> {
+/// Judges the tree as written. `types` are those of users and of Babelfish that it may name. The error names the part that is
+/// refused.
+pub fn check_written(tree: &str, types: &[&Name], has_babelfish: bool) -> Result<(), String> {
     let mut tokens = tokens(tree).peekable();
     while let Some(token) = tokens.next() {
         match token {
@@ -105,7 +119,12 @@ pub fn check_written(tree: &str, types: &[&Name]) -> Result<(), String> {
                 let is_allowed = match parts.as_slice() {
                     [_] => true,
                     [schema, name] => {
-                        schema == "pg_catalog" || token == ":names" && types.contains(&&Name::new(schema, name))
+                        schema == "pg_catalog"
+                            || if token == ":names" {
+                                types.contains(&&Name::new(schema, name))
+                            } else {
+                                has_babelfish && schema == "sys"
+                            }
                     }
                     _ => false,
                 };
@@ -120,7 +139,12 @@ pub fn check_written(tree: &str, types: &[&Name]) -> Result<(), String> {
 }
 
 /// Judges the tree once its names have been looked up. `function` gives a name, and whether it is immutable.
-pub fn check_analyzed(tree: &str, function: impl Fn(Oid) -> (String, bool)) -> Result<(), String> {
+/// `is_of_babelfish` is asked about functions and operators.
+pub fn check_analyzed(
+    tree: &str,
+    function: impl Fn(Oid) -> (String, bool),
+    is_of_babelfish: impl Fn(Oid) -> bool,
+) -> Result<(), String> {
     let (mut tokens, mut last_function) = (tokens(tree), 0);
     while let Some(field) = tokens.next() {
         if ![":funcid", ":opno", ":opfuncid", ":funcformat", ":varattno"].contains(&field) {
@@ -133,12 +157,17 @@ pub fn check_analyzed(tree: &str, function: impl Fn(Oid) -> (String, bool)) -> R
             ":varattno" => {}
             // The other two formats are casts.
             ":funcformat" if value == 0 || value == 3 => match function(last_function) {
-                (name, false) if !HARMLESS_FUNCTIONS.contains(&name.as_str()) => {
+                (name, _) if last_function >= FIRST_USER_OID && !BABELFISH_FUNCTIONS.contains(&name.as_str()) => {
+                    return Err(format!("{name}(), which is not built in"));
+                }
+                (name, false) if last_function < FIRST_USER_OID && !HARMLESS_FUNCTIONS.contains(&name.as_str()) => {
                     return Err(format!("{name}(), which may read or change the server's state"));
                 }
                 _ => {}
             },
-            _ if value >= FIRST_USER_OID => return Err("a function, operator or cast that is not built in".to_owned()),
+            _ if value >= FIRST_USER_OID && !is_of_babelfish(value) => {
+                return Err("a function, operator or cast that is not built in".to_owned());
+            }
             _ => last_function = value,
         }
     }
@@ -152,7 +181,7 @@ mod tests {
     #[test]
     fn only_built_in_names_and_the_given_types_may_be_written() {
         let mood = Name::new("my app", "mood");
-        let check = |tree: &str| check_written(tree, &[&mood]);
+        let check = |tree: &str| check_written(tree, &[&mood], false);
         assert_eq!(check(r#"{AEXPR :name (">") :lexpr {COLUMNREF :fields ("a" "b")}}"#), Ok(()));
         assert_eq!(check(r#"{A_EXPR :rexpr {A_CONST :val "\{SUBLINK\ \\"} :name ("pg_catalog" "+")}"#), Ok(()));
         assert_eq!(check(r#"{TYPECAST :typeName {TYPENAME :names ("my\ app" "mood")}}"#), Ok(()));
@@ -168,10 +197,12 @@ mod tests {
     #[test]
     fn a_call_must_be_immutable_or_known_to_be_harmless() {
         let function = |oid: Oid| (["upper", "now", "pg_read_file"][oid as usize].to_owned(), oid == 0);
-        let call = |oid, format| check_analyzed(&format!("{{FUNCEXPR :funcid {oid} :funcformat {format}}}"), function);
+        let call = |oid, format| {
+            check_analyzed(&format!("{{FUNCEXPR :funcid {oid} :funcformat {format}}}"), function, |_| false)
+        };
         assert_eq!([call(0, 0), call(1, 3), call(2, 1)], [Ok(()), Ok(()), Ok(())]);
         assert!(call(2, 0).is_err() && call(16384, 1).is_err());
-        assert!(check_analyzed("{OPEXPR :opno 20000 :opfuncid 1}", function).is_err());
+        assert!(check_analyzed("{OPEXPR :opno 20000 :opfuncid 1}", function, |_| false).is_err());
     }
 
     #[test]
@@ -181,7 +212,7 @@ mod tests {
         for _ in 0..5000 {
             let tree = String::from_iter((0..random.usize(..12)).map(|_| *random.choice(&pieces).unwrap()));
             assert_eq!(tokens(&tree).collect::<String>().replace(' ', ""), tree.replace(' ', ""));
-            let _ = (check_written(&tree, &[]), check_analyzed(&tree, |_| (String::new(), true)));
+            let _ = (check_written(&tree, &[], true), check_analyzed(&tree, |_| (String::new(), true), |_| true));
         }
     }
 }

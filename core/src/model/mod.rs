@@ -1,5 +1,6 @@
 //! Partition trees and publications as plain values, the same for either server.
 
+pub mod babelfish;
 mod bound;
 mod column;
 mod definition;
@@ -24,7 +25,7 @@ pub use definition::{
 };
 pub use description::{Description, FORMAT, Forest, MAX_DEPTH, parents_first, parse_versioned};
 pub use event::{Event, MESSAGE_PREFIX, Outline};
-pub use extras::{Babelfish, Extras, PartitionFunction, PartitionScheme, SchemeUse, Sequence};
+pub use extras::{Extras, Sequence};
 pub use message::{Datum, Relation, RelationColumn};
 pub use name::{FIRST_USER_OID, Lsn, Name, OWN_SCHEMA, Oid, format_lsn};
 pub use order::{Collation, Order, Strategy};

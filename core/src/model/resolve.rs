@@ -91,7 +91,8 @@ impl<'a> Route<'a> {
     }
 
     fn sends_through(&self, publication: &'a Publication, column: &Column) -> bool {
-        self.list(publication).map_or(publication.sends_unlisted(column), |list| list.contains(&column.name))
+        !super::types::is_row_version(&column.type_name)
+            && self.list(publication).map_or(publication.sends_unlisted(column), |list| list.contains(&column.name))
     }
 
     /// The columns of `target` that are sent, in its order. The rules differ in 15, in 16 and 17, and in 18.

@@ -102,6 +102,11 @@ fn is_float(text: &[u8]) -> bool {
     str::from_utf8(text).is_ok_and(|text| text.parse::<f64>().is_ok())
 }
 
+/// Babelfish sends no column of this type. Each server gives it values of its own.
+pub fn is_row_version(name: &str) -> bool {
+    matches!(name, "sys.rowversion" | "sys.\"timestamp\"")
+}
+
 pub fn is_text(name: &str) -> bool {
     matches!(split(name).0.as_str(), "text" | "character varying")
 }

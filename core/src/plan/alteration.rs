@@ -2,7 +2,9 @@
 
 use derive_more::Display;
 
-use crate::model::{Bound, CheckTiming, Generated, Identity, IndexConstraint, Name, SequenceOptions, lossless_cast};
+use crate::model::{
+    Bound, CheckTiming, Generated, Identity, IndexConstraint, Name, SequenceOptions, lossless_cast, types,
+};
 use crate::sql::{clause, identifier, identifiers, literal, when};
 
 /// What follows `ALTER TABLE name`.
@@ -139,10 +141,11 @@ pub enum TypeAlteration {
 /// `type_name` and `generation` are SQL.
 #[derive(Debug, Clone, PartialEq, Eq, Display)]
 #[display(
-    "{} {type_name}{}{}",
+    "{} {type_name}{}{}{}",
     identifier(name),
     clause(" COLLATE ", collation),
-    clause(" GENERATED ALWAYS AS ", generation)
+    clause(" GENERATED ALWAYS AS ", generation),
+    when(types::is_row_version(type_name), " DEFAULT sys.get_current_full_xact_id()::sys.rowversion")
 )]
 pub struct NewColumn {
     pub name: String,

@@ -311,7 +311,7 @@ impl Planner<'_> {
         let is_all = self.request.ddl.is_all();
         let not_null = is_all && column.not_null && value.is_some() && self.allows(Need::Passed, root.oid);
         // The worker makes sequences.
-        let default = column.default_text.as_ref().filter(|text| is_all && !text.contains("nextval("));
+        let default = column.default_text.as_ref().filter(|text| is_all && now.is_sent && !text.contains("nextval("));
         let default = default.and_then(|text| writer.expression(text).ok());
         followed.due =
             Due { not_null: followed.due.not_null && !not_null, default: followed.due.default && default.is_none() };

@@ -30,9 +30,12 @@ impl Planner<'_> {
             Some(met) => met.sent.contains(&column.number),
             None => route.as_ref().is_some_and(|route| route.sends(column)),
         };
-        let has_all = root.columns.iter().all(|column| column.generated || is_sent(column));
+        let is_row_version = |column: &Column| types::is_row_version(&column.type_name);
+        let has_all = root.columns.iter().all(|column| column.generated || is_row_version(column) || is_sent(column));
+        let is_made_here =
+            |column: &Column| is_row_version(column) && self.local.server.type_name(&column.type_name).is_some();
         let wanted = root.columns.iter().map(|column| Wanted { column, is_sent: is_sent(column) });
-        wanted.filter(|it| it.is_sent || it.column.generated && has_all).collect()
+        wanted.filter(|it| it.is_sent || it.column.generated && has_all || is_made_here(it.column)).collect()
     }
 
     pub(super) fn follow_columns(&mut self, root: &Table, local: &Rc<Table>, mapping: &mut Mapping, first_sight: bool) {

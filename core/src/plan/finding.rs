@@ -58,6 +58,7 @@ pub enum FindingKind {
     ColumnConflict,
     DetachPending,
     BabelfishPartitioning,
+    BabelfishByLeaf,
     WorkerPool,
     OriginPool,
     SlotPool,

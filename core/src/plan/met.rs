@@ -167,8 +167,15 @@ fn with_columns(
 ) -> (Table, AsMet) {
     let numbers = |columns: &[&Column]| columns.iter().map(|it| it.number).collect();
     let route = forest.route_within(&root);
-    let sent_now =
-        root.columns.iter().filter(|it| route.as_ref().map_or(!it.generated, |route| route.sends(it))).collect_vec();
+    let sent_now = root
+        .columns
+        .iter()
+        .filter(|it| {
+            route
+                .as_ref()
+                .map_or(!it.generated && !crate::model::types::is_row_version(&it.type_name), |route| route.sends(it))
+        })
+        .collect_vec();
     let [followed, followed_sent] =
         [false, true].map(|only_sent| base.map(|it| followed_columns(it, only_sent)).unwrap_or_default());
     // That a column takes NULLs now, or is gone, does no harm to older rows.

@@ -38,7 +38,8 @@ pub fn missing_table(local: &Overlay, forest: &Forest, table: &Table) -> Finding
     let schema = needs_schema.then(|| Statement::CreateSchema(name.schema.clone()));
     let kind = if table.parent.is_some() { FindingKind::MissingLeaf } else { FindingKind::MissingTable };
     let consequence = format!("Table {name} does not exist here, so its first change will stop apply.");
-    kind.error(name, consequence).fix(schema.into_iter().chain(create))
+    let give = create.as_ref().map(|_| Alteration::SetOwner(local.server.owner_for(&table.owner)).on(name));
+    kind.error(name, consequence).fix(schema.into_iter().chain(create).chain(give))
 }
 
 /// The local column that a missing one of the published `root` seems to have been called.

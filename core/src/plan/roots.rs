@@ -8,7 +8,7 @@ use super::clause::{Carried, Wanted, Writer, generation};
 use super::followed::FollowedColumn;
 use super::planner::{Need, Planner};
 use super::{Action, Alteration, Keys, Mapping, Place, Statement, report};
-use crate::model::{Column, ObjectKind, Table};
+use crate::model::{Column, ObjectKind, Table, types};
 use crate::sql::identifier;
 
 impl Planner<'_> {
@@ -48,7 +48,7 @@ impl Planner<'_> {
         let owner = self.local.server.owner_for(&root.owner);
         let writer = self.writer(&owner, &root.columns);
         let is_carried = |it: &Wanted| generation(root, it).is_some() && writer.wanted_column(root, it).is_ok();
-        wanted.retain(|it| it.is_sent || is_carried(it));
+        wanted.retain(|it| it.is_sent || types::is_row_version(&it.column.type_name) || is_carried(it));
         let write = |writer: Writer| -> Carried<_> {
             let columns = wanted.iter().map(|it| writer.wanted_column(root, it)).try_collect()?;
             Ok((columns, root.key.as_ref().map(|key| writer.key(key)).transpose()?))
@@ -134,11 +134,12 @@ impl Planner<'_> {
         for column in self.local.columns(parent) {
             let own = own.iter().find(|own| own.name == column.name);
             if own.is_none() {
-                alterations.extend(
-                    self.local
-                        .new_column(&column)
-                        .map(|new| Alteration::AddOwnColumn(new, column.default_text.clone())),
-                );
+                alterations.extend(self.local.new_column(&column).map(|new| {
+                    Alteration::AddOwnColumn(
+                        new,
+                        column.default_text.clone().filter(|it| !it.contains("sys.sql_variant")),
+                    )
+                }));
             }
             if column.not_null && !own.is_some_and(|own| own.not_null) {
                 alterations.push(Alteration::SetNotNull(column.name));

@@ -1,6 +1,7 @@
 //! Black-box tests on real clusters. They share one binary to keep the link time low.
 
 mod adoption;
+mod babelfish;
 mod bad_input;
 mod bounds;
 mod catalog_source;

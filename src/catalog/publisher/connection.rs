@@ -42,12 +42,11 @@ impl Publisher {
         }
         // A query that we have given up on must not go on holding a slot or waiting for a lock.
         let timeout = timeout.as_millis().to_string();
-        let own = [
-            ("statement_timeout", timeout.as_str()),
-            ("default_transaction_isolation", "read committed"),
-            ("idle_session_timeout", "0"),
-        ];
+        let own = [("statement_timeout", timeout.as_str()), ("idle_session_timeout", "0")];
         session::pin(&publisher.connection, &own);
+        // Babelfish refuses to change this through `set_config`.
+        let isolation = "SET default_transaction_isolation = 'read committed'";
+        publisher.connection.command(isolation, settings::publisher_timeout()).or_raise();
         publisher
     }
 

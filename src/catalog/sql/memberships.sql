@@ -10,7 +10,7 @@ members(member, since, terms) AS (
     FROM pg_publication_namespace s JOIN chosen p ON p.oid = s.pnpubid JOIN pg_class c ON c.relnamespace = s.pnnspid
     WHERE c.relkind IN ('r', 'p') AND NOT c.relispartition
     UNION ALL SELECT c.oid, p.oid, p.xmin::text FROM chosen p, pg_class c
-    WHERE p.puballtables AND c.relkind IN ('r', 'p') AND NOT c.relispartition AND c.oid::int8 >= 16384
+    WHERE p.puballtables AND c.relkind IN ('r', 'p') AND NOT c.relispartition AND pg_relation_is_publishable(c.oid) IS NOT FALSE
 )
 SELECT json_build_object('schema', n.nspname, 'name', c.relname) AS name, c.oid::int8 AS oid, array_agg(since::int8) AS through,
     sum(hashtext(concat(since, ' ', terms))) AS terms, CASE WHEN c.relispartition THEN 0 ELSE c.relfilenode::int8 END AS file

@@ -5,6 +5,7 @@
 -- :whole_trees says that "wanted" holds whole trees but for their attached leaves, which are added here.
 -- :initial_values says that $2 is not empty. Both are written into the text, so that the plan has no unused parts:
 -- for one table, setting those up would cost more than the rest of the query.
+-- Apply reads a value of Babelfish's sql_variant only as its bytes, which follow the header of an array's binary form.
 --
 -- It gives one value, so that the server can do all its work before the client reads. With thousands of leaves,
 -- named fields and json_build_object would take most of the time, so each table is an array made by concat.
@@ -83,16 +84,17 @@ SELECT concat('[[', string_agg(concat(
                 WHEN (SELECT d.adbin::text ~ ':funcformat [03]|OPEXPR|SQLVALUEFUNCTION'
                       FROM pg_attrdef d WHERE d.adrelid = c.oid AND d.adnum = a.attnum) THEN 'computed'
                 ELSE 'constant' END,
-            'default_literal', CASE WHEN a.atthasdef AND a.attgenerated = '' THEN (
+            'default_literal', CASE WHEN a.atthasdef AND a.attgenerated = '' AND NOT :is_variant THEN (
                 SELECT coalesce(substring(text FROM '^([0-9.]+|true|false)$'), replace(substring(text FROM '^''((?:[^'']|'''')*)''::[^'':]+$'), '''''', ''''))
                 FROM pg_attrdef d, pg_get_expr(d.adbin, 0) text WHERE d.adrelid = c.oid AND d.adnum = a.attnum) END,
             -- Only tables with storage keep it, so the oldest leaf is asked.
-            'initial_value', CASE WHEN a.atthasmissing THEN array_to_string(a.attmissingval, '') WHEN :initial_values AND c.relkind = 'p' AND ($2 IS NULL OR c.oid = ANY ($2::oid[])) THEN (
+            'initial_value', CASE WHEN a.atthasmissing THEN CASE WHEN :is_variant THEN substr(array_send(a.attmissingval), 25)::text ELSE array_to_string(a.attmissingval, '') END
+                WHEN :initial_values AND c.relkind = 'p' AND ($2 IS NULL OR c.oid = ANY ($2::oid[])) THEN (
                 WITH RECURSIVE oldest(oid) AS (
                     SELECT c.oid
                     UNION ALL
                     SELECT (SELECT min(inhrelid) FROM pg_inherits WHERE inhparent = o.oid) FROM oldest o WHERE o.oid IS NOT NULL)
-                SELECT array_to_string(m.attmissingval, '')
+                SELECT CASE WHEN :is_variant THEN substr(array_send(m.attmissingval), 25)::text ELSE array_to_string(m.attmissingval, '') END
                 FROM oldest o JOIN pg_attribute m ON m.attrelid = o.oid AND m.attname = a.attname
                 WHERE m.atthasmissing LIMIT 1) END)
         FROM pg_attribute a

@@ -8,6 +8,8 @@ WITH RECURSIVE chosen AS (
     UNION
     SELECT oid FROM pg_class
     WHERE EXISTS (SELECT FROM chosen WHERE puballtables) AND relkind IN ('r', 'p') AND relpersistence = 'p' AND NOT relispartition
+      -- Babelfish has catalogs among the users' tables.
+      AND pg_relation_is_publishable(oid) IS NOT FALSE
     UNION
     SELECT c.oid FROM pg_class c, pg_publication_namespace s
     WHERE s.pnpubid IN (SELECT oid FROM chosen) AND c.relnamespace = s.pnnspid AND c.relkind IN ('r', 'p') AND c.relpersistence = 'p'

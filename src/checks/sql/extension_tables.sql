@@ -4,5 +4,5 @@ FROM (SELECT pubname FROM pg_publication WHERE puballtables ORDER BY pubname LIM
 JOIN pg_depend d ON d.refclassid = 'pg_extension'::regclass AND d.refobjid = e.oid AND d.deptype = 'e'
 JOIN pg_class c ON d.classid = 'pg_class'::regclass AND c.oid = d.objid
 JOIN pg_namespace n ON n.oid = c.relnamespace
-WHERE c.relkind IN ('r', 'p') AND c.relpersistence = 'p' AND e.extname <> 'pg_partrep'
+WHERE pg_relation_is_publishable(c.oid) AND e.extname <> 'pg_partrep'
 ORDER BY n.nspname, c.relname

@@ -65,7 +65,7 @@ impl Checksums<'_> {
             let (table, copy) =
                 (self.forest.table(leaf)?, LeafCopy::new(self.forest, access, group, leaf, CopyPurpose::Shadow)?);
             let own = self.runners.of(&table.owner).filter(|_| copy.read_from == leaf || self.runners.trusts_all)?;
-            (*runner.get_or_insert(own) == own).then_some(())?;
+            (*runner.get_or_insert(own) == own && !copy.has_variants).then_some(())?;
             bytes += copy.bytes;
             published.push(checksum::of_published(group, &copy, table));
         }

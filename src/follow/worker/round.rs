@@ -14,7 +14,7 @@ use super::schedule;
 use super::source::Switch;
 use crate::catalog::{Publisher, Subscription, apply_monitor};
 use crate::follow::reconcile::Reconciler;
-use crate::follow::{builder, filler, inbox, retention, sequences, watcher};
+use crate::follow::{babelfish, builder, filler, inbox, retention, sequences, watcher};
 use crate::pg::{Assignment, Purpose, lock, log, process, settings, step};
 use crate::state::{Following, Note, Report, doubts, following, history, relations};
 
@@ -23,6 +23,8 @@ const EAGER_INTERVAL: Duration = Duration::from_millis(50);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
 /// Trimming the history, or copying the values of sequences, may take one part in this many of the time.
 const TRIMMING_SHARE: u32 = 500;
+/// The same for reading Babelfish's tables.
+const POLLING_SHARE: u32 = 50;
 
 pub fn run(Assignment { subscription, .. }: Assignment) {
     // An earlier worker that has seen `unfollow` is about to end. One that has not goes on.
@@ -99,6 +101,8 @@ struct Follower {
     trimmed_at: u64,
     trim_back_off: BackOff,
     sequences_back_off: BackOff,
+    #[serde(default)]
+    babelfish_back_off: BackOff,
 }
 
 impl Follower {
@@ -174,6 +178,11 @@ impl Follower {
         }
         if subscription.enabled {
             retention::enforce(subscription, following)?;
+        }
+        if subscription.enabled && self.babelfish_back_off.is_over() {
+            let started = Moment::now();
+            step(|| babelfish::follow(subscription, &publisher))?;
+            self.babelfish_back_off = BackOff::after(started, POLLING_SHARE, Duration::ZERO);
         }
         self.publisher = Some(publisher);
         Ok(position)

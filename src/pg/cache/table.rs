@@ -55,7 +55,9 @@ impl CatalogSnapshot<'_> {
         let (mut tables, mut schemas) = (Vec::new(), FxHashMap::default());
         self.search(&CLASS, &mut [], |row| {
             let lasting = row.relpersistence as u8 != pg_sys::RELPERSISTENCE_TEMP;
-            if lasting && row.oid.to_u32() >= FIRST_USER_OID && wanted(row.relnamespace.into(), row.relispartition) {
+            // SAFETY: takes any OID. Babelfish has catalogs among the users' tables.
+            let is_users = row.oid.to_u32() >= FIRST_USER_OID && !unsafe { pg_sys::IsCatalogRelationOid(row.oid) };
+            if lasting && is_users && wanted(row.relnamespace.into(), row.relispartition) {
                 tables.extend(self.read_table(row, &mut schemas));
             }
         });

@@ -4,7 +4,7 @@
 use std::ffi::CStr;
 
 use partrep_core::copy::shadow::row;
-use partrep_core::model::Oid;
+use partrep_core::model::{FIRST_USER_OID, Oid};
 use partrep_core::wire::output::value::integer;
 use pgrx::{PgTupleDesc, pg_sys};
 
@@ -43,7 +43,7 @@ impl Attribute {
         let value = text::to_c(value);
         // SAFETY: it reads that many bytes, and raises unless they are valid.
         unsafe { pg_sys::pg_verifymbstr(value.as_ptr(), value.count_bytes() as i32, false) };
-        text::input_unconverted(self.type_oid, self.modifier, &value)
+        text::as_replica(|| text::input_unconverted(self.type_oid, self.modifier, &value))
     }
 }
 
@@ -59,6 +59,13 @@ impl Printer {
         // SAFETY: both raise for an unknown OID.
         unsafe {
             pg_sys::getTypeOutputInfo(attribute.type_oid, &mut oid, &mut varlena);
+            // Babelfish sends the bytes of an `sql_variant`, since its text does not tell its type.
+            if varlena
+                && oid.to_u32() >= FIRST_USER_OID
+                && CStr::from_ptr(pg_sys::get_func_name(oid)) == c"sqlvariantout"
+            {
+                oid = pg_sys::F_BYTEAOUT.into();
+            }
             pg_sys::fmgr_info(oid, &mut function);
         }
         Self { type_oid: attribute.type_oid, function }

@@ -1,9 +1,12 @@
 //! Trees that are running out of leaves or have two masters, and tables that are published by accident.
 
+use itertools::Itertools;
 use serde::Deserialize;
 
-use crate::model::{Bound, Name, Table};
+use crate::checks::preview::safe_flip;
+use crate::model::{Bound, Forest, Name, Publication, Table, babelfish, resolve};
 use crate::plan::{Finding, FindingKind, Severity, Statement};
+use crate::sql::identifier;
 
 const WEEK: f64 = 7.0 * 86_400.0;
 
@@ -30,6 +33,32 @@ pub fn maintained_twice(root: &Name, config: &str) -> Finding {
     let consequence = format!("pg_partman also maintains the followed tree {root}, and may drop or outrun its leaves.");
     let fix = [Statement::StopPartman { config: config.to_owned(), root: root.clone() }];
     FindingKind::PartmanOnSubscriber.warning(root, consequence).fix(fix)
+}
+
+/// For the tables that were partitioned in T-SQL.
+pub fn published_by_leaf(forest: &Forest) -> Vec<Finding> {
+    let finding = |leaf: &Table| {
+        let (root, route) = (forest.root(leaf), forest.route(leaf).filter(|route| route.target == leaf.oid)?);
+        let flip = |it: &&Publication| {
+            let has_root = resolve::route(&[root], [*it]).is_some();
+            let list =
+                (!has_root).then(|| format!("ALTER PUBLICATION {} ADD TABLE {}", identifier(&it.name), root.name));
+            list.into_iter().chain([Statement::SetViaRoot(it.name.clone(), true).to_string()])
+        };
+        let consequence = format!(
+            "T-SQL table {} is published by leaf, and so under hashed names such as {}, which change when it is renamed. {}",
+            root.name,
+            leaf.name,
+            safe_flip(&route.winners.iter().flat_map(flip).join(", "))
+        );
+        Some(FindingKind::BabelfishByLeaf.warning(&root.name, consequence))
+    };
+    forest
+        .tables
+        .iter()
+        .filter(|it| it.is_default() && babelfish::is_first_leaf(&it.name))
+        .filter_map(finding)
+        .collect()
 }
 
 fn range(table: &Table) -> Option<[Option<&str>; 2]> {

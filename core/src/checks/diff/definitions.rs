@@ -172,7 +172,14 @@ impl<'a> Differ<'a> {
             .filter(|own| own.generated <= published.generated)
             .map(text)
             .or(published.generated.then(String::new))?;
-        (own_text != text(published)).then_some(())?;
+        // Babelfish prints some constants otherwise once they have been read again.
+        let carried = || Column {
+            default_text: published.default_text.as_ref().and_then(|it| writer.expression(it).ok()),
+            ..published.clone()
+        };
+        (own_text != text(published)
+            && (own.is_none_or(|it| it.default_text.is_none()) || own_text != text(&carried())))
+        .then_some(())?;
         let (name, table) = (&published.name, &local.name);
         let mut statements = Vec::from_iter(
             own.filter(|own| published.not_null && !own.not_null)

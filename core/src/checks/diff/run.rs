@@ -42,7 +42,7 @@ pub fn diff(publisher: &Forest, subscription: Option<Subscribed>, state: LocalSt
 
     let mut findings = differ.findings;
     findings.extend(unfilled);
-    findings.extend(babelfish::compare(publisher.extras.babelfish.as_ref(), state.extras.babelfish.as_ref()));
+    findings.extend(babelfish::compare(publisher, state.extras.babelfish.as_ref()));
     findings.sort_by_key(|finding| finding.severity);
     findings
 }

@@ -8,3 +8,4 @@ mod rows;
 mod warning;
 
 pub use rows::{PreviewRow, Previewer};
+pub use warning::safe_flip;

@@ -103,13 +103,19 @@ impl CoveredLeaf<'_> {
         let alter = |(_, then): (_, &Publication)| Statement::SetViaRoot(then.name.clone(), then.via_root);
         let sentence = format!(
             "After the flip these changes go out as {}, not {}: a live subscriber loses them silently until it is \
-             refreshed, and a plain refresh makes a second copy of the rows. The safe order is: pause writes, let \
-             subscribers catch up, {}, ALTER SUBSCRIPTION ... REFRESH PUBLICATION WITH (copy_data = false) on each, \
-             then resume writes.",
+             refreshed, and a plain refresh makes a second copy of the rows. {}",
             self.lineage[route.level].name,
             self.lineage[before.level].name,
-            in_words(changed.map(alter))
+            safe_flip(&in_words(changed.map(alter)))
         );
         Some(FindingKind::ViaRootFlip.warning(&self.table.name, sentence))
     }
+}
+
+/// How to run statements that change the names under which rows are sent.
+pub fn safe_flip(statements: &str) -> String {
+    format!(
+        "The safe order is: pause writes, let subscribers catch up, {statements}, ALTER SUBSCRIPTION ... REFRESH PUBLICATION \
+         WITH (copy_data = false) on each, then resume writes."
+    )
 }

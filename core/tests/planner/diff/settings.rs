@@ -1,7 +1,7 @@
-//! Privileges, sequences, publications, and Babelfish's objects.
+//! Privileges, sequences and publications.
 
 use partrep_core::checks::diff::Denial;
-use partrep_core::model::{Babelfish, PartitionFunction, Publication, Sequence};
+use partrep_core::model::{Publication, Sequence};
 
 use crate::NOTHING;
 use crate::servers::Mode::Root;
@@ -91,23 +91,4 @@ fn a_pending_detach_is_an_error_only_where_it_crashes_the_publisher() {
         pair.on_publisher(|db| db.detach("t_0").and(db.change("t_0", |it| it.detach_pending = true)));
         assert!(summaries(&pair.diff()).contains(&expected.to_owned()), "{:?}", summaries(&pair.diff()));
     }
-}
-
-#[test]
-fn a_partition_function_of_babelfish_is_compared_without_regard_to_the_case_of_its_name() {
-    let babelfish = |name: &str, value: &str| {
-        let (name, parameter_type, values) = (name.to_owned(), "int".to_owned(), vec![Some(value.to_owned())]);
-        let functions = vec![PartitionFunction { name, parameter_type, range_right: true, values }];
-        Some(Babelfish { functions, ..Babelfish::default() })
-    };
-    let mut pair = Pair::subscribed(Root);
-    pair.publisher.extras.babelfish = babelfish("ByYear", "10");
-    pair.subscriber.extras.babelfish = babelfish("byyear", "10");
-    assert_eq!(summaries(&pair.diff()), NOTHING);
-    pair.subscriber.extras.babelfish = babelfish("byyear", "11");
-    let findings = pair.diff();
-    assert_eq!(summaries(&findings), ["warning babelfish_partitioning"]);
-    assert!(
-        findings[0].consequence.ends_with("CREATE PARTITION FUNCTION [ByYear] (int) AS RANGE RIGHT FOR VALUES (10);")
-    );
 }

@@ -85,36 +85,6 @@ fn bad_input_names_its_cause_and_no_password() {
     mend(&pair, &["error missing_publication"]);
 }
 
-/// Babelfish needs a patched server, so these stand in for its tables.
-#[test]
-fn babelfish_objects_are_compared_by_name() {
-    let pair = meter(Mode::Root);
-    pair.on_both(
-        "CREATE SCHEMA sys;
-         CREATE TABLE sys.babelfish_partition_function (dbid smallint, function_id int, partition_function_name name,
-             input_parameter_type text, partition_option bool, range_values text[]);
-         CREATE TABLE sys.babelfish_partition_scheme (dbid smallint, partition_scheme_name name, partition_function_name name);
-         CREATE TABLE sys.babelfish_partition_depend (dbid smallint, partition_scheme_name name, schema_name name, table_name name)",
-    );
-    let objects = |id: u32, values: &str| {
-        format!(
-            "INSERT INTO sys.babelfish_partition_function VALUES ({id}, {id}, 'by_id', 'int', true, '{{{values}}}');
-             INSERT INTO sys.babelfish_partition_scheme VALUES ({id}, 'spread', 'by_id');
-             INSERT INTO sys.babelfish_partition_depend VALUES ({id}, 'spread', 'dbo', 'meter')"
-        )
-    };
-    pair.publisher.run(&objects(5, "100,200"));
-    let found = expect(&pair, &["warning babelfish_partitioning"; 3]);
-    assert!(
-        found[0].consequence.ends_with("CREATE PARTITION FUNCTION [by_id] (int) AS RANGE RIGHT FOR VALUES (100, 200);")
-    );
-    assert!(found[1].consequence.contains("CREATE PARTITION SCHEME [spread] AS PARTITION [by_id]"));
-    pair.subscriber.run(&objects(9, "100"));
-    assert!(expect(&pair, &["warning babelfish_partitioning"])[0].consequence.contains("differently"));
-    pair.subscriber.run("UPDATE sys.babelfish_partition_function SET range_values = '{100,200}'");
-    assert!(alarms(&super::diff(&pair)).is_empty());
-}
-
 #[test]
 fn the_oldest_publisher_can_be_compared() {
     let pair = Pair::configured(Variant::catalog(Mode::Leaf), |publisher| publisher.major(13), |subscriber| subscriber);

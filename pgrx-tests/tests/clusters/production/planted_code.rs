@@ -29,13 +29,14 @@ const NAMESAKES: &str = "
 
 const BABELFISH: &str = "
     CREATE SCHEMA sys;
-    CREATE TABLE sys.babelfish_partition_function (
-        partition_function_name mood, input_parameter_type mood, partition_option mood, range_values mood[]);
-    CREATE TABLE sys.babelfish_partition_scheme (partition_scheme_name mood, partition_function_name mood);
-    CREATE TABLE sys.babelfish_partition_depend (partition_scheme_name mood, schema_name mood, table_name mood);
-    INSERT INTO sys.babelfish_partition_function VALUES ('calm', 'calm', 'calm', '{calm}');
-    INSERT INTO sys.babelfish_partition_scheme VALUES ('calm', 'calm');
-    INSERT INTO sys.babelfish_partition_depend VALUES ('calm', 'calm', 'calm');";
+    CREATE TABLE sys.babelfish_sysdatabases AS SELECT m AS dbid, m AS name FROM CAST('calm' AS mood) m;
+    CREATE TABLE sys.babelfish_namespace_ext AS SELECT m AS nspname, m AS dbid, m AS orig_name FROM CAST('calm' AS mood) m;
+    CREATE TABLE sys.babelfish_partition_function AS SELECT m AS dbid, m AS partition_function_name,
+        m AS input_parameter_type, m AS partition_option, ARRAY[m] AS range_values FROM CAST('calm' AS mood) m;
+    CREATE TABLE sys.babelfish_partition_scheme AS SELECT m AS dbid, m AS partition_scheme_name,
+        m AS partition_function_name FROM CAST('calm' AS mood) m;
+    CREATE TABLE sys.babelfish_partition_depend AS SELECT m AS dbid, m AS partition_scheme_name, m AS schema_name,
+        m AS table_name FROM CAST('calm' AS mood) m;";
 
 const TREE: &str = "
     CREATE DOMAIN key AS int CHECK (VALUE >= public.spy('domain'));
@@ -152,7 +153,12 @@ fn a_users_type_in_babelfish_tables_that_a_superuser_owns() {
     pair.install();
     admit_mallory(&pair.publisher);
     pair.publisher.run(BABELFISH);
-    assert!(pair.subscriber.count("partrep.diff('sub') WHERE kind = 'babelfish_partitioning'") > 0);
+    pair.subscriber.run("SELECT FROM partrep.diff('sub')");
+    pair.publisher.create_extension();
+    assert_eq!(
+        pair.publisher.value("SELECT partrep.describe('pub') #>> '{extras,babelfish,functions,0,name}'"),
+        "calm"
+    );
     assert_nothing_ran(&pair.publisher);
 }
 
