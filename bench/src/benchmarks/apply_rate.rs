@@ -39,7 +39,16 @@ pub fn run(seeds: &mut Seeds) -> Vec<Measurement> {
             .against("not followed", plain)
             .target(Target::RatioAtLeast(LEAST_RATIO))
     };
-    workloads.map(measure).into()
+    let mut measurements = Vec::from(workloads.map(measure));
+    let turn = |interval| {
+        pair.subscriber.run(&format!("SELECT partrep.configure('meter', leaf_interval => '{interval}')"));
+        start_apply(&pair, true);
+        (0..BACKLOGS_PER_TURN).map(|_| rate(&pair, workloads[0].1)).fold(0.0, f64::max)
+    };
+    let [growing, fixed] = side_by_side(ROUNDS, [&|| turn("100"), &|| turn("-")]);
+    let measurement = Measurement::new("apply, rows that fit a growing tree", Unit::PerSecond, growing);
+    measurements.push(measurement.against("no leaf_interval", fixed).target(Target::RatioAtLeast(LEAST_RATIO)));
+    measurements
 }
 
 fn start_apply(pair: &Pair, is_followed: bool) {

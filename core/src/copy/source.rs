@@ -60,6 +60,9 @@ pub struct LeafCopy {
     /// The local table that takes the rows. `routed` says that it is partitioned.
     pub into: Oid,
     pub routed: bool,
+    /// The leaves of a partitioned table that takes no other rows.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub own_leaves: Vec<Oid>,
     pub owner: String,
 }
 
@@ -120,6 +123,7 @@ impl LeafCopy {
             columns: group.columns.clone(),
             into: group.local.oid,
             routed: group.local.is_partitioned(),
+own_leaves: group.leaves.iter().take_while(|_| group.local.is_partitioned() && group.sources.len() == 1).map(|it| it.oid).collect(),
             owner: group.local.owner.clone(),
         })
     }

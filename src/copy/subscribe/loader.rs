@@ -101,8 +101,8 @@ impl Loader {
     }
 
     fn copy_all(&self, batch: &Batch, copies: &[&LeafCopy]) {
-        let rebuilt = copies.first().filter(|_| batch.rebuild).map(|copy| copy.into);
-        let indexes = rebuilt.map(suspend_indexes).unwrap_or_default();
+        let rebuilt = batch.rebuilt(lock::table_budget().div_ceil(2)).into_iter().filter(|_| !copies.is_empty());
+let indexes = Vec::from_iter(rebuilt.flat_map(suspend_indexes));
         for copy in copies {
             as_owner(&self.subscription, &copy.owner, || self.copy(copy));
         }

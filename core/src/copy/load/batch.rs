@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::copy::LeafCopy;
 use crate::error::{Error, Result};
+use crate::model::Oid;
 
 /// From this size on, building a table's indexes afterwards is faster than inserting into them.
 const REBUILD_FROM_BYTES: u64 = 128 * 1024;
@@ -34,6 +35,15 @@ pub struct Batch {
 }
 
 impl Batch {
+    /// The tables whose indexes are built afterwards. A transaction may lock `budget` tables.
+    pub fn rebuilt(&self, budget: usize) -> Vec<Oid> {
+        match self.copies.as_slice() {
+            [first, ..] if self.rebuild => vec![first.into],
+            [only] if (1..=budget).contains(&only.own_leaves.len()) && only.bytes / REBUILD_FROM_BYTES >= only.own_leaves.len() as u64 => only.own_leaves.clone(),
+            _ => Vec::new(),
+        }
+    }
+
     pub fn bytes(&self) -> u64 {
         self.copies.iter().map(|copy| copy.bytes).sum()
     }
