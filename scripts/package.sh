@@ -47,3 +47,33 @@ CONTROL
 deb=$out/${package}_${version}_$architecture.deb
 dpkg-deb --root-owner-group --build "$root" "$deb" >/dev/null
 printf '%s\n' "$tarball" "$deb"
+
+# A second package adds the name wal2json.
+rm -rf "${root:?}"/*
+DESTDIR=$root scripts/wal2json.sh "$pg_config"
+mkdir "$root/DEBIAN"
+cat >"$root/DEBIAN/control" <<CONTROL
+Package: $package-wal2json
+Version: $version
+Architecture: all
+Maintainer: The pg_partrep authors
+Depends: $package (= $version)
+Provides: postgresql-$major-wal2json
+Conflicts: postgresql-$major-wal2json
+Section: database
+Priority: optional
+Description: the output plugin of pg_partrep under the name wal2json
+ Lets consumers and replication slots that name wal2json use pg_partrep.
+CONTROL
+# dpkg would overwrite a wal2json that no package has installed.
+link=$("$pg_config" --pkglibdir)/wal2json.so
+install -m 755 /dev/stdin "$root/DEBIAN/preinst" <<PREINST
+#!/bin/sh
+if [ -e '$link' ] && [ "\$(readlink '$link')" != pg_partrep.so ]; then
+    echo "$link is the real wal2json. Remove that first." >&2
+    exit 1
+fi
+PREINST
+deb=$out/$package-wal2json_${version}_all.deb
+dpkg-deb --root-owner-group --build "$root" "$deb" >/dev/null
+printf '%s\n' "$deb"

@@ -5,6 +5,8 @@
 source "$(dirname "$0")/common.sh"
 
 build_packages=(build-essential clang libclang-dev libpq-dev libssl-dev pkg-config shellcheck)
+# For the consumer in the manual.
+build_packages+=(python3-psycopg2 python3-typeshed flake8 mypy)
 # `cargo pgrx test --runas` starts the server through sudo.
 ((EUID != 0)) || build_packages+=(sudo)
 package_lists_are_fresh=false
@@ -38,9 +40,9 @@ install_server() {
     local major=$1
     [[ $major =~ ^1[3-8]$ ]] || die "\"$major\" is not a PostgreSQL version from 13 to 18"
     if debian_has "$major"; then
-        # The last three are what the tests and benchmarks compare with.
+        # The last four are what the tests and benchmarks compare with.
         install_packages "postgresql-$major" "postgresql-server-dev-$major" \
-            "postgresql-$major"-{partman,pgl-ddl-deploy,wal2json}
+            "postgresql-$major"-{partman,pgl-ddl-deploy,wal2json} pgcopydb
     elif ! find_pg_config "$major" >/dev/null; then
         have micromamba || die "Debian has no PostgreSQL $major here, and micromamba was not found." \
             "Install micromamba to get it from conda-forge, or choose a version with PG=."

@@ -28,4 +28,4 @@ with_lock build cargo test --locked -p partrep_tests --no-run
 try_install make_in_clone install DESTDIR="$stage"
 make_in_clone package
 try_install tar -xzf "$clone"/target/package/*.tar.gz -C "$stage"
-try_install dpkg-deb --extract "$clone"/target/package/*.deb "$stage"
+try_install dpkg-deb --extract "$clone"/target/package/*partrep_*.deb "$stage"

@@ -29,6 +29,10 @@ pgrx::extension_sql_file!("../sql/pg_partrep.sql", bootstrap);
 
 #[pgrx::pg_guard]
 extern "C-unwind" fn _PG_init() {
+    // After an upgrade, the name wal2json can lead to a newer file than the one that the server has preloaded.
+    if pg::settings::are_defined() {
+        return;
+    }
     pg::settings::define();
     follow::launcher::register_launcher();
     follow::watcher::register();

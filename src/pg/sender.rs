@@ -1,6 +1,6 @@
-//! Has a WAL sender write several messages at once, where its client asks for that.
+//! Has a WAL sender write several messages at once, where its client asks for that or our plugin is decoding.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::ffi::{c_char, c_int, c_void};
 
 use partrep_core::apply::SendBuffer;
@@ -15,6 +15,7 @@ static BATCH_WRITES: GucSetting<bool> = GucSetting::<bool>::new(false);
 
 thread_local! {
     static ORIGINAL: OnceCell<&'static PQcommMethods> = const { OnceCell::new() };
+    static IS_PLUGIN: Cell<bool> = const { Cell::new(false) };
     static BUFFER: RefCell<SendBuffer> = RefCell::default();
 }
 
@@ -35,6 +36,17 @@ pub fn define_setting() {
             None,
         );
     }
+}
+
+/// Its messages wait until it calls `note_commit`.
+pub(super) fn batch_for_plugin(is_on: bool) {
+    IS_PLUGIN.set(is_on);
+    // SAFETY: the hook does not use its second argument.
+    unsafe { install(is_on, std::ptr::null_mut()) }
+}
+
+pub(super) fn note_commit() {
+    BUFFER.with_borrow_mut(SendBuffer::note_commit);
 }
 
 unsafe extern "C-unwind" fn install(is_on: bool, _: *mut c_void) {
@@ -64,12 +76,12 @@ unsafe fn original() -> &'static PQcommMethods {
 unsafe extern "C-unwind" fn queue(tag: c_char, bytes: *const c_char, length: usize) {
     // SAFETY: the server passes a message of this length, and has every function.
     unsafe {
-        let frame = if tag as u8 == b'd' && BATCH_WRITES.get() {
+        let frame = if tag as u8 == b'd' && (IS_PLUGIN.get() || BATCH_WRITES.get()) {
             std::slice::from_raw_parts(bytes.cast(), length)
         } else {
             b"?"
         };
-        BUFFER.with_borrow_mut(|buffer| buffer.add(frame));
+        BUFFER.with_borrow_mut(|buffer| if IS_PLUGIN.get() { buffer.add_text(frame) } else { buffer.add(frame) });
         original().putmessage_noblock.unwrap_unchecked()(tag, bytes, length);
     }
 }

@@ -31,6 +31,15 @@ static PUBLISHER_TIMEOUT: GucSetting<i32> = GucSetting::<i32>::new(15_000);
 static MAX_LEAVES: GucSetting<i32> = GucSetting::<i32>::new(10_000);
 static FAST_APPLY: GucSetting<bool> = GucSetting::<bool>::new(false);
 
+pub fn are_defined() -> bool {
+    let name = c"partrep.poll_interval".as_ptr();
+    // SAFETY: both take an unknown name.
+    unsafe {
+        !pg_sys::GetConfigOption(name, true, false).is_null()
+            && pg_sys::GetConfigOptionFlags(name, true) & pg_sys::GUC_CUSTOM_PLACEHOLDER as i32 == 0
+    }
+}
+
 pub fn define() {
     let milliseconds = |name, setting, [least, most]: [i32; 2], context, description| {
         GucRegistry::define_int_guc(name, description, c"", setting, least, most, context, GucFlags::UNIT_MS);

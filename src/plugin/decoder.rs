@@ -1,15 +1,17 @@
 //! The plugin's callbacks.
 
-use partrep_core::model::{Action, Bound, Lsn, Table};
+use partrep_core::model::{Action, Lsn};
 use partrep_core::wire::output::{
-    ChangeLine, CommandId, LogicalMessage, PartitionAction, PartitionEvent, PluginOptions, Transaction, Writer,
-    destination, events_between, filtered, truncation,
+    ChangeLine, CommandId, LogicalMessage, Outcome, PartitionAction, PartitionEvent, PluginOptions, Start, Transaction,
+    Writer, filtered, truncation,
 };
+use rustc_hash::FxHashMap;
 
+use super::events::Reporter;
 use super::tables::TableCache;
 use crate::pg::{
-    CatalogSnapshot, Encoding, Invalidations, Listener, OpenTable, Plugin, RowChange, RowReader, ServerSink,
-    allow_cancel, current_command, raise, settings, timestamp_text, xact,
+    CatalogSnapshot, Commands, Encoding, Invalidations, Listener, OpenTable, Place, Plugin, RowChange, RowReader,
+    ServerSink, allow_cancel, current_command, has_catalogs, raise, timestamp_text, unless_aborted,
 };
 
 output_plugin!(Decoder);
@@ -21,8 +23,19 @@ struct Decoder {
     reader: RowReader,
     tables: TableCache,
     listener: Listener,
-    /// The command of this transaction up to which partition events have been emitted.
-    emitted_until: CommandId,
+    /// Of the transaction whose changes are being decoded.
+    progress: Progress,
+    /// The same for each streamed one, between its blocks.
+    streamed: FxHashMap<u32, Progress>,
+}
+
+#[derive(Default)]
+struct Progress {
+    xid: u32,
+    /// The command up to which its DDL has been reported.
+    reported_until: CommandId,
+    unreported: Vec<Commands>,
+    has_sent_block: bool,
 }
 
 impl Plugin for Decoder {
@@ -36,7 +49,8 @@ impl Plugin for Decoder {
             reader: RowReader::new(encoding.clone()),
             tables: TableCache::default(),
             listener: Listener::start(),
-            emitted_until: 0,
+            progress: Progress::default(),
+            streamed: FxHashMap::default(),
             options,
             encoding,
         }
@@ -46,18 +60,23 @@ impl Plugin for Decoder {
         &self.options
     }
 
-    fn begin(&mut self, transaction: Transaction, commit_time: i64) {
-        if let Some(invalidations) = self.listener.take() {
-            self.tables.invalidate(&invalidations, &self.options);
-        }
-        self.listener.set_in_transaction(true);
-        self.emitted_until = 0;
-        self.writer.begin(transaction, || timestamp_text(commit_time));
+    fn begin(&mut self, gid: Option<String>, transaction: Transaction, time: i64) {
+        self.enter(Progress { xid: transaction.xid, ..Progress::default() }, false);
+        let start = gid.map_or(Start::Committed, |gid| Start::Prepared { gid });
+        self.writer.begin(start, transaction, || timestamp_text(time));
+    }
+
+    fn begin_block(&mut self, transaction: Transaction) {
+        let progress = self.streamed.remove(&transaction.xid).unwrap_or_default();
+        self.enter(Progress { xid: transaction.xid, ..progress }, true);
+        self.writer.begin(Start::Block { is_first: !self.progress.has_sent_block }, transaction, String::new);
+        self.report(transaction.first_lsn);
     }
 
     #[inline]
     fn change(&mut self, change: &RowChange) {
-        self.check_invalidations(change.lsn);
+        let Place { lsn, subtransaction } = change.place;
+        self.check_invalidations(lsn);
         let Some(sent) = self.tables.get(&change.table, &self.options, &self.encoding) else { return };
         if !sent.actions.has(change.action) {
             return;
@@ -70,36 +89,79 @@ impl Plugin for Decoder {
             None => Some(change.action),
         };
         if let Some(action) = action {
-            let (lsn, names, layout) = (change.lsn, &sent.names, &sent.columns.layout);
+            let (names, layout) = (&sent.names, &sent.columns.layout);
+            self.writer.prepare_line(subtransaction);
             self.writer.change(ChangeLine { action, lsn, names, layout, identity, old, new });
         }
     }
 
-    fn truncate(&mut self, lsn: Lsn, tables: &[OpenTable]) {
-        self.check_invalidations(lsn);
+    fn truncate(&mut self, place: Place, tables: &[OpenTable]) {
+        self.check_invalidations(place.lsn);
         let read = |table| self.tables.shared.lineage(table, &self.options, &self.encoding);
         let (names, leaves) = truncation(&self.options, tables.iter().inspect(|_| allow_cancel()).filter_map(read));
-        names.iter().for_each(|name| self.writer.truncate(lsn, name));
+        for name in names {
+            self.writer.prepare_line(place.subtransaction);
+            self.writer.truncate(place.lsn, &name);
+        }
         for table in leaves {
-            self.emit(lsn, PartitionEvent { action: PartitionAction::Truncate, table, visible_at: current_command() });
+            let event = PartitionEvent { action: PartitionAction::Truncate, table, visible_at: current_command() };
+            self.reporter(place).partition(event);
         }
     }
 
-    fn message(&mut self, lsn: Lsn, message: &LogicalMessage) {
+    fn message(&mut self, place: Place, message: &LogicalMessage) {
         if message.transactional {
-            self.check_invalidations(lsn);
+            self.check_invalidations(place.lsn);
+            self.writer.prepare_line(place.subtransaction);
         }
-        self.writer.message(lsn, message);
+        self.writer.message(place.lsn, message);
     }
 
     fn commit(&mut self, lsn: Lsn) -> bool {
-        self.check_invalidations(lsn);
-        self.listener.set_in_transaction(false);
+        self.leave(lsn);
         self.writer.commit()
+    }
+
+    fn end_block(&mut self, lsn: Lsn) {
+        self.leave(lsn);
+        self.progress.has_sent_block |= self.writer.end_block(lsn);
+        self.streamed.insert(self.progress.xid, std::mem::take(&mut self.progress));
+    }
+
+    fn outcome(&mut self, outcome: &Outcome, transaction: Transaction, time: i64) -> bool {
+        let xid = transaction.xid;
+        let has_sent_block = self.streamed.get(&xid).is_some_and(|it| it.has_sent_block);
+        match outcome {
+            Outcome::StreamAbort { subtransaction } if *subtransaction != xid => {}
+            Outcome::Prepare(_) if self.progress.xid == xid => self.leave(transaction.commit_lsn),
+            _ => _ = self.streamed.remove(&xid),
+        }
+        let is_sent = has_sent_block || !matches!(outcome, Outcome::StreamAbort { .. } | Outcome::StreamCommit);
+        if is_sent {
+            self.writer.outcome(outcome, transaction, || timestamp_text(time));
+        }
+        is_sent
+    }
+
+    fn needs_block(&self, xid: u32) -> bool {
+        self.streamed.get(&xid).is_some_and(|it| !it.unreported.is_empty())
     }
 }
 
 impl Decoder {
+    fn enter(&mut self, progress: Progress, is_block: bool) {
+        if let Some(invalidations) = self.listener.take() {
+            self.tables.invalidate(&invalidations, &self.options);
+        }
+        self.listener.enter_transaction(is_block);
+        self.progress = progress;
+    }
+
+    fn leave(&mut self, lsn: Lsn) {
+        self.check_invalidations(lsn);
+        self.listener.leave_transaction();
+    }
+
     /// Accounts for the DDL that came before this place in the transaction.
     #[inline]
     fn check_invalidations(&mut self, lsn: Lsn) {
@@ -111,36 +173,28 @@ impl Decoder {
     #[cold]
     fn process_invalidations(&mut self, lsn: Lsn, invalidations: Invalidations) {
         self.tables.invalidate(&invalidations, &self.options);
-        if self.options.include.partitions {
-            let (catalog, now) = (CatalogSnapshot::decoding(&self.encoding), current_command());
-            let before = std::mem::replace(&mut self.emitted_until, now);
-            let attachment = |command, table| xact::temp_context(|| catalog.as_of(command).attachment(table));
-            let exists = |table| catalog.as_of(now).table(table).is_some();
-            for event in events_between(before, now, invalidations.tables, attachment, exists) {
-                self.emit(lsn, event);
-            }
+        if self.options.include.partitions || self.options.include.ddl {
+            self.progress.unreported.extend(invalidations.commands);
+            self.report(lsn);
         }
     }
 
-    /// Sends nothing for an index, for plain inheritance, or for a table whose rows are not sent.
-    fn emit(&mut self, lsn: Lsn, event: PartitionEvent) {
-        xact::temp_context(|| {
-            let catalog = CatalogSnapshot::decoding(&self.encoding).as_of(event.visible_at);
-            let mut lineage = catalog.lineage(event.table);
-            let names = self.options.publications.iter().flatten();
-            let publications: Vec<_> = names.filter_map(|name| catalog.publication_for(name, &lineage)).collect();
-            if let Some(found) = destination(&self.options, &lineage, &publications).filter(|_| !lineage[0].unlogged) {
-                lineage.iter_mut().for_each(|table| table.bound = bound(catalog, table));
-                self.writer.partition(lsn, event.action, &lineage[found.level].name, &lineage);
-            }
-        });
+    /// A block that meets an aborted subtransaction ends with no catalog to read. Its DDL then waits for the next one.
+    fn report(&mut self, lsn: Lsn) {
+        if !has_catalogs() {
+            return;
+        }
+        for commands in std::mem::take(&mut self.progress.unreported) {
+            unless_aborted(commands.subtransaction, || {
+                let before = std::mem::replace(&mut self.progress.reported_until, commands.until);
+                let subtransaction = commands.subtransaction.unwrap_or(self.progress.xid);
+                self.reporter(Place { lsn, subtransaction }).changes_since(before, &commands);
+            });
+        }
     }
-}
 
-/// `None` for a root. Printing values uses their type as it is now, so this is also `None` if the
-/// type has since been dropped, which takes the parent with it.
-fn bound(catalog: CatalogSnapshot, table: &Table) -> Option<Bound> {
-    let has_types = catalog.as_of(current_command()).table(table.tree_parent()?).is_some();
-    let print = || catalog.bounds(&[table.oid]).remove(&table.oid);
-    settings::pinned(|| if has_types { print() } else { xact::subtransaction(print).ok()? })?.parse().ok()
+    fn reporter(&mut self, place: Place) -> Reporter<'_> {
+        let catalog = CatalogSnapshot::decoding(&self.encoding);
+        Reporter { options: &self.options, catalog, writer: &mut self.writer, place }
+    }
 }

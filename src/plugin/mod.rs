@@ -1,4 +1,5 @@
 //! The output plugin: one line of JSON for each change.
 
 mod decoder;
+mod events;
 mod tables;

@@ -123,9 +123,13 @@ impl SharedEntries {
         let columns = self.columns.entry(columns).or_insert_with_key(|columns| {
             let mut described = columns.clone();
             for column in &mut described {
-                column.type_name = catalog.type_name(column.type_oid, column.type_modifier, include.domain_data_type);
+                column.type_name = catalog.type_name(column.type_oid, column.type_modifier, include);
+                // Format 1 then also takes the value for one of the base type.
+                if include.format_1.is_some() && include.types {
+                    column.type_oid = catalog.shown_type(column.type_oid, column.type_modifier, include).0;
+                }
             }
-            let encoders = Encoders::new(columns, options.numbers_as_strings);
+            let encoders = Encoders::new(columns, &described, options.numbers_as_strings);
             Rc::new(SentColumns { layout: RowLayout::new(&described, include), encoders })
         });
         Some(SentTable {

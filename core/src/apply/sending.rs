@@ -23,9 +23,23 @@ impl SendBuffer {
     pub fn add(&mut self, frame: &[u8]) {
         self.bytes += frame.len();
         match Kind::of(frame) {
-            Kind::Commit => _ = self.commit_at.get_or_insert_with(Instant::now),
+            Kind::Commit => self.note_commit(),
             Kind::Keepalive | Kind::Other => self.is_due = true,
             _ => {}
+        }
+    }
+
+    /// For a plugin that tells of its commits itself.
+    #[inline]
+    pub fn add_text(&mut self, frame: &[u8]) {
+        self.bytes += frame.len();
+        self.is_due |= !frame.starts_with(b"w");
+    }
+
+    #[inline]
+    pub fn note_commit(&mut self) {
+        if self.bytes > 0 {
+            self.commit_at.get_or_insert_with(Instant::now);
         }
     }
 

@@ -123,7 +123,12 @@ impl LeafCopy {
             columns: group.columns.clone(),
             into: group.local.oid,
             routed: group.local.is_partitioned(),
-own_leaves: group.leaves.iter().take_while(|_| group.local.is_partitioned() && group.sources.len() == 1).map(|it| it.oid).collect(),
+            own_leaves: group
+                .leaves
+                .iter()
+                .take_while(|_| group.local.is_partitioned() && group.sources.len() == 1)
+                .map(|it| it.oid)
+                .collect(),
             owner: group.local.owner.clone(),
         })
     }

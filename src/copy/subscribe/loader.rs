@@ -102,7 +102,7 @@ impl Loader {
 
     fn copy_all(&self, batch: &Batch, copies: &[&LeafCopy]) {
         let rebuilt = batch.rebuilt(lock::table_budget().div_ceil(2)).into_iter().filter(|_| !copies.is_empty());
-let indexes = Vec::from_iter(rebuilt.flat_map(suspend_indexes));
+        let indexes = Vec::from_iter(rebuilt.flat_map(suspend_indexes));
         for copy in copies {
             as_owner(&self.subscription, &copy.owner, || self.copy(copy));
         }

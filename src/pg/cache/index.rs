@@ -32,6 +32,7 @@ indexes! {
     TYPE: FormData_pg_type = TypeRelationId.to_u32(), TypeOidIndexId, [Anum_pg_type_oid], Some(Cache::TYPEOID);
     COLUMNS: FormData_pg_attribute = AttributeRelationId.to_u32(), AttributeRelidNumIndexId,
         [Anum_pg_attribute_attrelid], None;
+    DEFAULTS: FormData_pg_attrdef = AttrDefaultRelationId.to_u32(), AttrDefaultIndexId, [Anum_pg_attrdef_adrelid], None;
     INDEXES: FormData_pg_index = IndexRelationId.to_u32(), IndexIndrelidIndexId, [Anum_pg_index_indrelid], None;
     PARENTS: server::FormData_pg_inherits = server::InheritsRelationId, server::InheritsRelidSeqnoIndexId,
         [server::Anum_pg_inherits_inhrelid], None;

@@ -7,6 +7,7 @@ mod expression;
 mod index;
 mod partitioning;
 mod publication;
+mod shape;
 mod size;
 mod snapshot;
 mod table;

@@ -52,14 +52,11 @@ impl CatalogSnapshot<'_> {
     }
 
     /// The publication, with only those of its tables and schemas that bear on `lineage`.
-    /// As of an earlier command, it has no row filters and no column lists.
+
     pub fn publication_for(self, name: &str, lineage: &[Table]) -> Option<Publication> {
         let (oid, mut publication) = self.publication_options(name)?;
         for table in lineage {
-            let member = self.find(&MEMBER, &[table.oid, oid], |row| match self.command {
-                Some(_) => Member::default(),
-                None => self.member(row, false),
-            });
+            let member = self.find(&MEMBER, &[table.oid, oid], |row| self.member(row, false));
             publication.tables.extend(member.map(|member| (table.oid, member)));
             let schema = self.find(&MEMBER_SCHEMA, &[table.cached.schema, oid], |_| table.name.schema.clone());
             publication.schemas.extend(schema);

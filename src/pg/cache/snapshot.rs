@@ -165,7 +165,10 @@ impl<'a> CatalogSnapshot<'a> {
                 if tuple.is_null() {
                     break;
                 }
+                // While a running transaction is decoded, the end of an inner scan would forbid the rest of this one.
+                let is_scanning = pg_sys::bsysscan;
                 visit(&CatalogRow { tuple, origin: RowOrigin::Scan(catalog), form: PhantomData });
+                pg_sys::bsysscan = is_scanning;
             }
             pg_sys::systable_endscan(scan);
             pg_sys::table_close(catalog, lock);

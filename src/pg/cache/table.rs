@@ -3,6 +3,7 @@
 use partrep_core::model::{
     Attachment, CacheDetails, Column, FIRST_USER_OID, Identity, Kind, Name, Oid, Table, UniqueIndex,
 };
+use partrep_core::wire::output::Include;
 use pgrx::pg_sys::{self, FormData_pg_class};
 use rustc_hash::FxHashMap;
 
@@ -152,14 +153,21 @@ impl CatalogSnapshot<'_> {
         key
     }
 
-    /// As `format_type` prints it. As in wal2json, the base of a domain over a domain is the inner domain.
-    pub fn type_name(self, oid: Oid, modifier: i32, base_of_domain: bool) -> String {
+    /// As in wal2json, the base of a domain over a domain is the inner domain.
+    pub fn shown_type(self, oid: Oid, modifier: i32, include: &Include) -> (Oid, i32) {
         let base = self.find(&TYPE, &[oid], |row| {
-            (base_of_domain && row.typtype as u8 == pg_sys::TYPTYPE_DOMAIN).then_some((row.typbasetype, row.typtypmod))
+            let is_replaced = include.domain_data_type && row.typtype as u8 == pg_sys::TYPTYPE_DOMAIN;
+            is_replaced.then(|| (row.typbasetype.into(), row.typtypmod))
         });
-        let (oid, modifier) = base.flatten().unwrap_or((oid.into(), modifier));
+        base.flatten().unwrap_or((oid, modifier))
+    }
+
+    /// As `format_type` prints it, or else as `pg_type` has it.
+    pub fn type_name(self, oid: Oid, modifier: i32, include: &Include) -> String {
+        let (oid, modifier) = self.shown_type(oid, modifier, include);
+        let bare = (!include.typmod).then(|| self.find(&TYPE, &[oid], |row| self.name(&row.typname))).flatten();
         // SAFETY: raises for an unknown type, and the result is terminated.
-        unsafe { self.string(pg_sys::format_type_with_typemod(oid, modifier)) }
+        bare.unwrap_or_else(|| unsafe { self.string(pg_sys::format_type_with_typemod(oid.into(), modifier)) })
     }
 }
 

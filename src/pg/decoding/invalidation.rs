@@ -7,7 +7,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
 use partrep_core::model::Oid;
+use partrep_core::wire::output::CommandId;
 use pgrx::pg_sys::{self, Datum, SysCacheIdentifier};
+
+use super::running;
+use crate::pg::current_command;
 
 /// Between transactions, invalidations of more tables than this count as one of everything.
 const MOST_TABLES_WHILE_IDLE: usize = 1024;
@@ -23,6 +27,18 @@ pub struct Invalidations {
     /// Within a transaction this is complete, also if `everything` is set. It may repeat a table.
     pub tables: Vec<Oid>,
     pub everything: bool,
+    /// Those that came from the transaction which is being decoded.
+    pub commands: Vec<Commands>,
+}
+
+/// What some commands in a row have touched.
+pub struct Commands {
+    /// In a block, unless it is known to have committed.
+    pub subtransaction: Option<u32>,
+    /// The command after the last.
+    pub until: CommandId,
+    pub tables: Vec<Oid>,
+    pub has_schemas: bool,
 }
 
 struct Pending {
@@ -31,13 +47,15 @@ struct Pending {
     listener: u64,
     listening: bool,
     in_transaction: bool,
+    in_block: bool,
 }
 
 static PENDING: Mutex<Pending> = Mutex::new(Pending {
-    invalidations: Invalidations { tables: Vec::new(), everything: false },
+    invalidations: Invalidations { tables: Vec::new(), everything: false, commands: Vec::new() },
     listener: 0,
     listening: false,
     in_transaction: false,
+    in_block: false,
 });
 static HAS_PENDING: AtomicBool = AtomicBool::new(false);
 
@@ -45,23 +63,32 @@ fn pending() -> MutexGuard<'static, Pending> {
     PENDING.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn record(table: Option<Oid>) {
+fn record(table: Option<Oid>, is_schema: bool) {
     let mut pending = pending();
     if pending.listening {
         match table.filter(|_| pending.in_transaction || pending.invalidations.tables.len() < MOST_TABLES_WHILE_IDLE) {
             Some(table) => pending.invalidations.tables.push(table),
             None => pending.invalidations.everything = true,
         }
+        if pending.in_transaction && running::has_catalogs() {
+            let (subtransaction, until) =
+                (running::current_subtransaction().filter(|_| pending.in_block), current_command());
+            let all = &mut pending.invalidations.commands;
+            let earlier = all.pop_if(|last| last.subtransaction == subtransaction);
+            let (mut tables, has_schemas) = earlier.map(|it| (it.tables, it.has_schemas)).unwrap_or_default();
+            tables.extend(table);
+            all.push(Commands { subtransaction, until, tables, has_schemas: has_schemas || is_schema });
+        }
         HAS_PENDING.store(true, Relaxed);
     }
 }
 
 extern "C-unwind" fn table_changed(_: Datum, table: pg_sys::Oid) {
-    record((table != pg_sys::InvalidOid).then(|| table.into()));
+    record((table != pg_sys::InvalidOid).then(|| table.into()), false);
 }
 
-extern "C-unwind" fn catalog_changed(_: Datum, _: c_int, _: u32) {
-    record(None);
+extern "C-unwind" fn catalog_changed(_: Datum, cache: c_int, _: u32) {
+    record(None, cache == SysCacheIdentifier::NAMESPACEOID as c_int);
 }
 
 pub struct Listener(u64);
@@ -69,7 +96,7 @@ pub struct Listener(u64);
 impl Listener {
     pub fn start() -> Self {
         static REGISTER: Once = Once::new();
-        // SAFETY: the callbacks call nothing of the server's, and do not panic.
+        // SAFETY: the callbacks only read the server's globals, and do not panic.
         REGISTER.call_once(|| unsafe {
             pg_sys::CacheRegisterRelcacheCallback(Some(table_changed), Datum::null());
             for cache in WATCHED_CACHES {
@@ -78,13 +105,23 @@ impl Listener {
         });
         let mut pending = pending();
         let listener = pending.listener + 1;
-        *pending =
-            Pending { invalidations: Invalidations::default(), listener, listening: true, in_transaction: false };
+        *pending = Pending {
+            invalidations: Invalidations::default(),
+            listener,
+            listening: true,
+            in_transaction: false,
+            in_block: false,
+        };
         Self(listener)
     }
 
-    pub fn set_in_transaction(&self, in_transaction: bool) {
-        pending().in_transaction = in_transaction;
+    pub fn enter_transaction(&self, is_block: bool) {
+        let mut pending = pending();
+        (pending.in_transaction, pending.in_block) = (true, is_block);
+    }
+
+    pub fn leave_transaction(&self) {
+        pending().in_transaction = false;
     }
 
     pub fn has_news(&self) -> bool {

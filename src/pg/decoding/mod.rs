@@ -9,16 +9,18 @@ mod invalidation;
 
 mod output;
 mod row;
+mod running;
 mod table;
 mod value;
 mod zone;
 
-pub use callbacks::{Plugin, RowChange, register, timestamp_text};
+pub use callbacks::{Place, Plugin, RowChange, register, timestamp_text};
 
 pub use filter::RowFilter;
-pub use invalidation::{Invalidations, Listener};
+pub use invalidation::{Commands, Invalidations, Listener};
 
 pub use output::ServerSink;
 pub use row::RowReader;
+pub use running::{has_catalogs, unless_aborted};
 pub use table::OpenTable;
 pub use value::Encoders;

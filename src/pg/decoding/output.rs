@@ -7,16 +7,19 @@ use pgrx::pg_sys;
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 
 use crate::pg::sys::server;
-use crate::pg::{Encoding, raise};
+use crate::pg::{Encoding, raise, sender};
 
 /// The server's limit on one allocation, less room for its headers.
 const LONGEST_LINE: usize = (1 << 30) - 1024;
+
+const REST_OF_LINE: usize = 1 << 20;
 
 pub struct ServerSink {
     /// Owns the plugin, and so outlasts this.
     context: *mut pg_sys::LogicalDecodingContext,
     /// The SQL functions return `text` in the database's encoding. Only ASCII is valid both in that and in UTF-8.
     ascii_only: bool,
+    through_sql: bool,
 }
 
 impl ServerSink {
@@ -25,7 +28,8 @@ impl ServerSink {
     pub(super) unsafe fn new(context: *mut pg_sys::LogicalDecodingContext, encoding: &Encoding) -> Self {
         // SAFETY: as the caller promises. Only a walsender's stream reports progress.
         let through_sql = unsafe { (*context).update_progress.is_none() };
-        Self { context, ascii_only: through_sql && !encoding.is_utf8() }
+        sender::batch_for_plugin(!through_sql);
+        Self { context, through_sql, ascii_only: through_sql && !encoding.is_utf8() }
     }
 
     #[inline]
@@ -53,12 +57,38 @@ impl Sink for ServerSink {
             self.write(message, lsn);
         }
     }
+
+    #[inline]
+    fn finish(&mut self) {
+        if !self.through_sql {
+            sender::note_commit();
+        }
+    }
+
+    #[inline]
+    fn reserve(&self, message: &mut Vec<u8>) {
+        if message.len() > REST_OF_LINE {
+            make_room(message, 0);
+        }
+    }
+
+    /// A WAL sender stamps a message when it is begun, and an SQL function when it is done.
+    fn position_of(&self, first: Lsn, end: Lsn) -> Lsn {
+        if self.through_sql { end } else { first }
+    }
+}
+
+impl Drop for ServerSink {
+    fn drop(&mut self) {
+        sender::batch_for_plugin(false);
+    }
 }
 
 #[inline]
 pub(super) fn check_line_length(length: usize) {
     if length > LONGEST_LINE {
-        let hint = "Leave its source out with filter-tables, filter-msg-prefixes or a publication's column list.";
+        let hint = "In format 1, pass write-in-chunks. Leave a huge value out with filter-tables, filter-msg-prefixes or a \
+                    publication's column list.";
         raise(error!(PROGRAM_LIMIT_EXCEEDED, "cannot send a line of more than 1 GB").hint(hint));
     }
 }
@@ -67,9 +97,8 @@ pub(super) fn check_line_length(length: usize) {
 /// and so restart the server.
 #[cold]
 pub(super) fn make_room(out: &mut Vec<u8>, length: usize) {
-    const REST_OF_LINE: usize = 1 << 20;
     check_line_length(out.len() + length);
-    if out.try_reserve_exact(length + REST_OF_LINE).is_err() {
+    if out.try_reserve(length + REST_OF_LINE).or_else(|_| out.try_reserve_exact(length + REST_OF_LINE)).is_err() {
         raise(Error::new("53200", "out of memory").detail(format!("Failed on a value of {length} bytes.")));
     }
 }

@@ -1,6 +1,6 @@
 //! A change's tuples, taken apart once.
 
-use partrep_core::wire::output::{Field, row};
+use partrep_core::wire::output::{Field, RowValues};
 use pgrx::pg_sys;
 use pgrx::pg_sys::Datum;
 
@@ -73,7 +73,7 @@ impl DecodedRow<'_> {
     }
 }
 
-impl row::RowValues for DecodedRow<'_> {
+impl RowValues for DecodedRow<'_> {
     #[inline(always)]
     fn is_null(&self, field: Field) -> bool {
         self.columns.nulls[usize::from(field.source)]

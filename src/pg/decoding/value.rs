@@ -82,9 +82,10 @@ pub struct Encoders {
 }
 
 impl Encoders {
-    pub fn new(columns: &[OutputColumn], numbers_as_strings: bool) -> Self {
+    /// `shown` are the same columns, each with the type that decides how its values look.
+    pub fn new(columns: &[OutputColumn], shown: &[OutputColumn], numbers_as_strings: bool) -> Self {
         let memory = OwnedContext::new();
-        let encoder = |column: &OutputColumn| {
+        let encoder = |(column, shown): (&OutputColumn, &OutputColumn)| {
             let (type_oid, mut function, mut is_varlena) = (column.type_oid.into(), pg_sys::InvalidOid, false);
             // SAFETY: both raise for an unknown type.
             let base = unsafe {
@@ -92,7 +93,7 @@ impl Encoders {
                 pg_sys::getBaseType(type_oid)
             };
             // A domain's value is always its text, in a string.
-            let is_domain = base != type_oid;
+            let is_domain = base != shown.type_oid.into();
             let format = match ValueFormat::of(base) {
                 ValueFormat::Bool | ValueFormat::Bytea if is_domain => ValueFormat::Other,
                 format => format,
@@ -100,7 +101,7 @@ impl Encoders {
             let quoted = format.is_number() && (numbers_as_strings || is_domain);
             Encoder { type_oid, format, quoted, is_varlena, output: memory.function(function) }
         };
-        Self { columns: columns.iter().map(encoder).collect(), _memory: memory }
+        Self { columns: columns.iter().zip(shown).map(encoder).collect(), _memory: memory }
     }
 
     #[inline(always)]

@@ -39,7 +39,12 @@ impl Batch {
     pub fn rebuilt(&self, budget: usize) -> Vec<Oid> {
         match self.copies.as_slice() {
             [first, ..] if self.rebuild => vec![first.into],
-            [only] if (1..=budget).contains(&only.own_leaves.len()) && only.bytes / REBUILD_FROM_BYTES >= only.own_leaves.len() as u64 => only.own_leaves.clone(),
+            [only]
+                if (1..=budget).contains(&only.own_leaves.len())
+                    && only.bytes / REBUILD_FROM_BYTES >= only.own_leaves.len() as u64 =>
+            {
+                only.own_leaves.clone()
+            }
             _ => Vec::new(),
         }
     }

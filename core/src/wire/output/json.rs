@@ -111,6 +111,29 @@ pub(super) fn member(out: &mut Vec<u8>, key: &str, text: &str) {
     string(out, text.as_bytes());
 }
 
+pub(super) fn optional(out: &mut Vec<u8>, text: Option<&str>) {
+    match text {
+        Some(text) => string(out, text.as_bytes()),
+        None => out.extend_from_slice(b"null"),
+    }
+}
+
+/// `,"key":[entries]`
+pub(super) fn array<T>(
+    out: &mut Vec<u8>,
+    key: &str,
+    items: impl IntoIterator<Item = T>,
+    write: impl Fn(T, &mut Vec<u8>),
+) {
+    self::key(out, key);
+    out.push(b'[');
+    for (at, item) in items.into_iter().enumerate() {
+        out.extend((at > 0).then_some(b','));
+        write(item, out);
+    }
+    out.push(b']');
+}
+
 /// `,"key":`
 pub(super) fn key(out: &mut Vec<u8>, key: &str) {
     out.extend_from_slice(b",\"");

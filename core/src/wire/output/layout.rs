@@ -1,23 +1,9 @@
 //! The text of a table's lines that is the same in every row, rendered once.
 
-use super::{Include, json, value};
-use crate::model::{Name, Oid};
-
-/// A column of the table whose name the lines bear.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct OutputColumn {
-    pub name: String,
-    /// Its index in the leaf's rows.
-    pub source: u16,
-    pub number: i16,
-    pub type_oid: Oid,
-    pub type_modifier: i32,
-    /// As `format_type` prints it.
-    pub type_name: String,
-    pub not_null: bool,
-    pub default: Option<String>,
-    pub in_primary_key: bool,
-}
+use super::column::name_and_type;
+use super::format_1::Arrays;
+use super::{Field, Include, OutputColumn, json, value};
+use crate::model::Name;
 
 /// The columns that are sent. Leaves that are alike share one.
 #[derive(Debug)]
@@ -25,6 +11,8 @@ pub struct RowLayout {
     pub(super) columns: Vec<ColumnText>,
     /// `pk`, if it is asked for.
     pub(super) key: Option<Vec<u8>>,
+    /// In format 1.
+    pub(super) arrays: Option<Box<Arrays>>,
 }
 
 #[derive(Debug)]
@@ -35,14 +23,6 @@ pub(super) struct ColumnText {
     /// What follows the value in `columns`, and not in `identity`.
     pub details: Vec<u8>,
     pub name: String,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub struct Field {
-    /// Its index in the layout.
-    pub column: u16,
-    /// Its index in the leaf's rows.
-    pub source: u16,
 }
 
 /// A line's `schema`, `table` and `leaf`.
@@ -78,7 +58,11 @@ impl RowLayout {
             [b",\"pk\":[", &entries.join(&b',')[..], b"]"].concat()
         });
         let text = |(index, column)| ColumnText::new(index, column, include);
-        Self { columns: (0..).zip(columns).map(text).collect(), key }
+        Self {
+            columns: (0..).zip(columns).map(text).collect(),
+            key,
+            arrays: include.format_1.map(|style| Box::new(Arrays::new(columns, style, include))),
+        }
     }
 
     /// The columns that are sent, of those at these indexes in the leaf's rows.
@@ -91,7 +75,10 @@ impl TableNames {
     /// `leaf` is `None` where the rows go under their own table's name.
     pub fn new(target: &Name, leaf: Option<&Name>, include: &Include) -> Self {
         let mut text = Vec::new();
-        table_members(&mut text, target, include);
+        match include.format_1 {
+            Some(style) => style.names(&mut text, target, include),
+            None => table_members(&mut text, target, include),
+        }
         if let Some(leaf) = leaf.filter(|_| include.partitions) {
             table_object(&mut text, "leaf", leaf, include);
         }
@@ -105,41 +92,10 @@ impl ColumnText {
         json::key(&mut open, "value");
 
         let mut details = Vec::new();
-        if include.not_null {
-            json::key(&mut details, "optional");
-            value::boolean(&mut details, !column.not_null);
-        }
-        if include.column_positions {
-            json::key(&mut details, "position");
-            value::integer(&mut details, column.number.into());
-        }
-        match &column.default {
-            _ if !include.default => {}
-            Some(default) => json::member(&mut details, "default", default),
-            None => details.extend_from_slice(b",\"default\":null"),
-        }
+        column.write_details(&mut details, include);
         let field = Field { column: index, source: column.source };
         Self { open: Padded::new(open), field, details, name: column.name.clone() }
     }
-}
-
-fn name_and_type(column: &OutputColumn, include: &Include) -> Vec<u8> {
-    let mut text = b"{\"name\":".to_vec();
-    json::string(&mut text, column.name.as_bytes());
-    if include.types {
-        json::member(&mut text, "type", without_lone_quotes(&column.type_name));
-    }
-    if include.type_oids {
-        json::key(&mut text, "typeoid");
-        value::integer(&mut text, column.type_oid.into());
-    }
-    text
-}
-
-/// wal2json prints the type `"Mood"` as `Mood`, but `"Mood"[]` as it is.
-fn without_lone_quotes(type_name: &str) -> &str {
-    let inside = type_name.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
-    inside.filter(|inside| !inside.contains('"')).unwrap_or(type_name)
 }
 
 /// `,"schema":"s","table":"t"`

@@ -1,7 +1,7 @@
-//! The plugin's options: wal2json's for its format 2, and ours.
+//! The plugin's options: wal2json's, and ours.
 
 use super::pattern::{self, Pattern};
-use crate::error::{Error, Result, sqlstate};
+use crate::error::{Error, Result};
 use crate::model::{Action, Actions, MESSAGE_PREFIX};
 
 /// The server's own parsers.
@@ -20,7 +20,7 @@ pub enum ViaRoot {
 
 #[derive(Debug, Clone, Default)]
 pub struct PluginOptions {
-    /// `format-version=2`
+    /// With `format-version`, or under that name.
     pub as_wal2json: bool,
     pub publications: Option<Vec<String>>,
     /// `None` unless it was passed.
@@ -28,6 +28,11 @@ pub struct PluginOptions {
     pub via_root_tables: Vec<(Pattern, ViaRoot)>,
     pub skip_empty_xacts: bool,
     pub batch: bool,
+    pub streaming: bool,
+    /// `None` unless it was passed.
+    pub two_phase: Option<bool>,
+    version: u32,
+    style: Style,
     pub include: Include,
     pub numbers_as_strings: bool,
     pub actions: Actions,
@@ -55,6 +60,18 @@ pub struct Include {
     pub pk: bool,
     pub partitions: bool,
     pub unchanged: bool,
+    pub ddl: bool,
+    /// Only format 1 can leave it out.
+    pub typmod: bool,
+    pub format_1: Option<Style>,
+}
+
+/// How format 1 is laid out.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Style {
+    pub is_pretty: bool,
+    /// Each change is a message of its own.
+    pub in_chunks: bool,
 }
 
 /// The error is a sentence that says what is wrong with the value.
@@ -62,18 +79,37 @@ type Parsed<T> = std::result::Result<T, String>;
 
 impl PluginOptions {
     /// Of an option that is given twice, the last counts.
-    pub fn parse(given: &[(String, Option<String>)], syntax: &impl Syntax) -> Result<Self> {
+    pub fn parse(given: &[(String, Option<String>)], is_named_wal2json: bool, syntax: &impl Syntax) -> Result<Self> {
         let canonical = |name: &str| name.trim().to_lowercase().replace('_', "-");
-        let mut options = Self::defaults(given.iter().any(|(name, _)| canonical(name) == "format-version"));
+        let has_version = given.iter().any(|(name, _)| canonical(name) == "format-version");
+        let mut options =
+            Self { version: if is_named_wal2json { 1 } else { 2 }, ..Self::defaults(has_version || is_named_wal2json) };
         for (name, value) in given {
             options.set(&canonical(name), value.as_deref(), syntax)?;
         }
+        options.choose_format()?;
         Ok(options)
+    }
+
+    fn choose_format(&mut self) -> Result<()> {
+        if self.version == 2 {
+            self.include.typmod = true;
+            return Ok(());
+        }
+        let Include { partitions, unchanged, ddl, .. } = self.include;
+        let (streaming, two_phase) = (self.streaming, self.two_phase == Some(true));
+        let names = ["include-partitions", "include-unchanged", "include-ddl", "streaming", "two-phase"];
+        if let Some((name, _)) = names.iter().zip([partitions, unchanged, ddl, streaming, two_phase]).find(|it| it.1) {
+            let error = error!(FEATURE_NOT_SUPPORTED, "option \"{name}\" cannot be used with format 1");
+            return Err(error.hint("Pass format-version=2."));
+        }
+        (self.include.format_1, self.actions.truncate) = (Some(self.style), false);
+        Ok(())
     }
 
     pub(super) fn defaults(as_wal2json: bool) -> Self {
         let ours = !as_wal2json;
-        let include = Include { transaction: true, schemas: true, types: true, ..Include::default() };
+        let include = Include { transaction: true, schemas: true, types: true, typmod: true, ..Include::default() };
         Self {
             as_wal2json,
             skip_empty_xacts: ours,
@@ -99,6 +135,11 @@ impl PluginOptions {
     fn switch(&mut self, name: &str) -> Option<&mut bool> {
         Some(match name {
             "batch" => &mut self.batch,
+            "streaming" => &mut self.streaming,
+            "pretty-print" => &mut self.style.is_pretty,
+            "write-in-chunks" => &mut self.style.in_chunks,
+            "include-typmod" => &mut self.include.typmod,
+            "include-ddl" => &mut self.include.ddl,
             "skip-empty-xacts" => &mut self.skip_empty_xacts,
             "numeric-data-types-as-string" => &mut self.numbers_as_strings,
             "include-transaction" => &mut self.include.transaction,
@@ -136,9 +177,13 @@ impl PluginOptions {
             return Ok(());
         }
         match name {
-            "format-version" => check_version(required()?)?,
-            // These shape only wal2json's format 1.
-            "include-typmod" | "pretty-print" | "write-in-chunks" => drop(boolean()?),
+            "format-version" => {
+                let version = required()?.trim().parse().ok().filter(|version| (1..=2).contains(version));
+                self.version = version.ok_or_else(|| invalid("The formats are 1 and 2.".into()))?;
+            }
+            "two-phase" => self.two_phase = Some(boolean()?),
+            "include-empty-transaction" => self.skip_empty_xacts = !boolean()?,
+            "partition-root" => self.via_root = boolean()?.then_some(ViaRoot::Depth(0)),
             "publications" => {
                 let names = syntax.identifiers(required()?).filter(|names| !names.is_empty());
                 self.publications = Some(names.ok_or_else(|| invalid("The value must be a list of names.".into()))?);
@@ -164,19 +209,10 @@ fn unknown(name: &str) -> Error {
     let meant = match name {
         "include-unchanged-toast" => "include-unchanged",
         "publication" | "publication-names" => "publications",
-        "partition-root" | "publish-via-partition-root" => "via-root",
+        "publish-via-partition-root" => "via-root",
         _ => return error,
     };
     error.hint(format!("Perhaps you meant \"{meant}\"."))
-}
-
-fn check_version(version: &str) -> Result<()> {
-    if version.trim().parse() == Ok(2) {
-        return Ok(());
-    }
-    let code = if version.trim() == "1" { sqlstate::FEATURE_NOT_SUPPORTED } else { sqlstate::INVALID_PARAMETER_VALUE };
-    Err(Error::new(code, format!("format-version \"{version}\" is not supported"))
-        .hint("Pass format-version=2 for wal2json's format 2, or leave the option out."))
 }
 
 fn list<T>(text: &str, parse: impl Fn(&str) -> Parsed<T>) -> Parsed<Vec<T>> {

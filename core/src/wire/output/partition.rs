@@ -60,7 +60,11 @@ pub fn events_between(
 }
 
 /// Binary search. `reached` is false at `before`, and true from some command up to `now`.
-fn first_command(mut before: CommandId, mut now: CommandId, reached: impl Fn(CommandId) -> bool) -> CommandId {
+pub(super) fn first_command(
+    mut before: CommandId,
+    mut now: CommandId,
+    reached: impl Fn(CommandId) -> bool,
+) -> CommandId {
     while before + 1 < now {
         let middle = before.midpoint(now);
         if reached(middle) { now = middle } else { before = middle }

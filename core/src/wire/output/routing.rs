@@ -135,7 +135,8 @@ mod tests {
 
     fn sent_as(options: &str) -> Option<&'static str> {
         let pair = |option: &str| option.split_once('=').map(|(name, value)| (name.into(), Some(value.into())));
-        let options = PluginOptions::parse(&options.split(' ').filter_map(pair).collect::<Vec<_>>(), &Plain).unwrap();
+        let options =
+            PluginOptions::parse(&options.split(' ').filter_map(pair).collect::<Vec<_>>(), false, &Plain).unwrap();
 
         destination(&options, &lineage(0), &[]).map(|destination| NAMES[destination.level])
     }

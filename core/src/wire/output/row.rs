@@ -1,23 +1,32 @@
 //! A row as the arrays `columns` and `identity`.
 
-use super::{Field, RowLayout, json};
+use super::column::holder;
+use super::{Field, RowLayout, RowValues, TableNames, json};
+use crate::model::{Action, Lsn};
 
-/// A row of the leaf.
-pub trait RowValues {
-    fn is_null(&self, field: Field) -> bool;
-    /// Whether it is a TOASTed value that the log does not have.
-    fn is_unchanged(&self, field: Field) -> bool;
-    /// Writes the value as JSON.
-    fn write(&self, field: Field, out: &mut Vec<u8>);
+pub struct ChangeLine<'a, R> {
+    pub action: Action,
+    pub lsn: Lsn,
+    pub names: &'a TableNames,
+    pub layout: &'a RowLayout,
+    /// The columns whose old values the leaf logs.
+    pub identity: &'a [Field],
+    pub old: Option<&'a R>,
+    pub new: Option<&'a R>,
+}
+
+/// A change in format 1.
+#[inline]
+pub(super) fn in_arrays<R: RowValues>(out: &mut Vec<u8>, is_first: bool, line: &ChangeLine<R>) {
+    if let Some(arrays) = &line.layout.arrays {
+        arrays.change(out, is_first, line.action, |out| line.names.0.write(out), line.identity, [line.old, line.new]);
+    }
 }
 
 /// An unchanged value that `new` lacks is taken from `old`, or else left out. With `name_rest`, those are listed.
 #[inline]
 pub(super) fn columns<R: RowValues>(out: &mut Vec<u8>, layout: &RowLayout, new: &R, old: Option<&R>, name_rest: bool) {
-    let holder = |field| match new.is_unchanged(field) {
-        false => Some(new),
-        true => old.filter(|old| !old.is_null(field) && !old.is_unchanged(field)),
-    };
+    let holder = |field| holder(field, new, old);
     let mut left_out = false;
     out.extend_from_slice(b",\"columns\":[");
     for column in &layout.columns {
@@ -34,12 +43,8 @@ pub(super) fn columns<R: RowValues>(out: &mut Vec<u8>, layout: &RowLayout, new: 
     }
     close_array(out);
     if left_out && name_rest {
-        out.extend_from_slice(b",\"unchanged\":[");
-        for column in layout.columns.iter().filter(|column| holder(column.field).is_none()) {
-            json::string(out, column.name.as_bytes());
-            out.push(b',');
-        }
-        close_array(out);
+        let unchanged = layout.columns.iter().filter(|column| holder(column.field).is_none());
+        json::array(out, "unchanged", unchanged, |column, out| json::string(out, column.name.as_bytes()));
     }
 }
 

@@ -1,12 +1,15 @@
 //! The output plugin. `PARTREP_SEEDS` lengthens the random tests, and `PARTREP_ROWS` those of memory.
 
 mod awkward;
+mod consumers;
+mod ddl;
 mod field_cases;
 mod formatters;
 mod names;
 mod options;
 mod partitions;
 mod pgoutput;
+mod replay;
 mod soundness;
 mod streaming;
 mod values;

@@ -8,7 +8,7 @@ fn a_bad_option_is_named() {
     for (option, sqlstate, says) in [
         ("colour=red", "22023", "\"colour\""),
         ("include-unchanged-toast=1", "22023", "\"include-unchanged\""),
-        ("format-version=1", "0A000", "not supported"),
+        ("format-version=3", "22023", "1 and 2"),
         ("format-version=two", "22023", "\"two\""),
         ("batch=maybe", "22023", "\"batch\": \"maybe\""),
         ("pretty-print=", "22023", "\"pretty-print\""),
@@ -25,6 +25,8 @@ fn a_bad_option_is_named() {
         let error = cluster.expect_error(sqlstate, &format!("SELECT FROM {}", peek("s", &[option])));
         assert!(error.mentions(says), "{option}: {error:?}");
     }
+    let call = format!("SELECT FROM {}", peek("s", &["streaming=on", "format-version=1"]));
+    assert!(cluster.expect_error("0A000", &call).mentions("\"streaming\" cannot be used with format 1"));
 }
 
 #[test]

@@ -25,7 +25,11 @@ fn wait_until_idle(cluster: &Cluster) {
 
 /// What a copy of the slot gives up to `end`.
 pub fn receive(cluster: &Cluster, end: &str, options: &[&str]) -> String {
-    cluster.run("SELECT pg_copy_logical_replication_slot('s', 'copy')");
+    receive_from(cluster, "s", end, options)
+}
+
+pub fn receive_from(cluster: &Cluster, slot: &str, end: &str, options: &[&str]) -> String {
+    cluster.run(&format!("SELECT pg_copy_logical_replication_slot('{slot}', 'copy')"));
     let output =
         cluster.command("pg_recvlogical").args(arguments("copy", "-", options)).args(["--endpos", end]).output();
     let output = output.unwrap();
@@ -36,13 +40,13 @@ pub fn receive(cluster: &Cluster, end: &str, options: &[&str]) -> String {
 }
 
 /// A running `pg_recvlogical`, which is killed on drop.
-struct Receiver<'a> {
+pub struct Receiver<'a> {
     cluster: &'a Cluster,
     process: Child,
 }
 
 impl<'a> Receiver<'a> {
-    fn start(cluster: &'a Cluster, file: &str, options: &[&str]) -> Self {
+    pub fn start(cluster: &'a Cluster, file: &str, options: &[&str]) -> Self {
         wait_until_idle(cluster);
         let mut command = cluster.command("pg_recvlogical");
         command.args(arguments("s", file, options)).args(["--status-interval=1", "--fsync-interval=1"]);
@@ -50,7 +54,7 @@ impl<'a> Receiver<'a> {
     }
 
     /// Returns the file's whole lines once it has this text.
-    fn wait_for_text(&self, file: &str, text: &str) -> String {
+    pub fn wait_for_text(&self, file: &str, text: &str) -> String {
         wait_for(&format!("{text} in the stream"), || {
             let received = whole_lines(self.cluster, file);
             if received.contains(text) { Ok(received) } else { Err(format!("{} bytes", received.len())) }

@@ -1,4 +1,4 @@
-//! `format-version=2` beside the real wal2json, byte for byte.
+//! Both formats beside the real wal2json, byte for byte.
 
 use fastrand::Rng;
 use partrep_tests::{Cluster, ClusterBuilder, major_among};
@@ -85,8 +85,8 @@ fn fixed_changes(cluster: &Cluster) {
     }
 }
 
-fn random_options(rng: &mut Rng) -> Vec<String> {
-    let mut options = vec!["format-version=2".to_owned()];
+fn random_options(rng: &mut Rng, format: u32) -> Vec<String> {
+    let mut options = vec![format!("format-version={format}")];
     for switch in SWITCHES {
         options.extend(
             rng.choice(["1", "off", "True", "", ""])
@@ -99,11 +99,15 @@ fn random_options(rng: &mut Rng) -> Vec<String> {
             options.push(format!("{name}={}", rng.choice(*values).unwrap()));
         }
     }
+    // Without types, format 1 of wal2json 2.5 leaves `columnoptionals` empty. Later releases do not.
+    if format == 1 && options.contains(&"include-types=off".to_owned()) {
+        options.push("include-not-null=off".to_owned());
+    }
     options
 }
 
 #[test]
-fn format_2_is_wal2json_byte_for_byte() {
+fn both_formats_are_wal2jsons_byte_for_byte() {
     // Only Debian's 15 is sure to have wal2json.
     let builder = ClusterBuilder::new("decoder").major(major_among(..=15));
     let cluster = decoder_from(builder, &format!("{DEFINITIONS} {FIXED_TABLES}"));
@@ -117,8 +121,8 @@ fn format_2_is_wal2json_byte_for_byte() {
         }
         fixed_changes(&cluster);
         let end = cluster.value("SELECT pg_current_wal_flush_lsn()");
-        for _ in 0..8 {
-            let (settings, options) = (random_settings(&mut rng), random_options(&mut rng));
+        for round in 0..12 {
+            let (settings, options) = (random_settings(&mut rng), random_options(&mut rng, 1 + round % 2));
             cluster.run(&settings);
             let options: Vec<_> = options.iter().map(String::as_str).collect();
             let [ours, theirs] = ["s", "theirs"].map(|slot| {
@@ -126,6 +130,8 @@ fn format_2_is_wal2json_byte_for_byte() {
                     .rows(&format!("SELECT * FROM {}", peek(slot, &options).replacen("NULL", &format!("'{end}'"), 1)))
             });
             for (ours, theirs) in ours.iter().zip(&theirs) {
+                // wal2json 2.5 can put a comma before a message that is not transactional.
+                let theirs = &theirs.replace("[\n\t\t,{", "[\n\t\t{").replace(":[,{\"kind", ":[{\"kind");
                 assert_eq!(ours, theirs, "seed {seed}, {settings}, {options:?}");
             }
             assert_eq!(ours.len(), theirs.len(), "seed {seed}, {options:?}");
