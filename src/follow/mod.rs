@@ -1,5 +1,6 @@
 //! Following a publisher's partitions: from its stream, and from its catalogs.
 
+mod alike;
 mod announced;
 mod babelfish;
 pub mod builder;

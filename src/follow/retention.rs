@@ -1,11 +1,14 @@
 //! Moves a tree's cutoff as time passes, and removes the leaves below it.
 
+use std::collections::BTreeSet;
+
 use partrep_core::apply::{Field, expired};
 use partrep_core::error::{Result, sqlstate};
-use partrep_core::follow::Memberships;
+use partrep_core::follow::{Barrier, Memberships, Position};
 use partrep_core::model::{Oid, Table};
 use partrep_core::plan::retention::{self, Cutoff, Retention};
 use partrep_core::plan::{Cause, OnRemove, Overlay};
+use serde::{Deserialize, Serialize};
 
 use super::growth::{self, GrowingTree};
 use super::steps::{self, DDL_LOCK_TIMEOUT};
@@ -71,40 +74,66 @@ fn on_remove(own: &Subscription, root: &Table) -> OnRemove {
     retention::most_careful(root.registrations.iter().map(|it| of(it.subscription)))
 }
 
-/// For the worker. The cutoff commits first, so that apply has stopped sending rows to a leaf when that goes.
-pub fn enforce(subscription: &Subscription, following: &Following) -> Result<()> {
-    let remove_all = || {
-        for (root, on_remove) in step(|| advance(subscription))? {
-            for _ in 0..LEAVES_PER_ROUND {
-                if step(|| remove_oldest(subscription, following, root, on_remove))?.is_none() {
-                    break;
-                }
-            }
-        }
-        Ok(())
-    };
-    remove_all().or_else(|error: partrep_core::error::Error| match error.is(sqlstate::LOCK_NOT_AVAILABLE) {
-        true => Ok(()),
-        false => Err(error.context("could not remove an expired partition")),
-    })
+/// The expired leaves that the worker has seen. Apply may have made one for a late change, and has to be done with it.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Expired {
+    leaves: BTreeSet<Oid>,
+    barrier: Option<Barrier>,
 }
 
-fn remove_oldest(subscription: &Subscription, following: &Following, root: Oid, on_remove: OnRemove) -> Option<()> {
-    let expired = || Some(partition::ends_up_to(root, TreeOptions::of(root).retention?.kept_from?));
-    expired()?.iter().find_map(|&(_, leaf)| leaf)?;
+impl Expired {
+    /// For each round of the worker.
+    pub fn remove(&mut self, subscription: &Subscription, following: &Following, position: &Position) -> Result<()> {
+        let trees = step(|| advance(subscription))?;
+        if self.leaves.is_empty() {
+            self.leaves = step(|| trees.iter().flat_map(|&(root, _)| expired_leaves(root)).collect())?;
+            self.barrier = None;
+            return Ok(());
+        }
+        if !self.barrier.get_or_insert_with(|| Barrier::new(position)).is_passed(position) {
+            return Ok(());
+        }
+        for _ in 0..LEAVES_PER_ROUND {
+            let remove = |&(root, on_remove): &_| remove_oldest(subscription, following, root, on_remove, &self.leaves);
+            match step(|| trees.iter().find_map(remove)) {
+                Ok(Some(())) => continue,
+                Ok(None) => self.leaves.clear(),
+                Err(error) if error.is(sqlstate::LOCK_NOT_AVAILABLE) => {}
+                Err(error) => return Err(error.context("could not remove an expired partition")),
+            }
+            break;
+        }
+        Ok(())
+    }
+}
+
+fn expired_leaves(root: Oid) -> Vec<Oid> {
+    let kept_from = TreeOptions::of(root).retention.and_then(|it| it.kept_from);
+    kept_from.into_iter().flat_map(|from| partition::ends_up_to(root, from)).filter_map(|(_, leaf)| leaf).collect()
+}
+
+fn remove_oldest(
+    subscription: &Subscription,
+    following: &Following,
+    root: Oid,
+    on_remove: OnRemove,
+    among: &BTreeSet<Oid>,
+) -> Option<()> {
+    let expired = || expired_leaves(root).into_iter().filter(|leaf| among.contains(leaf));
+    expired().next()?;
     let own = subscription.oid;
     lock::exclusive(Purpose::Trees, own);
     // `configure` takes this lock too, and may have lengthened the retention.
     settings::with_lock_timeout(DDL_LOCK_TIMEOUT, || lock::table(root, Excluding::OtherDdl));
     let mappings = Mappings::on_demand(own, following.on_remove);
     let tables = LocalTables::new(subscription.owner, &mappings);
-    let plan = |(_, leaf): (i64, Option<Oid>)| {
+    let plan = |leaf| {
         let local = Overlay::new(&tables, own);
-        let leaf = local.table(leaf?)?;
+        let leaf = local.table(leaf)?;
         let removed = Vec::from_iter(local.subtree(&leaf).iter().map(|table| table.oid));
         Some((retention::remove_leaf(local, &leaf, on_remove)?, removed))
     };
-    let (task, removed) = expired()?.into_iter().find_map(plan)?;
+    let (task, removed) = expired().find_map(plan)?;
     steps::run_task(subscription, following.source, &task, DDL_LOCK_TIMEOUT).or_raise();
     if let Some(seen) = store::get::<Memberships>(own, NONE) {
         store::put(own, NONE, &seen.without_files(&removed));

@@ -9,7 +9,7 @@ use partrep_core::model::format_lsn;
 use partrep_core::model::{Lsn, Name, OWN_SCHEMA, Oid, Relation};
 use partrep_core::wire::apply_stream::{ApplyStream, INBOX, INBOX_OID, Servers};
 
-use super::{counts, inbox, omissions, placing, slots};
+use super::{alike, counts, inbox, omissions, placing, slots};
 use crate::catalog::{Local, Subscription, publisher::lookup, trees};
 use crate::pg::apply::{self, Duty, Listener, Logged, Omission, Wrapper};
 use crate::pg::{Encoding, OrRaise, Purpose, SessionLock, compat, lock, log, process, text, xact};
@@ -134,6 +134,7 @@ fn read(frame: &[u8]) -> VecDeque<Vec<u8>> {
     }
     let read = |stream: &mut ApplyStream| stream.read(frame, watcher).map(|()| std::mem::take(&mut stream.added));
     let mut added = STREAM.with_borrow_mut(read).or_raise();
+    STREAM.with_borrow(|stream| alike::watch(watcher.subscription.oid, stream, frame, watcher));
     added.extend(STREAM.with_borrow(|stream| placing::place(&watcher.subscription, stream, frame, watcher)));
     added
 }

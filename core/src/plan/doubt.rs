@@ -51,6 +51,8 @@ pub enum Cause {
     UnreadEvent,
     #[strum(to_string = "rows that had expired count again")]
     NoLongerExpired,
+    #[strum(to_string = "it has no key, and apply cannot tell rows apart that differ only in case")]
+    AlikeRows,
 }
 
 impl Cause {
@@ -60,7 +62,7 @@ impl Cause {
             Self::UnsentRows | Self::OtherName | Self::EarlierLeaf | Self::AddedColumn => Work::FILL,
             Self::PublishedAgain | Self::LateDetach | Self::NoLongerExpired => Work::FILL,
             Self::Truncated | Self::RewrittenKey => Work::Fill { delete_extra: true },
-            Self::NewFile | Self::RowNotFound | Self::Skipped => Work::Compare,
+            Self::NewFile | Self::RowNotFound | Self::Skipped | Self::AlikeRows => Work::Compare,
             Self::LocalChange | Self::ChangedColumn | Self::ChangedPublication | Self::Scheduled => Work::Compare,
             Self::LeafRemoved | Self::Unfollowed | Self::MadeAnew | Self::UnreadEvent => Work::Compare,
         }

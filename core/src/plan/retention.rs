@@ -57,11 +57,14 @@ pub fn remove_leaf(mut local: Overlay, leaf: &Rc<Table>, on_remove: OnRemove) ->
     for mapping in Vec::from_iter(tables.iter().filter_map(|table| local.mapping_of_local(table.oid))) {
         local.remember(Mapping { local: None, place: Place::NotMirrored, ..mapping });
     }
+    // Late changes can leave many empty ones behind.
+    let is_dropped = on_remove == OnRemove::Mirror
+        || !leaf.is_partitioned() && !local.holds_rows(leaf) && !local.server.has_dependents(leaf);
     local.detach(leaf);
-    if on_remove == OnRemove::Mirror {
+    if is_dropped {
         local.drop_table(leaf);
     }
-    local.finish(0, if on_remove == OnRemove::Mirror { Action::Drop } else { Action::Detach }, &leaf.name, false)
+    local.finish(0, if is_dropped { Action::Drop } else { Action::Detach }, &leaf.name, false)
 }
 
 #[cfg(test)]

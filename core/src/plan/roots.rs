@@ -8,6 +8,7 @@ use super::clause::{Carried, Wanted, Writer, generation};
 use super::followed::FollowedColumn;
 use super::planner::{Need, Planner};
 use super::{Action, Alteration, Keys, Mapping, Place, Statement, report};
+use crate::model::babelfish::bracket;
 use crate::model::{Column, ObjectKind, Table, types};
 use crate::sql::identifier;
 
@@ -54,6 +55,12 @@ impl Planner<'_> {
             Ok((columns, root.key.as_ref().map(|key| writer.key(key)).transpose()?))
         };
         let create = |name, (columns, partition_by)| Statement::CreateTable { name, columns, key: None, partition_by };
+        if let Some(database) = self.missing_database(root) {
+            let cause = format!("its T-SQL database {}, which does not exist here", bracket(database));
+            let advice = Statement::Comment(format!("In T-SQL, run: CREATE DATABASE {}", bracket(database)));
+            return self
+                .report(report::not_carried(&root.name, &format!("table {}", root.name), &cause, true).fix([advice]));
+        }
         let extension = root.definition.as_ref().and_then(|it| it.extension.as_ref());
         let parts = match extension {
             Some(extension) => Err(format!("its place in extension {}", identifier(extension))),
@@ -98,6 +105,14 @@ impl Planner<'_> {
         let need = if freeing > Need::Nothing && !self.as_met.contains_key(&root.oid) { Need::Passed } else { need };
         self.finish(root.oid, Action::Create, &root.name, need);
         self.note_unsettled(root.oid, need);
+    }
+
+    /// Babelfish could not create it once we had made one of its schemas. Its role and its first schema are `<database>_dbo`.
+    fn missing_database<'t>(&self, root: &'t Table) -> Option<&'t str> {
+        let database = [&root.owner, &root.name.schema].into_iter().find_map(|name| name.strip_suffix("_dbo"))?;
+        let is_missing =
+            root.name.schema.starts_with(database) && !self.local.server.has_schema(&format!("{database}_dbo"));
+        (is_missing && self.local.server.type_name("sys.sql_variant").is_some()).then_some(database)
     }
 
     /// Whether we have made it, and nothing would be lost with it.

@@ -259,6 +259,14 @@ impl ApplyStream {
         Some((u32::from_be_bytes(message.take()?), Row::of_tuples(tag, message.0)?))
     }
 
+    /// For an update or a delete that has the whole old row, as under `REPLICA IDENTITY FULL`.
+    #[inline]
+    pub fn table_of_whole_row(&self, frame: &[u8]) -> Option<Oid> {
+        let mut message = MessageParser(frame.get(HEADER + 1..)?);
+        self.take_xid(&mut message)?;
+        Some(u32::from_be_bytes(message.take()?)).filter(|_| message.0.starts_with(b"O"))
+    }
+
     /// As it was last announced.
     pub fn relation(&self, table: Oid, servers: &dyn Servers) -> Option<Relation> {
         let (name, rest) = self.announced.tables.get(&table)?;

@@ -125,6 +125,27 @@ fn a_running_transaction_loses_nothing_when_the_retention_grows() {
 }
 
 #[test]
+fn a_prepared_transaction_gets_through_many_expired_leaves_and_leaves_none_behind() {
+    let pair = prepared(Variant::catalog(Mode::Root), "timestamp");
+    pair.publisher.run("DELETE FROM t");
+    pair.subscribe_with("TABLE t", "two_phase = true");
+    follow_with(&pair, "detach");
+    pair.publisher
+        .run("INSERT INTO t VALUES (current_date - 99, 0); DELETE FROM t; INSERT INTO t VALUES (current_date, 0)");
+    pair.assert_rows_equal("t");
+    retain(&pair, "15 days");
+    pair.subscriber.wait_until("count(*) = 1 FROM pg_class WHERE relkind = 'r' AND relname ~ '^t_p'");
+    pair.publisher.run("INSERT INTO t SELECT current_date - n, n FROM generate_series(20, 30) n");
+    pair.publisher.run("BEGIN; UPDATE t SET body = 'late'; PREPARE TRANSACTION 'late'");
+    pair.publisher.run("COMMIT PREPARED 'late'");
+    pair.subscriber.wait_for_rows("SELECT body FROM t", &["late"]);
+    pair.subscriber.wait_until("count(*) = 1 FROM pg_class WHERE relkind = 'r' AND relname ~ '^t_p'");
+    assert_holds(&pair, "0");
+    assert_eq!(pair.subscriber.count("partrep.cutover('sub', true) WHERE item = 'expired rows'"), 1);
+    end(&pair);
+}
+
+#[test]
 fn a_leaf_that_cannot_be_removed_is_reported_and_configure_refuses_what_does_not_fit() {
     let pair = prepared(Variant::catalog(Mode::Root), "timestamp");
     subscribe(&pair);

@@ -5,8 +5,9 @@ use std::collections::HashSet;
 use partrep_core::follow::{CutoverRow, CutoverState};
 use partrep_core::model::{Actions, Forest, Oid};
 
-use crate::catalog::{Local, Publisher, Server, values};
+use crate::catalog::{Local, Publisher, Server, trees, values};
 use crate::pg::role;
+use crate::state::TreeOptions;
 
 const OBJECTS: &str = include_str!("../../catalog/sql/objects.sql");
 
@@ -23,6 +24,15 @@ pub fn list(publisher: &Publisher, forest: &Forest) -> Vec<CutoverRow> {
     let is_sent = |oid| forest.table(oid).is_some_and(|table| table.logs_rows() && forest.route(table).is_some());
     let tables = stored_tables(publisher).into_iter().filter(|(oid, ..)| !is_sent(*oid));
     let mut rows = Vec::from_iter(tables.map(|(_, name, kind)| row(&kind, "Its rows are not sent.").about(name)));
+
+    let expiring = TreeOptions::retentions().into_iter().filter(|(_, it)| it.kept_from.is_some()).map(|(root, _)| root);
+    let expiring = trees::tables(&Local, &Vec::from_iter(expiring))
+        .into_iter()
+        .filter(|own| forest.tables.iter().any(|it| it.name == own.name));
+    rows.extend(
+        expiring
+            .map(|own| row("expired rows", "Those that are older than the retention are not here.").about(own.name)),
+    );
 
     let partial = forest.publications.iter().filter(|it| it.actions != Actions::ALL);
     let omits = "It does not send every kind of change, so rows here may differ.";

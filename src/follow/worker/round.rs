@@ -103,6 +103,8 @@ struct Follower {
     sequences_back_off: BackOff,
     #[serde(default)]
     babelfish_back_off: BackOff,
+    #[serde(default)]
+    expired: retention::Expired,
 }
 
 impl Follower {
@@ -177,7 +179,7 @@ impl Follower {
             self.sequences_back_off = BackOff::after(started, TRIMMING_SHARE, 20 * settings::poll_interval());
         }
         if subscription.enabled {
-            retention::enforce(subscription, following)?;
+            self.expired.remove(subscription, following, &position)?;
         }
         if subscription.enabled && self.babelfish_back_off.is_over() {
             let started = Moment::now();

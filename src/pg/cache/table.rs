@@ -95,7 +95,7 @@ impl CatalogSnapshot<'_> {
         std::iter::successors(with_parent(oid), |table| with_parent(table.tree_parent()?)).collect()
     }
 
-    /// Visits the columns of these tables that are not dropped. They have no types or defaults.
+    /// Visits the columns of these tables that are not dropped. They have no defaults, and only Babelfish's `rowversion` has a type.
     fn each_column(self, tables: &[Oid], mut visit: impl FnMut(Oid, Column)) {
         let (mut not_system, number) = (pg_sys::ScanKeyData::default(), pg_sys::Anum_pg_attribute_attnum as i16);
         let greater = pg_sys::BTGreaterStrategyNumber as u16;
@@ -104,10 +104,23 @@ impl CatalogSnapshot<'_> {
         self.scan(&COLUMNS, tables, Some(not_system), |row| {
             if !row.attisdropped {
                 let (generated, is_virtual) = (row.attgenerated != 0, row.attgenerated as u8 == b'v');
+                let type_name =
+                    self.is_row_version(row.atttypid.into()).then(|| "sys.rowversion".to_owned()).unwrap_or_default();
                 let (number, name) = (row.attnum, self.name(&row.attname));
-                visit(row.attrelid.into(), Column { number, name, generated, is_virtual, ..Column::default() });
+                visit(
+                    row.attrelid.into(),
+                    Column { number, name, type_name, generated, is_virtual, ..Column::default() },
+                );
             }
         });
+    }
+
+    fn is_row_version(self, oid: Oid) -> bool {
+        let is_it = |row: &CatalogRow<pg_sys::FormData_pg_type>| {
+            ["rowversion", "timestamp"].contains(&&*self.name(&row.typname))
+                && self.schema_name(row.typnamespace.into()).is_some_and(|it| it == "sys")
+        };
+        oid >= FIRST_USER_OID && self.latest().find(&TYPE, &[oid], is_it) == Some(true)
     }
 
     pub fn columns(self, table: Oid) -> Vec<Column> {

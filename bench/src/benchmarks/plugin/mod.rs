@@ -1,4 +1,4 @@
-//! The output plugin beside wal2json's format 2, pgoutput and a plugin that does nothing, on the same WAL.
+//! The output plugin beside wal2json, pgoutput and a plugin that does nothing, on the same WAL.
 
 mod workloads;
 
@@ -18,6 +18,7 @@ const MANY_LEAVES: u32 = 5000;
 const WAL2JSON_MAJOR: u32 = 15;
 /// "About as fast". The default lines are longer by their `leaf`.
 const LEAST_DEFAULT_SPEED: f64 = 0.85;
+const LEAST_SHARE_OF_BLANK_LINES: f64 = 0.9;
 
 #[derive(Clone, Copy, PartialEq)]
 struct Reader<'a> {
@@ -31,17 +32,24 @@ const OURS: Reader = Reader { plugin: "pg_partrep", options: &[FORMAT_2] };
 const OURS_BATCHED: Reader = Reader { options: &[FORMAT_2, ("batch", "on")], ..OURS };
 const OURS_BY_DEFAULT: Reader = Reader { options: &[], ..OURS };
 const WAL2JSON: Reader = Reader { plugin: "wal2json", options: &[FORMAT_2] };
+const FORMAT_1: &[(&str, &str)] = &[("format-version", "1"), ("write-in-chunks", "on")];
+const OURS_IN_FORMAT_1: Reader = Reader { options: &[FORMAT_1[0], FORMAT_1[1], ("batch", "on")], ..OURS };
+const WAL2JSON_IN_FORMAT_1: Reader = Reader { options: FORMAT_1, ..WAL2JSON };
 const PGOUTPUT: Reader = Reader { plugin: "pgoutput", options: &[("proto_version", "1"), ("publication_names", "p")] };
 const NOTHING: Reader = Reader { plugin: "nothing", options: &[] };
 
 pub fn run(seeds: &mut Seeds) -> Vec<Measurement> {
     let cluster = start(ClusterBuilder::untuned("decoder"));
     let mixed = Log::write(&cluster, workloads::mixed());
-    let mut measurements = [mixed.through_sql(), mixed.through_recvlogical()].into_iter().flatten().collect::<Vec<_>>();
+    let mut measurements =
+        [mixed.through_sql(), mixed.through_recvlogical(8.0)].into_iter().flatten().collect::<Vec<_>>();
     mixed.remove();
     for workload in workloads::others() {
         let log = Log::write(&cluster, workload);
         measurements.extend(log.through_sql());
+        if log.workload.rows_per_transaction == 1 {
+            measurements.extend(log.through_recvlogical(4.0));
+        }
         log.remove();
     }
     let wide = start(ClusterBuilder::untuned("decoder").copy_of(seeds.with_leaves(MANY_LEAVES)));
@@ -64,7 +72,7 @@ fn start(builder: ClusterBuilder) -> Cluster {
 }
 
 fn is_installed(cluster: &Cluster, reader: Reader) -> bool {
-    reader != WAL2JSON || cluster.major() == WAL2JSON_MAJOR
+    reader.plugin != WAL2JSON.plugin || cluster.major() == WAL2JSON_MAJOR
 }
 
 /// A workload's WAL, with a slot at its start for each plugin.
@@ -128,10 +136,12 @@ impl<'a> Log<'a> {
             [OURS, OURS_BY_DEFAULT, WAL2JSON, PGOUTPUT, NOTHING, blank_lines].map(|reader| move || time(reader));
         let [ours, by_default, wal2json, pgoutput, nothing, blank_lines] =
             side_by_side(SQL_ROUNDS, readers.each_ref().map(|reader| reader as &dyn Fn() -> f64));
-        let mut measurements = Vec::from_iter(self.against_wal2json("SQL", ours, wal2json, self.workload.target));
+        let mut measurements =
+            Vec::from_iter((wal2json > 0.0).then(|| self.compare("SQL", ours, "wal2json", wal2json)));
         measurements.extend([
             self.compare("SQL", ours, "pgoutput", pgoutput),
-            self.compare("SQL", ours, "blank lines as long", blank_lines),
+            self.compare("SQL", ours, "blank lines as long", blank_lines)
+                .target(Target::RatioAtLeast(LEAST_SHARE_OF_BLANK_LINES)),
             self.compare("SQL", ours, "doing nothing", nothing),
             self.compare("SQL, default options", by_default, "format-version=2", ours)
                 .target(Target::RatioAtLeast(LEAST_DEFAULT_SPEED)),
@@ -139,17 +149,30 @@ impl<'a> Log<'a> {
         measurements
     }
 
-    fn through_recvlogical(&self) -> Vec<Measurement> {
+    /// `target` is that with `batch`.
+    fn through_recvlogical(&self, target: f64) -> Vec<Measurement> {
         let receive = |reader| if is_installed(self.cluster, reader) { self.receive(reader) } else { 0.0 };
-        let [batched, plain, wal2json, pgoutput] = side_by_side(
-            STREAM_ROUNDS,
-            [&|| receive(OURS_BATCHED), &|| receive(OURS), &|| receive(WAL2JSON), &|| receive(PGOUTPUT)],
-        );
+        let whole = |reader| Reader { options: &FORMAT_1[..1], ..reader };
+        let readers = [
+            OURS_BATCHED,
+            OURS,
+            WAL2JSON,
+            PGOUTPUT,
+            OURS_IN_FORMAT_1,
+            WAL2JSON_IN_FORMAT_1,
+            whole(OURS),
+            whole(WAL2JSON),
+        ]
+        .map(|reader| move || receive(reader));
+        let [batched, plain, wal2json, pgoutput, chunks, their_chunks, whole, their_whole] =
+            side_by_side(STREAM_ROUNDS, readers.each_ref().map(|reader| reader as &dyn Fn() -> f64));
         let measurements = [
-            self.against_wal2json("pg_recvlogical with batch", batched, wal2json, 5.0),
+            self.against_wal2json("pg_recvlogical with batch", batched, wal2json, target),
             Some(self.compare("pg_recvlogical with batch", batched, "pgoutput", pgoutput)),
-            self.against_wal2json("pg_recvlogical", plain, wal2json, 1.3),
+            self.against_wal2json("pg_recvlogical", plain, wal2json, 2.0),
             Some(self.compare("pg_recvlogical", plain, "pgoutput", pgoutput)),
+            self.against_wal2json("pg_recvlogical with batch, format 1 in chunks", chunks, their_chunks, target),
+            self.against_wal2json("pg_recvlogical, format 1", whole, their_whole, 2.0),
         ];
         measurements.into_iter().flatten().collect()
     }

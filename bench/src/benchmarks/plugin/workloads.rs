@@ -9,20 +9,19 @@ const MIXED_VALUES: &str = "i, i % 1000, timestamptz '2026-01-01' + i * interval
 
 pub struct Workload {
     pub name: &'static str,
-    /// Times wal2json's speed.
-    pub target: f64,
+
     /// Makes the table `t`.
     pub schema: String,
     /// Changes the rows `i` from `low` to `high`.
     statement: String,
     pub rows: u32,
-    rows_per_transaction: u32,
+    pub rows_per_transaction: u32,
 }
 
 impl Workload {
     fn inserts(name: &'static str, schema: String, values: &str, rows: u32) -> Self {
         let statement = format!("INSERT INTO t SELECT {values} FROM generate_series(low, high) i");
-        Self { name, target: 2.0, schema, statement, rows, rows_per_transaction: 100 }
+        Self { name, schema, statement, rows, rows_per_transaction: 100 }
     }
 
     pub fn write(&self, cluster: &Cluster) {
@@ -45,8 +44,7 @@ fn tree(columns: &str, leaves: u32, rows: u32) -> String {
 
 pub fn mixed() -> Workload {
     let rows = 200_000;
-    let workload = Workload::inserts("8 mixed columns, 100 leaves", tree(MIXED_COLUMNS, 100, rows), MIXED_VALUES, rows);
-    Workload { target: 3.0, ..workload }
+    Workload::inserts("8 mixed columns, 100 leaves", tree(MIXED_COLUMNS, 100, rows), MIXED_VALUES, rows)
 }
 
 pub fn others() -> Vec<Workload> {

@@ -4,6 +4,8 @@ use std::process::Command;
 
 use partrep_tests::{Cluster, Mode, Pair, Variant, each_variant, quote_literal};
 
+use crate::fixtures::{assert_fixes_make_equal, wait_for_complaint};
+
 /// Each function with its bytes, its schemes, and the tables that use those.
 const PARTITIONING: &str = "
     SELECT concat_ws(' ', f.partition_function_name, ARRAY(SELECT sys.sqlvariantsend(v) FROM unnest(range_values) v),
@@ -162,4 +164,32 @@ fn a_key_that_ignores_case_only_on_the_publisher_is_reported() {
     }
     pair.subscribe("TABLE t");
     assert_eq!(pair.subscriber.count("partrep.diff('sub') WHERE kind = 'key_mismatch' AND severity = 'error'"), 1);
+}
+
+#[test]
+fn apply_waits_for_a_database_that_only_t_sql_can_make() {
+    let pair = prepared(Variant::catalog(Mode::Root), "");
+    publish(&pair, "TABLES IN SCHEMA shop_sales");
+    subscribe(&pair);
+    pair.publisher.run(
+        "CALL sys.create_database('late'); ALTER PUBLICATION pub ADD TABLES IN SCHEMA late_dbo;
+         CREATE TABLE late_dbo.t (id int PRIMARY KEY); INSERT INTO late_dbo.t VALUES (1)",
+    );
+    assert!(wait_for_complaint(&pair, "T-SQL database [late]").fix.contains("CREATE DATABASE [late]"));
+    pair.subscriber.run("CALL sys.create_database('late')");
+    pair.assert_rows_equal("late_dbo.t");
+}
+
+#[test]
+fn a_change_to_one_of_two_rows_that_differ_only_in_case_is_doubted() {
+    let pair = prepared(Variant::catalog(Mode::Root), "");
+    pair.publisher.run(
+        "CREATE TABLE t (word text COLLATE sys.any_case); ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t VALUES ('a'), ('A')",
+    );
+    publish(&pair, "TABLE t");
+    subscribe(&pair);
+    pair.assert_healthy();
+    pair.publisher.run("DELETE FROM t WHERE word COLLATE \"C\" = 'A'");
+    pair.wait_for_state("needs attention");
+    assert_fixes_make_equal(&pair, "t");
 }

@@ -103,6 +103,10 @@ fn random_options(rng: &mut Rng, format: u32) -> Vec<String> {
     if format == 1 && options.contains(&"include-types=off".to_owned()) {
         options.push("include-not-null=off".to_owned());
     }
+    // Nor does it give the primary key of a table that has another replica identity.
+    if format == 1 && ["include-pk=1", "include-pk=True"].iter().any(|it| options.contains(&it.to_string())) {
+        options.push("filter-tables=*.t0,*.t1,*.t2".to_owned());
+    }
     options
 }
 
@@ -132,6 +136,14 @@ fn both_formats_are_wal2jsons_byte_for_byte() {
             for (ours, theirs) in ours.iter().zip(&theirs) {
                 // wal2json 2.5 can put a comma before a message that is not transactional.
                 let theirs = &theirs.replace("[\n\t\t,{", "[\n\t\t{").replace(":[,{\"kind", ":[{\"kind");
+                // Format 1 can take a domain's value for a number, and wal2json loses these numbers.
+                let finite = |line: &str| {
+                    ["\"NaN\"", "\"Infinity\"", "\"-Infinity\""]
+                        .iter()
+                        .fold(line.to_owned(), |line, it| line.replace(it, "null"))
+                };
+                let [ours, theirs] =
+                    [ours, theirs].map(|line| if round % 2 == 0 { finite(line) } else { line.clone() });
                 assert_eq!(ours, theirs, "seed {seed}, {settings}, {options:?}");
             }
             assert_eq!(ours.len(), theirs.len(), "seed {seed}, {options:?}");
