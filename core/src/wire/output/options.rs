@@ -78,7 +78,7 @@ pub struct Style {
 type Parsed<T> = std::result::Result<T, String>;
 
 impl PluginOptions {
-    /// Of an option that is given twice, the last counts.
+    /// Of an option that is given twice, the last counts. But as in wal2json, the lists other than `add-tables` add up.
     pub fn parse(given: &[(String, Option<String>)], is_named_wal2json: bool, syntax: &impl Syntax) -> Result<Self> {
         let canonical = |name: &str| name.trim().to_lowercase().replace('_', "-");
         let has_version = given.iter().any(|(name, _)| canonical(name) == "format-version");
@@ -194,10 +194,10 @@ impl PluginOptions {
             }
             "actions" => self.actions = actions(value.unwrap_or("insert,update,delete,truncate")).map_err(invalid)?,
             "add-tables" => self.add_tables = Some(list(text, Pattern::parse).map_err(invalid)?),
-            "filter-tables" => self.filter_tables = list(text, Pattern::parse).map_err(invalid)?,
-            "add-msg-prefixes" => self.add_prefixes = prefixes(text).map_err(invalid)?,
-            "filter-msg-prefixes" => self.filter_prefixes = prefixes(text).map_err(invalid)?,
-            "filter-origins" => self.filter_origins = list(text, origin).map_err(invalid)?,
+            "filter-tables" => self.filter_tables.extend(list(text, Pattern::parse).map_err(invalid)?),
+            "add-msg-prefixes" => self.add_prefixes.extend(prefixes(text).map_err(invalid)?),
+            "filter-msg-prefixes" => self.filter_prefixes.extend(prefixes(text).map_err(invalid)?),
+            "filter-origins" => self.filter_origins.extend(list(text, origin).map_err(invalid)?),
             _ => return Err(unknown(name)),
         }
         Ok(())

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
-use partrep_tests::{Cluster, ClusterBuilder, Session, from_environment};
+use partrep_tests::{Cluster, ClusterBuilder, Session, from_environment, major_under_test};
 use serde_json::{Map, Value, json};
 
 use super::streaming::Receiver;
@@ -106,6 +106,7 @@ struct Writer {
     savepoints: usize,
     is_open: bool,
     prepared: Option<String>,
+    may_roll_back: bool,
 }
 
 impl Writer {
@@ -116,12 +117,11 @@ impl Writer {
     /// `serial` is a number that no other step has.
     fn step(&mut self, rng: &mut Rng, serial: usize) {
         if let Some(gid) = self.prepared.take() {
-            return self
-                .session
-                .run(&format!("{} PREPARED '{gid}'", rng.choice(["COMMIT", "COMMIT", "ROLLBACK"]).unwrap()));
+            let end = if rng.bool() && self.may_roll_back { "ROLLBACK" } else { "COMMIT" };
+            return self.session.run(&format!("{end} PREPARED '{gid}'"));
         }
         if !std::mem::replace(&mut self.is_open, true) {
-            self.savepoints = 0;
+            (self.savepoints, self.may_roll_back) = (0, true);
             self.session.run("BEGIN");
         }
         let statement = match rng.u8(..20) {
@@ -145,6 +145,9 @@ impl Writer {
             }
             _ => self.change(rng, serial),
         };
+        // PostgreSQL 15 cannot decode a prepared transaction that has filled a new file and has since been rolled back.
+        let makes_file = ["CREATE", "TRUNCATE", "TYPE"].iter().any(|word| statement.contains(word));
+        self.may_roll_back &= !makes_file || major_under_test() > 15;
         self.session.run(&statement);
     }
 
@@ -211,8 +214,14 @@ fn a_consumer_of_streamed_and_prepared_lines_ends_with_the_tables() {
         cluster.run("CREATE TABLE said (id int PRIMARY KEY)");
         let options = [&OPTIONS[..], &[["batch=on", "publications=p"][seed as usize % 2]]].concat();
         let (receiver, mut rng) = (Receiver::start(&cluster, "out", &options), Rng::with_seed(seed));
-        let writer =
-            |letter| Writer { session: cluster.new_session(), letter, savepoints: 0, is_open: false, prepared: None };
+        let writer = |letter| Writer {
+            session: cluster.new_session(),
+            letter,
+            savepoints: 0,
+            is_open: false,
+            prepared: None,
+            may_roll_back: true,
+        };
         let mut writers = ['a', 'b', 'c'].map(writer);
         (1..400).for_each(|serial| writers[rng.usize(..3)].step(&mut rng, serial));
         for Writer { session, is_open, prepared, .. } in writers {
