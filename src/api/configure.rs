@@ -3,7 +3,8 @@
 use partrep_core::error::{Error, sqlstate};
 use partrep_core::follow::parse_option;
 use partrep_core::model::{Column, Oid, Table};
-use partrep_core::plan::growth::{Growth, KeyKind, LeafInterval};
+use partrep_core::plan::KeyKind;
+use partrep_core::plan::growth::{Growth, LeafInterval};
 use pgrx::{pg_extern, pg_sys};
 
 use crate::catalog::{Local, trees, values};

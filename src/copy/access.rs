@@ -7,7 +7,7 @@ use partrep_core::apply::Field;
 use partrep_core::copy::ReadAccess;
 use partrep_core::copy::shadow::row;
 use partrep_core::model::{Forest, Oid};
-use partrep_core::plan::retention::Cutoff;
+use partrep_core::plan::Cutoff;
 
 use crate::catalog::{Reader, Subscription, apply_settings, rows};
 use crate::follow::retention;

@@ -7,7 +7,7 @@ use partrep_core::copy::shadow::row;
 use partrep_core::copy::{CopyPurpose, LeafCopy, LeafGroup};
 use partrep_core::error::{Result, sqlstate};
 use partrep_core::model::Forest;
-use partrep_core::plan::retention::Cutoff;
+use partrep_core::plan::Cutoff;
 use partrep_core::sql::identifier;
 
 use super::access::read_access;

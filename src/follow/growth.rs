@@ -3,8 +3,9 @@
 use partrep_core::apply::{Covered, Field};
 use partrep_core::error::Result;
 use partrep_core::model::{Bound, Name, Oid, RangeDatum};
-use partrep_core::plan::growth::{self, Calendar, Growth, KeyKind, LeafInterval};
-use partrep_core::plan::retention::Cutoff;
+use partrep_core::plan::Cutoff;
+use partrep_core::plan::KeyKind;
+use partrep_core::plan::growth::{self, Calendar, Growth, LeafInterval};
 use partrep_core::plan::{OnRemove, Overlay};
 
 use super::steps::{self, DDL_LOCK_TIMEOUT};

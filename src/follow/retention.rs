@@ -6,7 +6,8 @@ use partrep_core::apply::{Field, expired};
 use partrep_core::error::{Result, sqlstate};
 use partrep_core::follow::{Barrier, Memberships, Position};
 use partrep_core::model::{Oid, Table};
-use partrep_core::plan::retention::{self, Cutoff, Retention};
+use partrep_core::plan::Cutoff;
+use partrep_core::plan::retention::{self, Retention};
 use partrep_core::plan::{Cause, OnRemove, Overlay};
 use serde::{Deserialize, Serialize};
 

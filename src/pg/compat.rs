@@ -337,8 +337,8 @@ pub(super) fn publishes_generated_columns(publication: &pg_sys::FormData_pg_publ
 /// Has the decoder keep in memory whatever `body` queues.
 pub(super) fn without_streaming(body: impl FnOnce()) {
     // SAFETY: the globals are this process's own, and are restored after an error too.
-    let set = |global: *mut i32, value| {
-        scopeguard::guard(unsafe { global.replace(value) }, move |earlier| unsafe { global.write(earlier) })
+    let set = |global: *mut i32, value| unsafe {
+        scopeguard::guard(global.replace(value), move |earlier| global.write(earlier))
     };
     let _memory = set(&raw mut pg_sys::logical_decoding_work_mem, i32::MAX);
     #[cfg(not(feature = "pg15"))]

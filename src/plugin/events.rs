@@ -27,7 +27,7 @@ impl Reporter<'_> {
             events_between(before, now, touched, attachment, exists).into_iter().partition(is_later);
         earlier.into_iter().for_each(|event| self.partition(event));
         if include.ddl {
-            let moved = commands.has_schemas.then(|| catalog.in_renamed_schemas([before, now])).unwrap_or_default();
+            let moved = if commands.has_schemas { catalog.in_renamed_schemas([before, now]) } else { Vec::new() };
             let shape = |command, table| xact::temp_context(|| self.shape(catalog.as_of(command), table));
             let name = |command, table| Some(catalog.as_of(command).table(table)?.name);
             for event in table_events([before, now], &[&moved[..], &commands.tables].concat(), shape, name) {

@@ -103,7 +103,7 @@ impl TableMap for Mappings {
         TreeOptions::of(root).growth.is_some()
     }
 
-    fn cutoff(&self, root: &partrep_core::model::Table) -> Option<partrep_core::plan::retention::Cutoff> {
+    fn cutoff(&self, root: &partrep_core::model::Table) -> Option<partrep_core::plan::Cutoff> {
         TreeOptions::cutoff(root)
     }
 

@@ -1,9 +1,10 @@
 //! What `configure` stores for one tree.
 
 use partrep_core::model::{Oid, Table};
+use partrep_core::plan::Cutoff;
 use partrep_core::plan::OnRemove;
 use partrep_core::plan::growth::Growth;
-use partrep_core::plan::retention::{Cutoff, Retention};
+use partrep_core::plan::retention::Retention;
 use serde::{Deserialize, Serialize};
 
 use super::relations::own_relation;

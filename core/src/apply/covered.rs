@@ -4,7 +4,8 @@ use rustc_hash::FxHashSet;
 
 use super::input::Input;
 use super::row::Field;
-use crate::plan::growth::{KeyKind, Range};
+use crate::plan::KeyKind;
+use crate::plan::growth::Range;
 
 const MOST_BYTES: usize = 4 << 20;
 /// A key with fewer digits than the publisher's can round a time up by almost this much.

@@ -4,7 +4,7 @@ use super::covered::ROUNDING;
 use super::input::Input;
 use super::row::{Field, Fields, Row};
 use crate::model::message::HEADER;
-use crate::plan::retention::Cutoff;
+use crate::plan::Cutoff;
 
 /// `None` if only the type's own input function can tell.
 #[inline]
@@ -43,7 +43,7 @@ pub fn replacement(frame: &[u8], row: &Row, expired: [bool; 2]) -> Option<Replac
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::growth::KeyKind;
+    use crate::plan::KeyKind;
 
     #[test]
     fn an_update_across_the_cutoff_becomes_a_delete_or_an_insert() {

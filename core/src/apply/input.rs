@@ -3,7 +3,7 @@
 
 use super::row::Field;
 use crate::model::Oid;
-use crate::plan::growth::KeyKind;
+use crate::plan::KeyKind;
 
 const MICROSECONDS: i64 = 1_000_000;
 

@@ -145,7 +145,7 @@ mod tests {
     fn server(boundary: &str, tables: &[Oid]) -> Babelfish {
         let (database, values) = (|| "shop".to_owned(), vec![Some(boundary.to_owned())]);
         let used = |&oid: &Oid| {
-            let table = Name::new("dbo", format!("t{oid}"));
+            let table = Name::new("dbo", &format!("t{oid}"));
             SchemeUse { database: database(), scheme: "PS".into(), table, oid: Some(oid) }
         };
         Babelfish {

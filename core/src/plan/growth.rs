@@ -7,12 +7,12 @@ use std::rc::Rc;
 use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
+use super::key_kind::{DAY, KeyKind};
 use super::statement::TableOptions;
 use super::{Action, Alteration, Overlay, Statement, Task};
 use crate::error::{Error, Result};
-use crate::model::{Bound, Column, Identity, Strategy, Table};
+use crate::model::{Bound, Identity, Table};
 
-pub const DAY: i64 = 86_400_000_000;
 const MINUTE: i64 = 60_000_000;
 const AVERAGE_MONTH: i64 = 2_629_746_000_000;
 /// The days of 0001-01-01 and 10000-01-01. All times before the first share one leaf, and so do all from the second on.
@@ -89,43 +89,6 @@ impl LeafInterval {
     /// How `to_char` writes the start of a leaf in its name, as pg_partman does.
     pub fn time_format(self) -> &'static str {
         if matches!(self, Self::Minutes(_)) { "YYYYMMDD_HH24MISS" } else { "YYYYMMDD" }
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum KeyKind {
-    List,
-    /// With the greatest value.
-    Integer(i64),
-    Date,
-    Timestamp {
-        has_zone: bool,
-    },
-}
-
-impl KeyKind {
-    /// The root's key, if leaves can be made for it.
-    pub fn of(root: &Table) -> Option<(Self, &Column)> {
-        let key = root.key.as_ref().filter(|key| key.parts.len() == 1 && root.parent.is_none())?;
-        let column = root.column(key.parts[0].column.as_deref()?)?;
-        let kind = match (key.strategy, column.type_name.as_str()) {
-            (Strategy::Hash, _) => return None,
-            (Strategy::List, _) => Self::List,
-            (_, "smallint") => Self::Integer(i16::MAX.into()),
-            (_, "integer") => Self::Integer(i32::MAX.into()),
-            (_, "bigint") => Self::Integer(i64::MAX),
-            (_, "date") => Self::Date,
-            (_, name) if name.starts_with("timestamp") && name.ends_with(" time zone") => {
-                Self::Timestamp { has_zone: name.ends_with(" with time zone") }
-            }
-            _ => return None,
-        };
-        Some((kind, column))
-    }
-
-    /// The microseconds in one unit of a key of times.
-    pub fn unit(self) -> i64 {
-        if self == Self::Date { DAY } else { 1 }
     }
 }
 

@@ -36,7 +36,7 @@ pub trait TableMap {
     }
 
     /// If such a tree has rows that have expired.
-    fn cutoff(&self, _root: &Table) -> Option<super::retention::Cutoff> {
+    fn cutoff(&self, _root: &Table) -> Option<super::Cutoff> {
         None
     }
 

@@ -4,10 +4,8 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
-use super::growth::KeyKind;
 use super::{Action, Mapping, OnRemove, Overlay, Place, Task};
-use crate::model::{Oid, Table};
-use crate::sql::{identifier, literal};
+use crate::model::Table;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Retention {
@@ -15,32 +13,6 @@ pub struct Retention {
     pub interval: String,
     /// Rows with a lower key have expired. It is stored, and not taken from the clock, so that apply and a comparison agree.
     pub kept_from: Option<i64>,
-}
-
-/// Where the rows begin that a tree still has to have. A NULL key never expires.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Cutoff {
-    pub root: Oid,
-    pub owner: String,
-    pub column: String,
-    pub key: KeyKind,
-    pub has_precision: bool,
-    pub kept_from: i64,
-    /// `kept_from`, as its type prints it.
-    pub text: String,
-}
-
-impl Cutoff {
-    pub fn new(root: &Table, kept_from: i64, text: String) -> Option<Self> {
-        let (key, column) = KeyKind::of(root)?;
-        let (has_precision, column) = (column.type_name.contains('('), column.name.clone());
-        Some(Self { root: root.oid, owner: root.owner.clone(), column, key, has_precision, kept_from, text })
-    }
-
-    /// The SQL condition for the rows that count.
-    pub fn condition(&self) -> String {
-        format!("({} < {}) IS NOT TRUE", identifier(&self.column), literal(&self.text))
-    }
 }
 
 /// What becomes of an expired leaf, given the option of each subscription that writes to its tree.

@@ -264,7 +264,8 @@ impl ApplyStream {
     pub fn table_of_whole_row(&self, frame: &[u8]) -> Option<Oid> {
         let mut message = MessageParser(frame.get(HEADER + 1..)?);
         self.take_xid(&mut message)?;
-        Some(u32::from_be_bytes(message.take()?)).filter(|_| message.0.starts_with(b"O"))
+        let table = u32::from_be_bytes(message.take()?);
+        message.0.starts_with(b"O").then_some(table)
     }
 
     /// As it was last announced.

@@ -6,7 +6,7 @@ use partrep_core::copy::shadow::row;
 use partrep_core::copy::{ColumnTypes, CopyPurpose, LeafCopy, LeafGroup, Shadow, outdated};
 use partrep_core::model::Forest;
 use partrep_core::model::types::{self, Rounding};
-use partrep_core::plan::retention::Cutoff;
+use partrep_core::plan::Cutoff;
 
 use crate::catalog::{Reader, Subscription, apply_settings};
 use crate::copy::access::{has_expired, read_access};

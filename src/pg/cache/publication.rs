@@ -52,7 +52,6 @@ impl CatalogSnapshot<'_> {
     }
 
     /// The publication, with only those of its tables and schemas that bear on `lineage`.
-
     pub fn publication_for(self, name: &str, lineage: &[Table]) -> Option<Publication> {
         let (oid, mut publication) = self.publication_options(name)?;
         for table in lineage {

@@ -104,8 +104,7 @@ impl CatalogSnapshot<'_> {
         self.scan(&COLUMNS, tables, Some(not_system), |row| {
             if !row.attisdropped {
                 let (generated, is_virtual) = (row.attgenerated != 0, row.attgenerated as u8 == b'v');
-                let type_name =
-                    self.is_row_version(row.atttypid.into()).then(|| "sys.rowversion".to_owned()).unwrap_or_default();
+                let type_name = if self.is_row_version(row.atttypid.into()) { "sys.rowversion" } else { "" }.to_owned();
                 let (number, name) = (row.attnum, self.name(&row.attname));
                 visit(
                     row.attrelid.into(),

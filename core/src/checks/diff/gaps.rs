@@ -8,7 +8,8 @@ use itertools::Itertools;
 use super::differ::{Differ, Target, key_text};
 use crate::apply::Input;
 use crate::model::{Bound, RangeDatum, Strategy, Table, hashes_alike};
-use crate::plan::growth::{KeyKind, LeafInterval};
+use crate::plan::KeyKind;
+use crate::plan::growth::LeafInterval;
 use crate::plan::{Extent, Finding, FindingKind, Layout, Overlay, Statement, extent, report};
 
 /// A fix makes no more hash partitions than this.

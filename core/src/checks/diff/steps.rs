@@ -240,7 +240,7 @@ impl<'a> Differ<'a> {
             (FindingKind::MissingColumn | FindingKind::ColumnType, ..) => return None,
             (FindingKind::NotCarried, ..) if finding.consequence.starts_with("Cannot carry column") => return None,
             (FindingKind::MissingTable | FindingKind::MissingLeaf, Some(table), None)
-                if matches!(finding.statements(), [.., Statement::CreateTable { .. }]) =>
+                if finding.statements().iter().any(|it| matches!(it, Statement::CreateTable { .. })) =>
             {
                 let register = register(true).filter(|_| self.forest.is_target(table));
                 finding.statements().iter().cloned().chain(register).collect()

@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::row::RowKey;
 use crate::model::{Actions, Name, Oid, Table, types};
-use crate::plan::retention::Cutoff;
+use crate::plan::Cutoff;
 
 /// A column's type on each server.
 #[derive(Debug, Clone, Default)]

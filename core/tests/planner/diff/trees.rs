@@ -31,6 +31,7 @@ fn a_missing_root_is_made_with_its_whole_tree() {
 fn a_missing_plain_table_is_made_with_its_key_and_copied() {
     let mut pair = Pair::of(Leaf, |db| db.create_table("t", None), |_| Ok(()));
     let expected = "CREATE TABLE public.t (id integer, a integer, b integer, note text, PRIMARY KEY (id, a, b));\n\
+                    ALTER TABLE public.t OWNER TO postgres;\n\
                     SELECT * FROM partrep.register('sub', 'public.t', copy_data => true)";
     assert_eq!(fixes(&pair.diff()), [expected]);
     assert_mends(&mut pair, &["error missing_table t"]);

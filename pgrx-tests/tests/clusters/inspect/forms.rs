@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use partrep_tests::{Mode, Pair, Variant, each_mode, quote_literal};
 
-use super::{alarms, expect, findings, mend, meter, of_kind, run_fixes};
+use super::{expect, findings, mend, meter, of_kind, run_fixes};
 use crate::fixtures::{METER, create_leaf, insert_rows};
 
 each_mode!(the_fixes_prepare_a_subscription);
