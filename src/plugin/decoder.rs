@@ -1,5 +1,6 @@
 //! The plugin's callbacks.
 
+use itertools::Itertools;
 use partrep_core::model::{Action, Lsn};
 use partrep_core::wire::output::{
     ChangeLine, CommandId, LogicalMessage, Outcome, PartitionAction, PartitionEvent, PluginOptions, Start, Transaction,
@@ -11,7 +12,7 @@ use super::events::Reporter;
 use super::tables::TableCache;
 use crate::pg::{
     CatalogSnapshot, Commands, Encoding, Invalidations, Listener, OpenTable, Place, Plugin, RowChange, RowReader,
-    ServerSink, allow_cancel, current_command, has_catalogs, raise, timestamp_text, unless_aborted,
+    ServerSink, allow_cancel, current_command, has_catalogs, raise, timestamp_text, unless_aborted, xact,
 };
 
 output_plugin!(Decoder);
@@ -36,6 +37,7 @@ struct Progress {
     reported_until: CommandId,
     unreported: Vec<Commands>,
     has_sent_block: bool,
+    is_streamed: bool,
 }
 
 impl Plugin for Decoder {
@@ -61,14 +63,14 @@ impl Plugin for Decoder {
     }
 
     fn begin(&mut self, gid: Option<String>, transaction: Transaction, time: i64) {
-        self.enter(Progress { xid: transaction.xid, ..Progress::default() }, false);
+        self.enter(Progress { xid: transaction.xid, ..Progress::default() });
         let start = gid.map_or(Start::Committed, |gid| Start::Prepared { gid });
         self.writer.begin(start, transaction, || timestamp_text(time));
     }
 
     fn begin_block(&mut self, transaction: Transaction) {
         let progress = self.streamed.remove(&transaction.xid).unwrap_or_default();
-        self.enter(Progress { xid: transaction.xid, ..progress }, true);
+        self.enter(Progress { xid: transaction.xid, is_streamed: true, ..progress });
         self.writer.begin(Start::Block { is_first: !self.progress.has_sent_block }, transaction, String::new);
         self.report(transaction.first_lsn);
     }
@@ -149,11 +151,11 @@ impl Plugin for Decoder {
 }
 
 impl Decoder {
-    fn enter(&mut self, progress: Progress, is_block: bool) {
+    fn enter(&mut self, progress: Progress) {
         if let Some(invalidations) = self.listener.take() {
             self.tables.invalidate(&invalidations, &self.options);
         }
-        self.listener.enter_transaction(is_block);
+        self.listener.enter_transaction(progress.is_streamed);
         self.progress = progress;
     }
 
@@ -179,17 +181,29 @@ impl Decoder {
         }
     }
 
-    /// A block that meets an aborted subtransaction ends with no catalog to read. Its DDL then waits for the next one.
+    /// A block that meets an aborted subtransaction ends with no catalog to read. Its DDL then waits for the next one,
+    /// as does DDL whose result cannot be read yet.
     fn report(&mut self, lsn: Lsn) {
         if !has_catalogs() {
             return;
         }
-        for commands in std::mem::take(&mut self.progress.unreported) {
+        let mut rest = std::mem::take(&mut self.progress.unreported).into_iter();
+        while let Some(commands) = rest.next() {
+            let mut is_readable = true;
             unless_aborted(commands.subtransaction, || {
+                let catalog = CatalogSnapshot::decoding(&self.encoding).as_of(commands.until);
+                let is_whole = |&table| xact::temp_context(|| catalog.is_whole(table));
+                is_readable = !self.progress.is_streamed || commands.tables.iter().unique().all(is_whole);
+                if !is_readable {
+                    return;
+                }
                 let before = std::mem::replace(&mut self.progress.reported_until, commands.until);
                 let subtransaction = commands.subtransaction.unwrap_or(self.progress.xid);
                 self.reporter(Place { lsn, subtransaction }).changes_since(before, &commands);
             });
+            if !is_readable {
+                return self.progress.unreported.extend([commands].into_iter().chain(rest));
+            }
         }
     }
 

@@ -13,6 +13,14 @@ impl CatalogSnapshot<'_> {
         self.find(&CLASS, &[table], |row| (row.relrewrite == pg_sys::InvalidOid).then(|| row.relfilenode.into()))?
     }
 
+    /// False for a relation whose row in `pg_class` or `pg_attribute` seems to be gone. Up to 18.6, a block sees that if a
+    /// subtransaction has changed the row and aborted, and a part of the transaction that is not yet decoded changes it again.
+    pub fn is_whole(self, relation: Oid) -> bool {
+        let mut count = 0;
+        self.scan(&COLUMNS, &[relation], None, |row| count += i16::from(row.attnum > 0));
+        self.find(&CLASS, &[relation], |row| row.relnatts).unwrap_or(0) == count
+    }
+
     /// The stored ones. Their types have no names, and their defaults are node trees.
     pub fn output_columns(self, table: Oid, include: &Include) -> Vec<OutputColumn> {
         let (key, mut columns) = (self.identity_key(table, Identity::Default), Vec::new());

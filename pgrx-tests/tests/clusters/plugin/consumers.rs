@@ -34,7 +34,10 @@ fn the_manuals_consumer_copies_acknowledges_and_goes_on_after_a_restart() {
             || cluster.run(&format!("UPDATE t SET id = id + 100, n = n + 1; DELETE FROM t WHERE id % 9 = {round}"));
         write();
         let mut command = Command::new(PYTHON);
-        command.arg(format!("{CHECKOUT}/docs/consumer.py")).args([&cluster.conninfo(), "public", "t"]).arg(&file);
+        command
+            .arg(format!("{CHECKOUT}/docs/consumer.py"))
+            .args([&cluster.conninfo(), "copy", "public", "t"])
+            .arg(&file);
         let consumer = Running(command.spawn().unwrap());
         write();
         cluster.wait_until("bool_or(query ^@ 'START_REPLICATION') FROM pg_stat_activity");

@@ -74,6 +74,22 @@ fn ddl_outlasts_a_later_subtransaction_that_has_aborted_before_it_is_read() {
 }
 
 #[test]
+fn a_detach_that_is_rolled_back_and_repeated_is_no_drop_wherever_a_block_ends() {
+    let cluster = streaming(READING);
+    for padding in (63_600..65_600).step_by(40) {
+        let detach = "ALTER TABLE reading DETACH PARTITION reading_lo";
+        cluster.run(&format!(
+            "BEGIN; SAVEPOINT s; {detach}; ROLLBACK TO s; SELECT pg_logical_emit_message(true, 'x', repeat('x', {padding}));
+             {detach}; COMMIT"
+        ));
+        cluster.run("ALTER TABLE reading ATTACH PARTITION reading_lo FOR VALUES FROM (0) TO (100)");
+    }
+    let mut found = outline(&cluster, &["streaming=on"]);
+    found.retain(|line| line.starts_with('P'));
+    assert_eq!(found, ["P detach reading/reading_lo", "P attach reading/reading_lo"].repeat(50));
+}
+
+#[test]
 fn a_streamed_transaction_keeps_its_own_change_to_a_publication() {
     let cluster = streaming("CREATE TABLE t (id int); CREATE TABLE other (id int); CREATE PUBLICATION p");
     let long = cluster.new_session();

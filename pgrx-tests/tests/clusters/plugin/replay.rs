@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
-use partrep_tests::{Cluster, ClusterBuilder, Session, from_environment, major_under_test};
+use partrep_tests::{Cluster, ClusterBuilder, Session, from_environment, wait_for};
 use serde_json::{Map, Value, json};
 
-use super::streaming::Receiver;
-use super::{decoder_from, lines, parse};
+use super::streaming::{Receiver, whole_lines};
+use super::{decoder_from, parse, peek};
 
 const OPTIONS: [&str; 3] = ["streaming=on", "two-phase=on", "include-ddl=on"];
 
@@ -106,7 +106,8 @@ struct Writer {
     savepoints: usize,
     is_open: bool,
     prepared: Option<String>,
-    may_roll_back: bool,
+    has_ddl: bool,
+    has_undone_ddl: bool,
 }
 
 impl Writer {
@@ -117,11 +118,11 @@ impl Writer {
     /// `serial` is a number that no other step has.
     fn step(&mut self, rng: &mut Rng, serial: usize) {
         if let Some(gid) = self.prepared.take() {
-            let end = if rng.bool() && self.may_roll_back { "ROLLBACK" } else { "COMMIT" };
+            let end = if rng.bool() && !self.has_ddl { "ROLLBACK" } else { "COMMIT" };
             return self.session.run(&format!("{end} PREPARED '{gid}'"));
         }
         if !std::mem::replace(&mut self.is_open, true) {
-            (self.savepoints, self.may_roll_back) = (0, true);
+            (self.savepoints, self.has_ddl, self.has_undone_ddl) = (0, false, false);
             self.session.run("BEGIN");
         }
         let statement = match rng.u8(..20) {
@@ -145,10 +146,13 @@ impl Writer {
             }
             _ => self.change(rng, serial),
         };
-        // PostgreSQL 15 cannot decode a prepared transaction that has filled a new file and has since been rolled back.
-        let makes_file = ["CREATE", "TRUNCATE", "TYPE"].iter().any(|word| statement.contains(word));
-        self.may_roll_back &= !makes_file || major_under_test() > 15;
-        self.session.run(&statement);
+        // With any plugin, PostgreSQL can fail on DDL that follows undone DDL, and on prepared DDL that is rolled back.
+        let is_ddl = ["CREATE", "TRUNCATE", "ALTER", "DROP"].iter().any(|word| statement.contains(word));
+        self.has_undone_ddl |= self.has_ddl && statement.starts_with("ROLLBACK TO");
+        self.has_ddl |= is_ddl;
+        if !is_ddl || !self.has_undone_ddl {
+            self.session.run(&statement);
+        }
     }
 
     fn change(&self, rng: &mut Rng, serial: usize) -> String {
@@ -194,6 +198,12 @@ impl Writer {
     }
 }
 
+/// Outside any plugin's callback, PostgreSQL fails on some DDL in subtransactions that have aborted.
+fn is_fault_of_server(text: &str) -> bool {
+    ["could not open relation with OID", "could not map file"].iter().any(|it| text.contains(it))
+        && !text.contains("output plugin \"")
+}
+
 fn stored(cluster: &Cluster, name: &str) -> Table {
     let columns = format!(
         "SELECT attname FROM pg_attribute WHERE attrelid = '{name}'::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
@@ -206,7 +216,7 @@ fn stored(cluster: &Cluster, name: &str) -> Table {
 #[test]
 fn a_consumer_of_streamed_and_prepared_lines_ends_with_the_tables() {
     let mut actions = BTreeSet::new();
-    for seed in 0..from_environment("PARTREP_SEEDS", 3) {
+    for seed in 0..from_environment("PARTREP_SEEDS", 4) {
         let settings = [("logical_decoding_work_mem", "64kB"), ("max_prepared_transactions", "5")];
         let schema = "CREATE PUBLICATION p FOR TABLES IN SCHEMA public WITH (publish_via_partition_root)";
         let cluster = decoder_from(ClusterBuilder::new("decoder").set_all(&settings), schema);
@@ -220,7 +230,8 @@ fn a_consumer_of_streamed_and_prepared_lines_ends_with_the_tables() {
             savepoints: 0,
             is_open: false,
             prepared: None,
-            may_roll_back: true,
+            has_ddl: false,
+            has_undone_ddl: false,
         };
         let mut writers = ['a', 'b', 'c'].map(writer);
         (1..400).for_each(|serial| writers[rng.usize(..3)].step(&mut rng, serial));
@@ -229,12 +240,20 @@ fn a_consumer_of_streamed_and_prepared_lines_ends_with_the_tables() {
             prepared.inspect(|gid| session.run(&format!("COMMIT PREPARED '{gid}'")));
         }
         cluster.run("SELECT pg_logical_emit_message(false, 'the end', ''); CHECKPOINT");
-        // A reader that comes later finds subtransactions that have aborted.
-        let live = Vec::from_iter(receiver.wait_for_text("out", "the end").lines().map(str::to_owned));
+        let live = wait_for("the end of the stream", || match whole_lines(&cluster, "out") {
+            received if received.contains("the end") => Ok(Some(vec![received])),
+            _ if is_fault_of_server(&cluster.log()) => Ok(None),
+            _ => Err("neither the end nor an error".to_owned()),
+        });
         drop(receiver);
         cluster.wait_until("NOT bool_or(active) FROM pg_replication_slots");
         cluster.run("SELECT pg_drop_replication_slot('s'); SELECT pg_copy_logical_replication_slot('later', 's')");
-        for messages in [live, lines(&cluster, &options)] {
+        // A reader that comes later finds subtransactions that have aborted.
+        let later = cluster.try_query(&format!("SELECT data FROM {}", peek("s", &options))).inspect_err(|error| {
+            assert!(is_fault_of_server(&(error.message.clone() + &error.context)), "seed {seed}: {error:?}")
+        });
+        let later = later.ok().map(|rows| Vec::from_iter(rows.into_iter().flatten().flatten()));
+        for messages in [live, later].into_iter().flatten() {
             let mut consumer = Consumer::default();
             let all = messages.iter().flat_map(|message| message.lines()).map(parse);
             all.filter(|line| line["transactional"] != json!(false)).for_each(|line| consumer.read(line));

@@ -54,7 +54,7 @@ impl<'a> Receiver<'a> {
     }
 
     /// Returns the file's whole lines once it has this text.
-    pub fn wait_for_text(&self, file: &str, text: &str) -> String {
+    fn wait_for_text(&self, file: &str, text: &str) -> String {
         wait_for(&format!("{text} in the stream"), || {
             let received = whole_lines(self.cluster, file);
             if received.contains(text) { Ok(received) } else { Err(format!("{} bytes", received.len())) }
@@ -68,7 +68,7 @@ impl Drop for Receiver<'_> {
     }
 }
 
-fn whole_lines(cluster: &Cluster, file: &str) -> String {
+pub fn whole_lines(cluster: &Cluster, file: &str) -> String {
     let mut text = fs::read_to_string(cluster.scratch_dir().join(file)).unwrap_or_default();
     text.truncate(text.rfind('\n').map_or(0, |end| end + 1));
     text
