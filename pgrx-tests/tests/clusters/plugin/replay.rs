@@ -239,6 +239,8 @@ fn a_consumer_of_streamed_and_prepared_lines_ends_with_the_tables() {
             is_open.then(|| session.run("COMMIT"));
             prepared.inspect(|gid| session.run(&format!("COMMIT PREPARED '{gid}'")));
         }
+        cluster.run("BEGIN; INSERT INTO said VALUES (0); PREPARE TRANSACTION 'undone'");
+        cluster.run("ROLLBACK PREPARED 'undone'");
         cluster.run("SELECT pg_logical_emit_message(false, 'the end', ''); CHECKPOINT");
         let live = wait_for("the end of the stream", || match whole_lines(&cluster, "out") {
             received if received.contains("the end") => Ok(Some(vec![received])),
