@@ -241,6 +241,7 @@ fn a_consumer_of_streamed_and_prepared_lines_ends_with_the_tables() {
         }
         cluster.run("BEGIN; INSERT INTO said VALUES (0); PREPARE TRANSACTION 'undone'");
         cluster.run("ROLLBACK PREPARED 'undone'");
+        cluster.run("CREATE TABLE a_0 (id int PRIMARY KEY); INSERT INTO a_0 VALUES (1); TRUNCATE a_0");
         cluster.run("SELECT pg_logical_emit_message(false, 'the end', ''); CHECKPOINT");
         let live = wait_for("the end of the stream", || match whole_lines(&cluster, "out") {
             received if received.contains("the end") => Ok(Some(vec![received])),
